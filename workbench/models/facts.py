@@ -1,0 +1,27 @@
+"""What is known of a model from its config, without its weights."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+Kind = Literal["encoder", "decoder", "encoder_decoder"]
+
+
+@dataclass(frozen=True)
+class Architecture:
+    model_type: str
+    kind: Kind
+    max_positions: int | None
+    has_layerdrop: bool
+
+
+@dataclass(frozen=True)
+class ModelFacts:
+    """Of the model as one job builds it, with its head and its adapter."""
+
+    architecture: Architecture
+    parameters: int
+    trainable_parameters: int
+    layers: int
+    width: int
+    vocabulary: int
+    plain_head: bool  # The logits are the output head's result unchanged, so the loss can be fused into the head.
