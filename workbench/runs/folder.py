@@ -1,0 +1,93 @@
+"""Where runs live, and the names of the files in one."""
+
+import itertools
+import json
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+from ..errors import UserError
+from ..spec import suggestion
+
+FORMAT = 1
+SCRIPT = "train.py"
+SPEC = "spec.toml"
+RECORD = "run.json"
+EVENTS = "events.jsonl"
+LOG = "output.log"
+PROCESSES = "processes.json"
+STOP_REQUEST = "stop-requested"
+KILL_REQUEST = "kill-requested"
+MODEL = "model"
+
+
+def runs_root() -> Path:
+    return Path(os.environ.get("WORKBENCH_RUNS") or "runs").expanduser().absolute()
+
+
+def is_run(folder: Path) -> bool:
+    # Unlike Path.is_file, this never raises, be the name too long or the folder unreadable.
+    return any(os.path.isfile(folder / name) for name in (RECORD, EVENTS))  # noqa: PTH113
+
+
+def run_folders(root: Path) -> list[Path]:
+    return [folder for folder in root.glob("*") if is_run(folder)]
+
+
+def find(name_or_folder: str | os.PathLike[str]) -> Path:
+    given = Path(os.path.expanduser(name_or_folder))  # noqa: PTH111 - Path.expanduser raises on an unknown user
+    is_name = len(given.parts) == 1 and given.name != ".."
+    for folder in [given, runs_root() / given] if is_name else [given]:
+        if is_run(folder):
+            return folder.resolve()
+    nearest = suggestion(given.name, [folder.name for folder in run_folders(runs_root())])
+    raise UserError(f"There is no run {str(given)!r}.{nearest} Give a run's folder, or a name from `workbench ls`.")
+
+
+def claim(out: str | os.PathLike[str] | None, label: str) -> Path:
+    """Make the folder of a new run. Of two launches that want the same one, only one gets it."""
+    try:
+        if out is None:
+            return _claim_numbered(label)
+        folder = Path(out).expanduser().absolute()
+        folder.mkdir(parents=True, exist_ok=True)
+        if any(folder.iterdir()):
+            raise FileExistsError
+        (folder / LOG).touch(exist_ok=False)
+        return folder
+    except FileExistsError:
+        raise UserError(f"{out or runs_root()} is already in use. Give a new or empty folder for the run.") from None
+    except OSError as error:
+        raise UserError(f"Cannot make a run in {out or runs_root()}: {error.strerror}. Give another folder.") from None
+
+
+def _claim_numbered(label: str) -> Path:
+    root = runs_root()
+    root.mkdir(parents=True, exist_ok=True)
+    stem = re.sub(r"[^\w.]+", "-", label).strip("-.")[:48] or "run"
+    taken = [int(match[1]) for folder in root.iterdir() if (match := re.search(r"-(\d{1,6})$", folder.name))]
+    numbers = itertools.count(max(taken, default=0) + 1)
+    while True:
+        folder = root / f"{stem}-{next(numbers)}"
+        try:
+            folder.mkdir()
+        except FileExistsError:
+            continue
+        return folder
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    """A missing or damaged file reads as empty."""
+    try:
+        content = json.loads(path.read_bytes())
+    except (OSError, ValueError, RecursionError):
+        return {}
+    return content if isinstance(content, dict) else {}
+
+
+def write_json(path: Path, content: dict[str, Any]) -> None:
+    """A reader sees the whole file or none of it."""
+    draft = path.with_suffix(".draft")
+    draft.write_text(json.dumps(content, indent=2) + "\n", encoding="utf-8")
+    draft.replace(path)

@@ -1,0 +1,81 @@
+"""Reading output.log: its tail, and the first real error in it."""
+
+import os
+import re
+from pathlib import Path
+
+_COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+_RANK_PREFIX = re.compile(r"(\[rank\d+\]: ?)?(.*)")
+_TORCH_LOG_LINE = re.compile(r"\[?[IWE]\d{3,4} \d\d:\d\d:\d\d")
+_CHAIN = ("During handling of the above exception", "The above exception was the direct cause")
+# What the other ranks say once one of them has died.
+_ECHO = re.compile(
+    r"Connection (closed|reset) by (remote )?peer|Broken pipe|remote process exited|DistNetworkError|DistStoreError"
+    r"|SignalException|ChildFailedError|KeyboardInterrupt"
+)
+# Written by torchrun.py.
+_RANK_EXIT = re.compile(r"Rank \d+ (was killed by (\w+)|exited with code \d+)\.")
+
+
+def tail(path: Path, size: int = 1 << 14) -> list[str]:
+    """The last lines as a terminal would leave them: without colours, and each progress bar in its latest state."""
+    try:
+        with path.open("rb") as file:
+            offset = file.seek(max(file.seek(0, os.SEEK_END) - size, 0))
+            text = file.read(size).decode(errors="replace")
+    except OSError:
+        return []
+    lines = [line.rstrip("\r").rpartition("\r")[2] for line in _COLOUR.sub("", text).rstrip().split("\n")]
+    return lines[1:] if offset and len(lines) > 1 else lines
+
+
+def is_echo(error: str) -> bool:
+    return bool(_ECHO.search(error))
+
+
+def first_exception(path: Path) -> str | None:
+    return next((error for error in _exceptions(tail(path, 1 << 18)) if not is_echo(error)), None)
+
+
+def last_words(path: Path) -> str | None:
+    """How a rank ended that raised nothing: by a signal, or by exiting with a message."""
+    lines = [line for line in tail(path) if line.strip() and not _TORCH_LOG_LINE.match(line)]
+    for index, line in enumerate(lines):
+        if not (match := _RANK_EXIT.fullmatch(line)):
+            continue
+        if match[2] == "SIGKILL":
+            return f"{line} Unless someone killed it, the machine ran out of memory: offload less, or use fewer ranks."
+        return f"{line} The last output was: {lines[index - 1]}" if index else line
+    return None
+
+
+def _exceptions(lines: list[str]) -> list[str]:
+    """The closing lines of each traceback, in order. Ranks write at once, so each is followed by its own prefix."""
+    found: dict[int, list[str]] = {}
+    in_frames: set[str] = set()
+    in_message: dict[str, int] = {}
+    latest: dict[str, int] = {}
+    for index, line in enumerate(lines):
+        match = _RANK_PREFIX.match(line)
+        assert match
+        rank, text = match[1] or "", match[2]
+        rank = rank.strip()
+        if text.startswith("Traceback (most recent call last)"):
+            in_frames.add(rank)
+            in_message.pop(rank, None)
+        elif text.startswith(_CHAIN):
+            found.pop(latest.get(rank, -1), None)  # Of a chain, the last link is the one that was not caught.
+            in_message.pop(rank, None)
+        elif rank in in_frames:
+            if re.match(r"[A-Za-z_][\w.<>]*(:|$)", text):
+                in_frames.discard(rank)
+                found[index] = [text]
+                in_message[rank] = latest[rank] = index
+        elif rank in in_message:
+            message = found[in_message[rank]]
+            is_over = not text.strip() or _TORCH_LOG_LINE.match(text) or _RANK_EXIT.fullmatch(text)
+            if is_over or text == message[0] or len(message) >= 8:
+                del in_message[rank]
+            else:
+                message.append(text)
+    return ["\n".join(message)[:2000] for message in found.values()]

@@ -1,0 +1,47 @@
+"""What a launch needs to know of a script, read without running it."""
+
+import ast
+from typing import Any
+
+from ..errors import UserError
+
+
+def config_defaults(script: str) -> dict[str, Any]:
+    """The literal defaults of the script's `Config` class, if it has one."""
+    try:
+        module = ast.parse(script)
+    except SyntaxError as error:
+        raise UserError(f"The script is not valid Python: {error.msg} (line {error.lineno}). Mend it first.") from None
+    except ValueError as error:
+        raise UserError(f"The script is not valid Python: {error}. Mend it first.") from None
+    classes = [node for node in module.body if isinstance(node, ast.ClassDef) and node.name == "Config"]
+    defaults = {}
+    for statement in classes[0].body if classes else []:
+        match statement:
+            case ast.AnnAssign(target=ast.Name(name), value=ast.expr() as value) | ast.Assign([ast.Name(name)], value):
+                try:
+                    defaults[name] = ast.literal_eval(_unwrapped(value))
+                except (ValueError, TypeError):
+                    if name == "devices":
+                        defaults[name] = ast.unparse(value)  # For `world_size` to refuse by name.
+    return defaults
+
+
+def _unwrapped(value: ast.expr) -> ast.expr:
+    """A dataclass takes a list only as `field(default_factory=lambda: [...])`."""
+    match value:
+        case ast.Call(keywords=keywords):
+            for keyword in keywords:
+                if keyword.arg in ("default", "default_factory"):
+                    return _unwrapped(keyword.value)
+        case ast.Lambda(body=body):
+            return body
+    return value
+
+
+def world_size(defaults: dict[str, Any]) -> int:
+    devices = defaults.get("devices", 1)
+    count = len(devices) if isinstance(devices, list | tuple) else devices
+    if type(count) is not int or count < 1:
+        raise UserError(f"The script's Config.devices is {devices}. Write it as a count, or a list of GPU indices.")
+    return count
