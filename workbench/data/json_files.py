@@ -1,0 +1,81 @@
+"""Which of JSON's shapes a file has."""
+
+import json
+import re
+from typing import Any
+
+from ..errors import UserError
+from ..recipe.reading.files import Dialect, open_files
+from . import limits
+from .hub import SPLIT_NAMES
+from .source import Role, Sniffed
+
+ROW_FIELDS = ("data", "rows", "records", "examples", "items")
+
+
+def starts_as_json(head: str) -> bool:
+    return bool(re.match(r'\s*(\[\s*)?\{\s*"(\\.|[^"\\])*"\s*:', head))
+
+
+def sniff_json(name: str, head: str, dialect: Dialect, role: Role) -> Sniffed:
+    """`head` is the file's start, longer than the longest row where the file is."""
+    text = head.lstrip()
+    first, _, rest = text.partition("\n")
+    if rest.strip() and _parses(first):
+        return Sniffed(dialect | {"reader": "json_lines"})
+    if not text.startswith("{"):
+        is_array = text.startswith("[")
+        return Sniffed(dialect | {"reader": "json_array" if is_array else "json_lines"})
+    try:
+        document, end = json.JSONDecoder().raw_decode(head, len(head) - len(text))
+    except json.JSONDecodeError:
+        if len(head) <= limits.ROW_CHARACTERS:
+            raise
+        document, end = _whole_document(name, dialect), len(head)
+    shape = None if head[end:].strip() else _table_in(name, document, role)
+    return Sniffed(dialect | ({"reader": "json_array"} if shape is None else {"reader": "json_document"} | shape))
+
+
+def _parses(text: str) -> bool:
+    try:
+        json.loads(text)
+    except ValueError:
+        return False
+    return True
+
+
+def _whole_document(name: str, dialect: Dialect) -> Any:
+    text = "".join(file.read(limits.DOCUMENT_BYTES + 1) for _, file in open_files(name, dialect))
+    if len(text) > limits.DOCUMENT_BYTES:
+        raise UserError(
+            f"{name} is one JSON object above the limit of {limits.DOCUMENT_BYTES // 10**6} MB. "
+            "Save its rows as JSON Lines or as an array."
+        )
+    document, end = json.JSONDecoder().raw_decode(text, text.index("{"))
+    if text[end:].strip():
+        raise limits.row_too_long(f"{name}, line 1")
+    return document
+
+
+def _table_in(name: str, document: dict[str, Any], role: Role) -> dict[str, str] | None:
+    """How a lone object holds its rows; None if it is itself the only row."""
+    values = list(document.values())
+    tables = [key for key, value in document.items() if isinstance(value, list) and value and _is_row(value[0])]
+    if named := [key for key in (*SPLIT_NAMES[role], *ROW_FIELDS) if key in tables]:
+        return {"field": named[0]}
+    if len(tables) > 1:
+        raise UserError(f"{name} holds several lists of rows: {', '.join(tables)}. Save the one to use by itself.")
+    if tables:
+        return {"field": tables[0]}
+    if values and all(isinstance(value, list) for value in values):
+        return {}
+    is_by_index = all(isinstance(value, dict) and list(value) == list(values[0]) for value in values)
+    if values and is_by_index and all(key.isdigit() for key in values[0]):
+        return {}
+    if len(values) > 2 and all(isinstance(value, dict) for value in values):
+        raise UserError(f"{name} holds its rows as the values of one object. Save them as an array or as JSON Lines.")
+    return None
+
+
+def _is_row(value: Any) -> bool:
+    return isinstance(value, dict) and not ({"role", "content"} <= value.keys() or {"from", "value"} <= value.keys())

@@ -1,0 +1,67 @@
+"""The job's columns in a file other than the one it trains on."""
+
+from ..errors import UserError
+from ..spec import Spec
+from .columns import find_column, no_such_column
+from .proposal import profile, propose_columns
+from .source import Keys, Source
+
+
+def match_columns(
+    source: Source, train: Source, inputs: dict[str, Keys], target: dict[str, Keys], values: bool
+) -> tuple[dict[str, Keys], list[str]]:
+    """By name, or by position where either file has no names. The target is left out if the file lacks it.
+
+    `values` says that the target is a class or a number. Also returns the warnings.
+    """
+    wanted = inputs | target
+    named = {name: keys for name in wanted if (keys := find_column(source, name))}
+    is_positional = source.is_unnamed or train.is_unnamed
+    if not is_positional or (inputs.keys() <= named.keys() and _same_shape(source, train)):
+        if missing := [name for name in inputs if name not in named]:
+            raise no_such_column(source, missing[0], "Give it the training data's column names.")
+        return named, []
+    own, theirs = list(source.columns.values()), list(train.columns.values())
+    if _same_shape(source, train) and set(wanted.values()) <= set(theirs):
+        matched = {name: own[theirs.index(keys)] for name, keys in wanted.items()}
+    elif len(own) == len(inputs):
+        matched = dict(zip(inputs, own, strict=True))
+    else:
+        spec = Spec(task="classification" if values else "seq2seq", target=None if target else "")
+        text, proposed = propose_columns(source, spec, "encoder_decoder", [])
+        if len(text) != len(inputs):
+            raise no_such_column(source, next(iter(inputs)), "Give both files a header with the same names.")
+        columns = [*text, *([proposed] if proposed else [])]
+        matched = {name: source.columns[column] for name, column in zip(wanted, columns, strict=False)}
+    names = {keys: name for name, keys in source.columns.items()}
+    pairs = ", ".join(f"{names[keys]} as {name}" for name, keys in matched.items() if names[keys] != name)
+    return matched, [f"{source.name}: columns are matched by position: {pairs}."] if pairs else []
+
+
+def _same_shape(source: Source, train: Source) -> bool:
+    """Whether the same positions hold numbers in both."""
+    first, second = ([profile(side, name).is_numeric for name in side.columns] for side in (source, train))
+    return first == second
+
+
+def match_inputs(source: Source, columns: list[str]) -> dict[str, Keys]:
+    """For a file to predict on: by name, or by position where only one reading is possible."""
+    named = {name: keys for name in columns if (keys := find_column(source, name))}
+    own = list(source.columns)
+    if "width" in source.dialect or len(own) == 1:
+        texts = own if len(own) == len(columns) else [name for name in own if _is_text(source, name)]
+        if len(texts) == len(columns):
+            return {name: source.columns[column] for name, column in zip(columns, texts, strict=True)}
+    if len(named) == len(columns):
+        return named
+    if source.is_unnamed and len(own) == len(columns):
+        return dict(zip(columns, source.columns.values(), strict=True))
+    if source.dialect["reader"] == "aligned":
+        raise UserError(f"The model takes the columns {', '.join(columns)}. Give one file that has them.")
+    missing = next(name for name in columns if name not in named)
+    raise no_such_column(source, missing, f"Give it a header that names {', '.join(columns)}.")
+
+
+def _is_text(source: Source, column: str) -> bool:
+    values = profile(source, column)
+    return not values.is_numeric and not (values.is_few_valued and len(source.sample) >= 10)

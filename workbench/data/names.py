@@ -1,0 +1,50 @@
+"""What people call their columns, with the most telling name first."""
+
+import re
+
+CLASS_NAMES = ["label", "labels", "class", "gold_label", "category", "sentiment", "intent", "topic", "polarity"]
+NUMBER_NAMES = ["score", "rating", "stars", "similarity", "price", "value"]
+ANSWER_NAMES = ["output", "response", "completion", "answer", "summary", "highlights", "translation", "tgt", "solution"]
+TARGET_NAMES = [*CLASS_NAMES[:4], "target", "target_text", "y", *ANSWER_NAMES, *CLASS_NAMES[4:], *NUMBER_NAMES]
+DOCUMENT_NAMES = ["text", "content", "body", "document", "article"]
+TEXT_NAMES = [
+    *DOCUMENT_NAMES,
+    *["sentence", "review", "prompt", "instruction", "question", "input", "input_text", "source_text", "src"],
+    *["comment", "message", "tweet", "dialogue", "description"],
+]
+PAIRS = [
+    ("sentence1", "sentence2"),
+    ("premise", "hypothesis"),
+    ("question1", "question2"),
+    ("text1", "text2"),
+    ("text_a", "text_b"),
+    ("instruction", "input"),
+    ("instruction", "context"),
+    ("question", "sentence"),
+    ("question", "passage"),
+    ("question", "context"),
+]
+_BOOKKEEPING = re.compile(
+    r"(.*[_ ])?(id|idx|index|uid|uuid|guid|url|date|time|timestamp|split|lang|language|source|license)|unnamed.*|__.*"
+)
+_KNOWN = {*TARGET_NAMES, *TEXT_NAMES, *(name for pair in PAIRS for name in pair), "id", "idx", "source", "messages"}
+
+
+def folded(name: str) -> str:
+    return " ".join(name.lower().split())
+
+
+def last_part(column: str) -> str:
+    return folded(column.rpartition(".")[2])
+
+
+def is_known(name: str) -> bool:
+    return folded(name) in _KNOWN
+
+
+def is_bookkeeping(column: str) -> bool:
+    return bool(_BOOKKEEPING.fullmatch(last_part(column))) or folded(column).startswith(("meta.", "metadata."))
+
+
+def first_named(names: list[str], columns: list[str]) -> str | None:
+    return next((column for name in names for column in columns if last_part(column) == name), None)

@@ -1,0 +1,90 @@
+"""From a location to a source whose dialect, columns and first rows are known."""
+
+import json
+from collections import Counter
+from functools import lru_cache
+from itertools import islice
+from typing import Any
+
+import datasets
+import pyarrow.parquet
+
+from ..errors import UserError
+from ..recipe.reading.files import Dialect, open_files
+from ..spec import Spec
+from . import limits
+from .columns import list_columns
+from .locations import locate
+from .names import folded
+from .records import read_records
+from .sniff import sniff
+from .source import Found, Role, Source
+
+READING_KEYS = ("file_format", "encoding", "separator", "header", "skip_rows", "quoting", "sheet")
+SAMPLE_CHARACTERS = 20_000_000
+
+
+def open_source(location: str | list[str], role: Role, spec: Spec, wanted: list[str]) -> Source:
+    """`wanted` are the columns that the job asks for, which help to tell a header from a row."""
+    found = locate(location, role)
+    limit = spec.max_rows if role == "train" else None
+    if found.huge:
+        found = _streamed(found, role, spec)
+    settings = {key: getattr(spec, key) for key in READING_KEYS}
+    return _open(json.dumps(vars(found)), json.dumps(settings), role, frozenset(map(folded, wanted)), limit)
+
+
+def _streamed(found: Found, role: Role, spec: Spec) -> Found:
+    size = f"{found.location} is larger than {limits.STREAM_BYTES / 10**9:g} GB and is streamed"
+    if role == "inputs" or not found.dialect["split"].replace("-", "_").replace(".", "_").isidentifier():
+        raise UserError(f"{size}, so it cannot be sliced or read whole. Name one of its files, or set max_rows.")
+    take = limits.STREAMED_EVALUATION_ROWS
+    if role == "train":
+        take = spec.max_rows or (spec.max_steps or 0) * spec.batch_size
+        if not take:
+            raise UserError(f"{size}. Set max_rows or max_steps to say how much of it to use.")
+    warnings = [f"{size}: the first {take:,} rows of its {found.dialect['split']} split are used."]
+    return Found(**vars(found) | {"dialect": found.dialect | {"take": take}, "warnings": warnings})
+
+
+@lru_cache(maxsize=16)
+def _open(found_json: str, settings_json: str, role: Role, wanted: frozenset[str], limit: int | None) -> Source:
+    found = Found(**json.loads(found_json))
+    sniffed = sniff(found, Spec(**json.loads(settings_json)), role, wanted, limit)
+    dialect = sniffed.dialect
+    if role == "inputs" and dialect["reader"] in ("csv", "csv_lines", "xlsx"):
+        dialect = dialect | {"keep_blank": True}
+    sample = _sample(found, dialect, limit)
+    if not sample:
+        raise UserError(f"{found.location} has no rows{' below its header' if sniffed.header else ''}. Check the file.")
+    written = {name.lower(): name for name in sniffed.header if name}
+    repeated = {name for name, count in Counter(name.lower() for name in sniffed.header).items() if count > 1}
+    columns = list_columns(sample, written)
+    warnings = found.warnings + sniffed.warnings
+    return Source(found, dialect, limit, columns, repeated, sample, _classes(found, dialect), warnings)
+
+
+def _sample(found: Found, dialect: Dialect, limit: int | None) -> list[dict[str, Any]]:
+    sample, size = [], 0
+    for _, record in islice(read_records(found, dialect), min(limit or limits.SAMPLE_ROWS, limits.SAMPLE_ROWS)):
+        sample.append(record)
+        size += sum(len(value) for value in record.values() if isinstance(value, str | bytes))
+        if size > SAMPLE_CHARACTERS:
+            break
+    return sample
+
+
+def _classes(found: Found, dialect: Dialect) -> dict[str, list[str]]:
+    features, location = None, str(found.location)
+    if dialect["reader"] == "hub":
+        streaming = "take" in dialect
+        table = datasets.load_dataset(location, dialect["subset"], split=dialect["split"], streaming=streaming)
+        features = table.features
+    elif dialect["reader"] == "saved":
+        features = datasets.Dataset.load_from_disk(location).features
+    elif dialect["reader"] == "parquet":
+        for _, file in open_files(found.files[0], dialect, "rb"):
+            schema = pyarrow.parquet.read_schema(file)
+            if b"huggingface" in (schema.metadata or {}):
+                features = datasets.Features.from_arrow_schema(schema)
+    return {key: kind.names for key, kind in (features or {}).items() if isinstance(kind, datasets.ClassLabel)}

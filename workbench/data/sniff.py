@@ -1,0 +1,108 @@
+"""From a split's files to the dialect that reads them."""
+
+import zipfile
+from collections import deque
+from itertools import chain, islice
+
+import fsspec
+
+from ..errors import UserError
+from ..recipe.reading.files import open_files
+from ..spec import Spec
+from . import limits
+from .delimited import HEAD_LINES, looks_delimited, sniff_delimited
+from .encodings import sniff_encoding
+from .formats import data_suffix, format_of
+from .json_files import sniff_json, starts_as_json
+from .records import bounded_lines, explained
+from .sheets import sniff_sheet
+from .source import Found, Role, Sniffed
+
+SIGNATURES = {b"PAR1": "parquet", b"PK\x03\x04": "xlsx"}
+NOT_DATA = {
+    b"\xd0\xcf\x11\xe0": "is an old or encrypted Excel file. Save it as plain .xlsx or as CSV.",
+    b"%PDF": "is a PDF file. Save its text as .txt.",
+    b"\x1f\x8b": "is compressed with gzip. Add .gz to its name.",
+    b"\x28\xb5\x2f\xfd": "is compressed with Zstandard. End its name in .zst and install zstandard, or unpack it.",
+    b"\xff\xff\xff\xff": "is an Arrow file. Name the folder that save_to_disk wrote.",
+    b"version https://git-lfs": "is a Git LFS pointer. Run `git lfs pull`.",
+    b"<!DOCTYPE html": "is a web page. Give the address of the raw file.",
+    b"<!doctype html": "is a web page. Give the address of the raw file.",
+}
+BYTES_A_ROW = 10_000  # Generous: how far to look for a foreign byte when only the first rows are used.
+
+
+def sniff(found: Found, settings: Spec, role: Role, wanted: frozenset[str], limit: int | None) -> Sniffed:
+    """`wanted` holds the column names that the job asks for, folded: a row that has them is a header."""
+    if "reader" in found.dialect:
+        return Sniffed(found.dialect)
+    name = found.files[0]
+    with explained(name, found.dialect):
+        for url in found.files:
+            _check_archive(url)
+        start = b"".join(file.read(600) for _, file in open_files(name, found.dialect, "rb"))
+        binary = _binary_format(name, start) if settings.file_format == "auto" else settings.file_format
+        if binary in ("parquet", "xlsx") and isinstance(found.location, list):
+            raise UserError(f"A list of two files means line-aligned text, which {name} is not. Use a glob for shards.")
+        if binary == "parquet":
+            return Sniffed(found.dialect | {"reader": "parquet"})
+        if binary == "xlsx":
+            return sniff_sheet(name, found.dialect, settings, wanted, role)
+        is_whole = limit is None or isinstance(found.location, list)
+        max_bytes = None if is_whole else max(limit or 0, limits.SAMPLE_ROWS) * BYTES_A_ROW
+        encoding = sniff_encoding(found.files, found.dialect, settings.encoding, max_bytes)
+    found = Found(**vars(found) | {"dialect": found.dialect | encoding.dialect})
+    with explained(name, found.dialect):
+        text = _sniff_text(found, settings, role, wanted, limit)
+    return Sniffed(text.dialect, text.header, encoding.warnings + text.warnings)
+
+
+def _check_archive(url: str) -> None:
+    """fsspec would read the first member of a zip file and pass over the rest."""
+    if url.lower().endswith(".zip"):
+        with fsspec.open(url) as file:
+            members = [name for name in zipfile.ZipFile(file).namelist() if not name.startswith("__MACOSX")]
+        if len(members) != 1:
+            raise UserError(f"{url} holds {len(members)} files. Unpack it, and name the file or folder to use.")
+
+
+def _binary_format(name: str, start: bytes) -> str | None:
+    if start[257:262] == b"ustar":
+        raise UserError(f"{name} is a tar archive. Unpack it, and name the file or folder to use.")
+    for signature, reason in NOT_DATA.items():
+        if start.startswith(signature):
+            raise UserError(f"{name} {reason}")
+    if start and data_suffix(name).lower() in (".parquet", ".xlsx") and start[:4] not in SIGNATURES:
+        raise UserError(f"{name} is not what its name says. Export it again, or set file_format.")
+    return SIGNATURES.get(start[:4])
+
+
+def _sniff_text(found: Found, settings: Spec, role: Role, wanted: frozenset[str], limit: int | None) -> Sniffed:
+    name, dialect = found.files[0], found.dialect
+    head = "".join(file.read(limits.ROW_CHARACTERS + 1) for _, file in open_files(name, dialect))
+    if not head.strip():
+        raise UserError(f"{name} is empty. Export it again, or name another file.")
+    if head[:2000].count("\0") > len(head[:2000]) / 10:
+        raise UserError(f"{name} is not text. Set file_format or encoding, or export it as CSV, JSON or Parquet.")
+    kind = settings.file_format if settings.file_format != "auto" else _text_format(name, head, settings, wanted)
+    if isinstance(found.location, list):
+        if kind != "text" and format_of(name) in ("csv", "json"):
+            raise UserError(f"A list of two files means line-aligned text, which {name} is not. Use a glob for shards.")
+        sniffed = Sniffed(dialect | {"reader": "aligned"})
+    elif kind == "csv":
+        return sniff_delimited(found.files, dialect, settings, wanted, limit)
+    else:
+        sniffed = sniff_json(name, head, dialect, role) if kind == "json" else Sniffed(dialect | {"reader": "lines"})
+    if sniffed.dialect["reader"] in ("lines", "aligned", "json_lines"):
+        lines = chain.from_iterable(bounded_lines(url, dialect) for url in found.files)
+        deque(islice(lines, limit), maxlen=0)
+    return sniffed
+
+
+def _text_format(name: str, head: str, settings: Spec, wanted: frozenset[str]) -> str:
+    by_name = format_of(name)
+    if by_name == "json" or starts_as_json(head):
+        return "json"
+    if by_name == "csv" or settings.separator != "auto" or looks_delimited(head.split("\n")[:HEAD_LINES], wanted):
+        return "csv"
+    return "text"

@@ -1,0 +1,99 @@
+"""What a target column holds: classes, numbers or answers."""
+
+from ..errors import UserError
+from ..spec import Spec
+from . import limits, names
+from .facts import Layout
+from .headers import is_numeral
+from .proposal import Kind
+from .scan import Scan
+from .source import Source
+
+UNLABELLED = "-1"
+FEW_CLASSES = 20
+
+
+def target_layout(scanned: Scan, source: Source, target: str, spec: Spec, kind: Kind) -> Layout:
+    if spec.task != "auto":
+        return "labels" if spec.task == "classification" else "numbers" if spec.task == "regression" else "answers"
+    labels, name = scanned.targets.labels, names.last_part(target)
+    rows, is_class_name = labels.total(), name in names.CLASS_NAMES
+    repeats = scanned.targets.overflow is None and len(labels) <= max(2, rows / 2)
+    may_write = kind != "encoder"
+    if any(names.folded(column) == names.folded(target) for column in source.classes):
+        return "labels"
+    if may_write and name in names.ANSWER_NAMES and not (repeats and len(labels) <= FEW_CLASSES and rows > 4):
+        return "answers"
+    if sum(count for label, count in labels.items() if is_numeral(label)) > rows / 2:
+        whole = sorted(int(label) for label in labels if label.removeprefix("-").isdecimal())
+        if len(whole) < len(labels) or scanned.targets.overflow:
+            return "numbers"  # If a few values are words, reading the numbers names the first of them.
+        is_dense = whole[0] in (-1, 0, 1) and whole[-1] <= 2 * len(whole) + 1
+        is_few = len(whole) <= FEW_CLASSES and (is_dense or repeats)
+        return "labels" if is_few or (is_class_name and (is_dense or repeats)) else "numbers"
+    is_short = all(len(label) <= 60 for label in labels)
+    is_few = is_short and ((repeats and len(labels) <= 100) or (is_class_name and (repeats or rows <= FEW_CLASSES)))
+    if may_write and not is_few:
+        return "answers"
+    if not repeats and rows > FEW_CLASSES:
+        raise UserError(
+            f"{source.name}: the values of {target!r} hardly repeat, so they are not classes, and an encoder cannot "
+            "write text. Set target to another column, choose another model, or set task = classification."
+        )
+    return "labels"
+
+
+def number_style(scanned: Scan, source: Source, target: str, spec: Spec) -> str:
+    """The converter that reads every value of the column."""
+    targets = scanned.targets
+    by_mark = {".": ["number", "grouped_number"], ",": ["comma_number"]}
+    styles = by_mark.get(spec.decimal, [*by_mark["."], *by_mark[","]])
+    working = [style for style in styles if style not in targets.faults]
+    if not working:
+        _, place, value = max(targets.faults[style] for style in styles)
+        raise UserError(
+            f"{place}: {target!r} is {value}, which is not a finite number like those before it. Mend that row, "
+            "set decimal, or set task = classification if the values are classes."
+        )
+    # 1.234 is a decimal fraction, unless semicolons say that the file comes from where it is a thousand.
+    is_usual = working[0] == "number" and source.dialect.get("separator") != ";"
+    if len(working) > 1 and "comma_number" in working and targets.ambiguous and not is_usual:
+        place, value = targets.ambiguous
+        raise UserError(f'{place}: the mark in {value} may be decimal or group thousands. Set decimal to "." or ",".')
+    return working[0]
+
+
+def check_labels(scanned: Scan, target: str) -> None:
+    if place := scanned.targets.overflow:
+        raise UserError(
+            f"{place}: {target!r} passes the limit of {limits.CLASSES:,} classes of {limits.LABEL_CHARACTERS} "
+            "characters. Set target to another column, or task to regression or seq2seq."
+        )
+
+
+def marks_unlabelled(labels: list[str]) -> bool:
+    """Among names, -1 can only mean that a row has no label. Among numbers it may be a class."""
+    return UNLABELLED in labels and not any(is_numeral(label) for label in labels if label != UNLABELLED)
+
+
+def ordered(counts: dict[str, int], own_order: list[str]) -> dict[str, int]:
+    if own_order and set(counts) <= set(own_order):
+        return {label: counts.get(label, 0) for label in own_order}
+    try:
+        return {label: counts[label] for label in sorted(sorted(counts), key=float)}
+    except ValueError:
+        return dict(sorted(counts.items()))
+
+
+def label_warnings(scanned: Scan, counts: dict[str, int]) -> list[str]:
+    places, warnings = scanned.targets.label_places, []
+    if UNLABELLED in counts and set(counts) != {UNLABELLED, "1"}:
+        warnings.append(
+            f"{places[UNLABELLED]}: the label -1, on {counts[UNLABELLED]:,} rows, is trained as a class. "
+            "If it means unlabelled, take those rows out."
+        )
+    spellings: dict[str, str] = {}
+    for label in counts:
+        if (other := spellings.setdefault(names.folded(label), label)) != label:
+            warnings.append(f"{places[label]}: the labels {other!r} and {label!r} are trained as two classes.")
+    return warnings[:5]

@@ -1,0 +1,28 @@
+"""From a location to its files."""
+
+from collections.abc import Iterator
+from fnmatch import fnmatchcase
+from typing import IO, Any
+
+import fsspec
+
+Dialect = dict[str, Any]
+Records = Iterator[tuple[str, dict[str, Any]]]  # Each with its place, for messages.
+
+
+def list_files(location: str, dialect: Dialect) -> dict[str, Any]:
+    """The URLs of a file, a folder or a glob, in order, each with its size and time of change."""
+    fs, path = fsspec.url_to_fs(location)
+    if fs.isfile(path):
+        return {location: fs.info(path) | {"url": None}}  # A redirect's address may differ on every call.
+    found = fs.find(path, detail=True) if fs.isdir(path) else fs.glob(path, detail=True)
+    names = [name for name in sorted(found) if fnmatchcase(name.removeprefix(path), dialect.get("files", "*"))]
+    # Hidden files and folders hold copies, such as Jupyter's .ipynb_checkpoints.
+    return {fs.unstrip_protocol(name): found[name] for name in names if name.count("/.") == path.count("/.")}
+
+
+def open_files(location: str, dialect: Dialect, mode: str = "rt") -> Iterator[tuple[str, IO[Any]]]:
+    encoding = dialect.get("encoding", "utf-8-sig")
+    for url in list_files(location, dialect) or [location]:
+        with fsspec.open(url, mode, compression="infer", encoding=encoding, **dialect.get("storage", {})) as file:
+            yield url.removeprefix("file://"), file

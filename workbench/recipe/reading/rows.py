@@ -1,0 +1,84 @@
+"""Any data as an Arrow table on disk that holds the job's columns, as text."""
+
+from collections.abc import Callable, Iterator
+from itertools import islice
+from typing import Any
+
+import datasets
+
+from .delimited import read_csv, read_csv_lines
+from .files import Dialect, Records, list_files
+from .hub import read_hub, read_saved
+from .json_files import read_json_array, read_json_document, read_json_lines
+from .parquet import read_parquet
+from .plain import read_aligned, read_lines, read_pydoc
+from .sheets import read_xlsx
+from .values import (
+    as_chat,
+    as_comma_number,
+    as_grouped_number,
+    as_label,
+    as_line,
+    as_number,
+    as_optional,
+    as_text,
+    as_user_turn,
+)
+
+READERS: dict[str, Callable[[Any, Dialect], Records]] = {
+    "csv": read_csv,
+    "csv_lines": read_csv_lines,
+    "json_lines": read_json_lines,
+    "json_array": read_json_array,
+    "json_document": read_json_document,
+    "parquet": read_parquet,
+    "xlsx": read_xlsx,
+    "lines": read_lines,
+    "aligned": read_aligned,
+    "pydoc": read_pydoc,
+    "hub": read_hub,
+    "saved": read_saved,
+}
+CONVERTERS: dict[str, Callable[[Any], Any]] = {
+    "text": as_text,
+    "optional": as_optional,
+    "line": as_line,
+    "label": as_label,
+    "number": as_number,
+    "grouped_number": as_grouped_number,
+    "comma_number": as_comma_number,
+    "chat": as_chat,
+    "user_turn": as_user_turn,
+}
+
+
+def follow_keys(value: Any, keys: list[str | int]) -> Any:
+    try:
+        for key in keys:
+            value = value[key] if isinstance(value, dict | list) else None
+    except (LookupError, TypeError):
+        return None
+    return value
+
+
+def convert_records(location: str | list[str], dialect: Dialect) -> Iterator[dict[str, Any]]:
+    keys, unlabelled = dialect.get("keys", {}), dialect.get("drop_unlabelled")
+    for place, record in READERS[dialect["reader"]](location, dialect):
+        row = {}
+        for column, kind in dialect["convert"].items():
+            try:
+                row[column] = CONVERTERS[kind](follow_keys(record, keys.get(column, [column])))
+            except ValueError as error:
+                raise ValueError(f"{place}, column {column!r}: {error}") from None
+        if row.get(unlabelled) != "-1":
+            yield row
+
+
+def read_rows(location: str | list[str], dialect: dict[str, Any], limit: int | None = None) -> datasets.Dataset:
+    """The first `limit` rows, or all. They are cached on disk until a file or the dialect changes."""
+
+    def generate(stamps: str) -> Iterator[dict[str, Any]]:  # The stamps are here for the cache's key alone.
+        yield from islice(convert_records(location, dialect), limit)
+
+    files = [list_files(part, dialect) for part in ([location] if isinstance(location, str) else location)]
+    return datasets.Dataset.from_generator(generate, gen_kwargs={"stamps": repr(files)})

@@ -1,0 +1,71 @@
+"""From a value as the file has it to the text that the job takes."""
+
+import json
+import math
+import re
+import unicodedata
+from typing import Any
+
+
+def as_text(value: Any) -> str:
+    if value is None or isinstance(value, list | dict | bytes):
+        raise ValueError("there is no value" if value is None else f"{value!r:.60} is not a text")
+    return unicodedata.normalize("NFC", str(value))
+
+
+def as_optional(value: Any) -> str:
+    return "" if value is None else as_text(value)
+
+
+def as_line(value: Any) -> str:
+    return as_text(value) + "\n"
+
+
+def as_label(value: Any) -> str:
+    """One name for one class: 1.0 is 1."""
+    name = as_text(value).strip()
+    return str(int(float(name))) if re.fullmatch(r"-?\d+\.\d+([eE]\+\d+)?", name) and float(name) % 1 == 0 else name
+
+
+def as_number(value: Any) -> str:
+    number = float(as_text(value))
+    if not math.isfinite(number):
+        raise ValueError(f"{value!r} is not a finite number")
+    return str(number)
+
+
+def as_grouped_number(value: Any) -> str:
+    """A number such as 1,234.5."""
+    text = as_text(value).strip()
+    grouped = re.fullmatch(r"[+-]?[1-9]\d{0,2}([,'\s]\d{3})+(\.\d*)?", text)
+    return as_number(re.sub(r"[,'\s]", "", text) if grouped else text)
+
+
+def as_comma_number(value: Any) -> str:
+    """A number such as 1.234,5."""
+    if not isinstance(value, str):
+        return as_number(value)
+    if not re.fullmatch(r"[+-]?(\d*|[1-9]\d{0,2}([.'\s]\d{3})+)(,\d*)?([eE][+-]?\d+)?", value.strip()):
+        raise ValueError(f"{value!r:.60} is not a number with a decimal comma")
+    return as_number(re.sub(r"[.'\s]", "", value).replace(",", "."))
+
+
+def as_chat(value: Any) -> list[dict[str, str]]:
+    """Messages with a role and a content, from those or from ShareGPT's turns."""
+    roles = {"human": "user", "gpt": "assistant", "chatgpt": "assistant", "bot": "assistant", "model": "assistant"}
+    turns = json.loads(value) if isinstance(value, str) else value
+    if not turns or not isinstance(turns, list) or not all(isinstance(turn, dict) for turn in turns):
+        raise ValueError(f"{value!r:.60} is not a list of messages")
+    messages = []
+    for turn in turns:
+        role, content = str(turn.get("role") or turn.get("from")).lower(), turn.get("content", turn.get("value"))
+        if roles.get(role, role) not in ("system", "user", "assistant"):
+            raise ValueError(f"the role {role!r} is none of system, user and assistant")
+        parts = content if isinstance(content, list) else [content]
+        content = "".join(as_text(part.get("text") if isinstance(part, dict) else part) for part in parts)
+        messages.append({"role": roles.get(role, role), "content": content})
+    return messages
+
+
+def as_user_turn(value: Any) -> list[dict[str, str]]:
+    return [{"role": "user", "content": as_optional(value)}]
