@@ -17,7 +17,7 @@ from .runs.folder import LOG, runs_root
 from .runs.follow import Follower
 from .runs.launcher import is_script, start
 from .runs.status import read_state
-from .runs.stopping import request_stop
+from .runs.stopping import stop_harder
 from .runs.summary import summarize
 from .spec import Spec, with_settings
 
@@ -101,7 +101,7 @@ def run(
         try:
             raise typer.Exit(0 if follower.follow().status == "finished" else 1)
         except KeyboardInterrupt:
-            request_stop(folder)
+            stop_harder(folder)
             console.print("Stopping. Ctrl-C again kills the run without saving.", style="yellow")
 
 

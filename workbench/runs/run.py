@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Self
 from .events import EventReader, number
 from .folder import EVENTS, RECORD, find, read_json, run_folders, runs_root
 from .status import Status, read_state
-from .stopping import request_stop
+from .stopping import stop_harder
 
 if TYPE_CHECKING:
     import pandas
@@ -53,7 +53,7 @@ class Run:
 
     def stop(self, force: bool = False) -> None:
         """End the step, save the model, and return once the run has stopped. A second stop, or `force`, kills it."""
-        request_stop(self._folder, force)
+        stop_harder(self._folder, force)
         self.wait()
 
     def predict(self, data: Any) -> "pandas.DataFrame":

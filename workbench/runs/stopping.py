@@ -8,16 +8,21 @@ from .processes import Crew, kill_trees, terminate
 from .status import is_supervised_here, read_state
 
 
-def request_stop(folder: Path, force: bool = False) -> None:
-    """Returns at once. The first request lets the run save its model; a second, or a forced one, kills it."""
-    if not read_state(folder).active:
+def stop_harder(folder: Path, force: bool = False) -> None:
+    """The first call lets the run save its model, and a second kills it."""
+    request_stop(folder, force or read_state(folder).status == "stopping")
+
+
+def request_stop(folder: Path, force: bool) -> None:
+    """Returns at once. Unless forced, asking again changes nothing, so a double click cannot cost the model."""
+    state = read_state(folder)
+    if not state.active or (state.status == "stopping" and not force):
         return
     if not is_supervised_here(folder):
         raise UserError(
             f"{folder.name} was not launched by the workbench on this machine, so its processes are out of reach. "
             "Stop it where it was started, with Ctrl-C or SIGTERM."
         )
-    force = force or (folder / STOP_REQUEST).exists()
     try:
         for request in (STOP_REQUEST, KILL_REQUEST) if force else (STOP_REQUEST,):
             (folder / request).touch()
