@@ -197,6 +197,12 @@ def as_spec(source: SpecLike) -> Spec:
     return Spec(**source) if isinstance(source, dict) else Spec.load(source)
 
 
+def group_of(key: str) -> str:
+    extra = Spec.model_fields[key].json_schema_extra
+    assert isinstance(extra, dict)
+    return str(extra["group"])
+
+
 def changed_keys(spec: Spec) -> dict[str, Any]:
     return spec.model_dump(exclude_defaults=True)
 

@@ -11,7 +11,7 @@ class Architecture:
     model_type: str
     kind: Kind
     max_positions: int | None
-    has_layerdrop: bool
+    layerdrop_keys: list[str]  # Those that are in effect.
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,15 @@ class Problem:
     severity: Literal["error", "warning", "note"]  # Only an error blocks a launch.
     message: str  # The cause, then the cure.
     fix: dict[str, Any] = field(default_factory=dict)  # Changes to the spec that cure it, where there are such.
+    only_here: bool = False  # A limit of this machine, which does not bar exporting the script for another.
+
+
+class RefusalError(UserError):
+    """A user's mistake, with the changes to the spec that cure it."""
+
+    def __init__(self, message: str, **fix: Any) -> None:
+        super().__init__(message)
+        self.fix = fix
 
 
 @dataclass(frozen=True)

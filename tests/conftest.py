@@ -1,0 +1,32 @@
+import os
+
+import pytest
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_caches(tmp_path_factory):
+    """Tokenized test data must neither pile up in the user's cache nor be found there."""
+    os.environ["HF_DATASETS_CACHE"] = str(tmp_path_factory.mktemp("datasets"))
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory):
+    """Folders of tiny pretrained models, by architecture."""
+    from support.tiny import MODELS, save_model
+
+    folder = tmp_path_factory.mktemp("models")
+    return {name: save_model(folder / name, name) for name in MODELS}
+
+
+@pytest.fixture(scope="session")
+def rows_file(tmp_path_factory):
+    """Gives a JSON Lines file of so many rows."""
+    from support.tiny import make_rows, write_rows
+
+    folder = tmp_path_factory.mktemp("rows")
+
+    def make(count, seed=0):
+        path = folder / f"rows-{count}-{seed}.jsonl"
+        return str(path) if path.exists() else write_rows(path, make_rows(count, seed))
+
+    return make

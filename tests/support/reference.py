@@ -1,0 +1,39 @@
+"""A plain PyTorch loop on the model's own loss: whole batches, one process, none of the recipe's code."""
+
+import numpy as np
+import torch
+import transformers as tf
+
+
+def language_batch(model, tokenizer, rows):
+    if not model.config.is_encoder_decoder:
+        batch = tokenizer([row["text"] for row in rows], padding=True, return_tensors="pt")
+        return {**batch, "labels": batch.input_ids.masked_fill(batch.attention_mask == 0, -100)}
+    batch = tokenizer([row["text"] for row in rows], padding=True, return_tensors="pt")
+    answers = tokenizer([row["answer"] for row in rows], padding=True, return_tensors="pt")
+    return {**batch, "labels": answers.input_ids.masked_fill(answers.attention_mask == 0, -100)}
+
+
+def load_language_model(folder):
+    config = tf.AutoConfig.from_pretrained(folder)
+    auto = tf.AutoModelForSeq2SeqLM if config.is_encoder_decoder else tf.AutoModelForCausalLM
+    return auto.from_pretrained(folder), tf.AutoTokenizer.from_pretrained(folder)
+
+
+def train_plainly(spec, rows):
+    """The losses, the gradient norms and the final model. Dropout is off and the rate constant."""
+    model, tokenizer = load_language_model(spec.model)
+    matrices, vectors = ([p for p in model.parameters() if (p.ndim > 1) == wide] for wide in (True, False))
+    groups = [{"params": matrices, "weight_decay": spec.weight_decay}, {"params": vectors, "weight_decay": 0}]
+    optimizer, losses, norms = torch.optim.AdamW(groups, lr=spec.learning_rate), [], []
+    for epoch in range(spec.epochs):
+        order = np.random.default_rng([spec.seed, epoch]).permutation(len(rows))
+        for start in range(0, len(rows), spec.batch_size):
+            step_rows = [rows[index] for index in order[start : start + spec.batch_size]]
+            loss = model(**language_batch(model, tokenizer, step_rows)).loss
+            loss.backward()
+            losses.append(loss.item())
+            norms.append(torch.nn.utils.clip_grad_norm_(model.parameters(), spec.clip or float("inf")).item())
+            optimizer.step()
+            optimizer.zero_grad()
+    return losses, norms, model

@@ -1,0 +1,62 @@
+"""Strategy, device count, micro-batch and offload never change the result."""
+
+import pytest
+import torch
+from support.jobs import train_all
+from support.reference import language_batch, load_language_model, train_plainly
+from support.tiny import make_rows
+
+from workbench import Spec
+
+LAYOUTS = [
+    "ddp/none", "fsdp/none", "fsdp/all", "zero1/none", "zero1/optimizer", "zero2/none", "zero2/optimizer",
+    "zero3/none", "zero3/optimizer", "zero3/all", "zero3/nvme",
+]  # fmt: skip
+MODELS = ["gpt2", "llama", "t5"]
+ROWS, VALIDATION_ROWS = 19, 5  # The last step of an epoch has 3 rows, and leaves a rank and a pass empty.
+# On a GPU the two ranks share the card.
+TWO = [0, 0] if torch.cuda.is_available() else 2
+
+
+@pytest.fixture(scope="module")
+def specs(tiny, rows_file):
+    shared = Spec(
+        train=rows_file(ROWS), validation=rows_file(VALIDATION_ROWS, seed=1), text="text", dropout=0, generate=False,
+        batch_size=8, micro_batch_size=2, epochs=2, learning_rate=1e-3, schedule="constant", warmup=0, clip=0.5,
+        weight_decay=0.1, precision="fp32", compile=False,
+    )  # fmt: skip
+    return {name: shared.replace(model=tiny[name], target="answer" if name == "t5" else "") for name in MODELS}
+
+
+@pytest.fixture(scope="module")
+def references(specs):
+    return {name: train_plainly(spec, make_rows(ROWS)) for name, spec in specs.items()}
+
+
+@pytest.fixture(scope="module")
+def results(specs, tmp_path_factory):
+    folder, jobs = tmp_path_factory.mktemp("parity"), {}
+    for name, spec in specs.items():
+        for layout in LAYOUTS:
+            strategy, offload = layout.split("/")
+            jobs[f"{name}/{layout}"] = spec.replace(strategy=strategy, offload=offload, devices=TWO)
+    alone = {f"{name}/alone": spec.replace(micro_batch_size=8) for name, spec in specs.items()}
+    return train_all(folder, alone) | train_all(folder, jobs, ranks=2)
+
+
+@pytest.mark.parametrize("layout", ["alone", *LAYOUTS])
+@pytest.mark.parametrize("name", MODELS)
+def test_gives_a_plain_loops_losses_norms_and_weights(results, references, name, layout):
+    result, (losses, norms, expected) = results[f"{name}/{layout}"], references[name]
+    assert min(norms) > 0.5, "clipping must be at work"
+    assert result.series("loss") == pytest.approx(losses, abs=1e-4)
+    assert result.series("grad_norm") == pytest.approx(norms, abs=1e-4)
+    assert {len(memory) for memory in result.series("memory")} == {1 if layout == "alone" else 2}
+
+    saved, tokenizer = load_language_model(result.model)
+    torch.testing.assert_close(saved.state_dict(), expected.state_dict(), atol=1e-4, rtol=0)
+    batch = language_batch(saved, tokenizer, make_rows(VALIDATION_ROWS, seed=1))
+    torch.testing.assert_close(saved(**batch).logits, expected(**batch).logits, atol=1e-3, rtol=0)
+    validation = result.events("eval")[-1]
+    assert validation["rows"] == VALIDATION_ROWS
+    assert validation["loss"] == pytest.approx(expected(**batch).loss.item(), abs=1e-4)

@@ -1,0 +1,74 @@
+"""A model's config: found, checked against the user's changes, and summed up."""
+
+import inspect
+from pathlib import Path
+from typing import Any
+
+from transformers import CONFIG_MAPPING, AutoConfig, PreTrainedConfig
+from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES, MODEL_FOR_MASKED_LM_MAPPING_NAMES
+
+from ..errors import UserError
+from ..spec import Spec, suggestion
+from .facts import Architecture, Kind
+
+
+def read_config(spec: Spec) -> Any:
+    settings = _read_settings(spec)
+    if settings.get("model_type") not in CONFIG_MAPPING:
+        raise UserError(
+            f"transformers does not know the architecture of {spec.model} ({settings.get('model_type')!r}). "
+            "Choose another model, or upgrade transformers: a model's own code is never run."
+        )
+    plain = AutoConfig.for_model(**settings)
+    known = {*plain.to_dict(), *plain.attribute_map, *inspect.signature(type(plain)).parameters, "tie_word_embeddings"}
+    for key in spec.model_overrides:
+        # A config takes any key in silence, so a mistyped one would just train the wrong model.
+        if key not in known and key not in ("attn_implementation", "rope_theta", "decoder_start_token_id"):
+            raise UserError(
+                f"A {plain.model_type} config has no key {key!r}.{suggestion(key, known)} Mend model_overrides."
+            )
+    try:
+        return AutoConfig.for_model(**settings | spec.model_overrides)
+    except Exception as error:
+        raise UserError(f"model_overrides do not suit {spec.model}: {error}") from None
+
+
+def _read_settings(spec: Spec) -> dict[str, Any]:
+    if spec.init == "random" and spec.model in CONFIG_MAPPING:
+        return {"model_type": spec.model}
+    path = Path(spec.model)
+    if path.is_absolute() and path.exists():
+        if path.is_dir() and not (path / "config.json").exists():
+            cure = (
+                "Train it with merge = true first"
+                if (path / "adapter_config.json").exists()
+                else "Name a model's folder"
+            )
+            raise UserError(f"{path} has no config.json. {cure}.")
+        if spec.init == "pretrained" and not [*path.glob("*.safetensors"), *path.glob("*.bin")]:
+            raise UserError(f'{path} holds no weights. Set init = "random" to train from its config.')
+    elif spec.model.startswith(("/", ".", "~")):
+        raise UserError(f"There is no model at {spec.model}. Give a model's folder, or a hub name.")
+    try:
+        settings = PreTrainedConfig.get_config_dict(spec.model)[0]
+    except Exception as error:
+        raise UserError(
+            f"Cannot get the model {spec.model!r}. Check its name and the network; a gated or private model needs "
+            f"`hf auth login`. ({str(error).strip().splitlines()[0]})"
+        ) from None
+    if not settings:
+        raise UserError(f"{spec.model} has no config.json, so it is no transformers model. Choose another.")
+    return settings
+
+
+def summarize(config: Any) -> Architecture:
+    kind: Kind = "encoder"
+    if config.is_encoder_decoder or config.model_type in ("t5", "mt5", "umt5"):
+        kind = "encoder_decoder"
+    elif config.model_type in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES.keys() - MODEL_FOR_MASKED_LM_MAPPING_NAMES.keys():
+        kind = "decoder"
+    positions = getattr(config, "max_position_embeddings", None)
+    if positions and ("roberta" in config.model_type or config.model_type in ("mpnet", "camembert")):
+        positions -= 2  # These number their positions from after the padding index.
+    layerdrop = [key for key, value in config.to_dict().items() if "layerdrop" in key and value]
+    return Architecture(config.model_type, kind, positions if positions and positions > 0 else None, layerdrop)

@@ -1,0 +1,121 @@
+"""Choices that cannot work together, or not on this machine. Instant, since it needs neither model nor data."""
+
+import os
+import subprocess
+from collections.abc import Iterator
+from functools import cache
+from importlib.util import find_spec
+
+from ..hardware import Gpu, Hardware
+from ..script.job import ADAPTERS
+from ..script.render import STRATEGIES
+from ..spec import Spec
+from .result import Problem
+
+OFFLOADS = {
+    "ddp": ("none",),
+    "fsdp": ("none", "all"),
+    "zero1": ("none", "optimizer"),
+    "zero2": ("none", "optimizer"),
+    "zero3": ("none", "optimizer", "all", "nvme"),
+}
+
+
+def conflicts(spec: Spec, hardware: Hardware) -> list[Problem]:
+    return [*_strategy(spec), *_batch(spec, world_size(spec, hardware)), *_tuning(spec), *_machine(spec, hardware)]
+
+
+def world_size(spec: Spec, hardware: Hardware) -> int:
+    if spec.devices == "auto":
+        return max(count for count in range(1, max(1, len(hardware.gpus)) + 1) if spec.batch_size % count == 0)
+    return spec.devices if isinstance(spec.devices, int) else len(spec.devices)
+
+
+def gpus_used(spec: Spec, hardware: Hardware) -> list[Gpu]:
+    indices = spec.devices if isinstance(spec.devices, list) else range(world_size(spec, hardware))
+    return [hardware.gpus[index] for index in indices if index < len(hardware.gpus)]
+
+
+def _strategy(spec: Spec) -> Iterator[Problem]:
+    if "auto" not in (spec.strategy, spec.offload) and spec.offload not in OFFLOADS[spec.strategy]:
+        what = {"optimizer": "the optimizer alone", "all": "parameters", "nvme": "to NVMe"}[spec.offload]
+        able = "zero2" if spec.offload == "optimizer" else "zero3"
+        message = f"{STRATEGIES[spec.strategy]} cannot offload {what}. Use strategy {able}, or set offload to none."
+        yield Problem("error", message, {"strategy": able})
+
+
+def _batch(spec: Spec, world: int) -> Iterator[Problem]:
+    if spec.batch_size % world:
+        nearest = max(world, round(spec.batch_size / world) * world)
+        message = (
+            f"{world} devices cannot share a batch_size of {spec.batch_size}. Use a multiple of {world}: {nearest}."
+        )
+        yield Problem("error", message, {"batch_size": nearest})
+    elif spec.micro_batch_size != "auto" and (share := spec.batch_size // world) % spec.micro_batch_size:
+        fitting = max(rows for rows in range(1, min(share, spec.micro_batch_size) + 1) if share % rows == 0)
+        message = (
+            f"batch_size {spec.batch_size} gives each device {share} rows a step, which passes of "
+            f"{spec.micro_batch_size} do not divide. Set micro_batch_size to {fitting}."
+        )
+        yield Problem("error", message, {"micro_batch_size": fitting})
+
+
+def _tuning(spec: Spec) -> Iterator[Problem]:
+    if spec.average != "best" and spec.keep_best < 2:
+        yield Problem(
+            "error", f"{spec.average} averages several validations. Set keep_best to 2 or more.", {"keep_best": 3}
+        )
+    if spec.quantize == "none":
+        return
+    if not spec.tuning.startswith(ADAPTERS):
+        message = f"{spec.quantize} weights cannot train, so they need an adapter. Set tuning to lora or ia3."
+        yield Problem("error", message, {"tuning": "lora"})
+    if spec.init == "random":
+        message = (
+            "Weights are quantized as they load, and random ones do not load. Use pretrained ones, or no quantize."
+        )
+        yield Problem("error", message, {"quantize": "none"})
+    if spec.quantize == "int8" and spec.strategy in ("fsdp", "zero3"):
+        message = (
+            f"{STRATEGIES[spec.strategy]} cannot shard int8 weights. Use nf4, or the strategy ddp, zero1 or zero2."
+        )
+        yield Problem("error", message, {"quantize": "nf4"})
+
+
+def _machine(spec: Spec, hardware: Hardware) -> Iterator[Problem]:
+    gpus, present = gpus_used(spec, hardware), len(hardware.gpus)
+    if spec.precision == "fp16" and not present:
+        yield Problem(
+            "error", "fp16 needs a GPU, and this machine has none. Use bf16 or fp32.", {"precision": "bf16"}, True
+        )
+    if spec.precision == "bf16" and not all(gpu.has_bf16 for gpu in gpus):
+        yield Problem("warning", f"{gpus[0].name} only emulates bf16, slowly. Use fp16 or fp32.", {"precision": "auto"})
+    if (present or isinstance(spec.devices, list)) and len(gpus) < world_size(spec, hardware):
+        cure = f"Use at most {present}, numbered from 0" if present else "Give a count of CPU processes"
+        message = f"devices is {spec.devices}, but this machine has {present} GPU{'s' * (present != 1)}. {cure}."
+        yield Problem("error", message, {"devices": "auto"}, True)
+    if spec.strategy.startswith("zero") and not find_spec("deepspeed"):
+        message = "ZeRO needs DeepSpeed, which is not installed and runs only on Linux. Install it, or use fsdp."
+        yield Problem("error", message, {"strategy": "fsdp"}, True)
+    if spec.quantize != "none" and not find_spec("bitsandbytes"):
+        yield Problem("error", f"{spec.quantize} needs bitsandbytes. Install it.", {"quantize": "none"}, True)
+    if spec.offload == "nvme" and (lack := _disk_op_lack(os.environ.get("CXX", "c++"))):
+        yield Problem("error", f"Offload to NVMe needs {lack}, or set offload to all.", {"offload": "all"}, True)
+
+
+@cache
+def _compiles(compiler: str, source: str) -> bool:
+    try:
+        command = [*compiler.split(), "-fsyntax-only", "-x", "c++", "-"]
+        return not subprocess.run(command, input=source, text=True, capture_output=True, check=False).returncode
+    except OSError:
+        return False
+
+
+def _disk_op_lack(compiler: str) -> str | None:
+    """DeepSpeed builds its disk op on first use."""
+    if _compiles(compiler, "#include <libaio.h>"):
+        return None
+    works = _compiles(compiler, "")
+    _compiles.cache_clear()  # The user may install what is missing and ask again.
+    return "libaio. Install libaio-dev" if works else f"a C++ compiler, and {compiler} does not work. Install g++"

@@ -1,0 +1,66 @@
+"""What the script's tokenizing makes of the training rows."""
+
+from dataclasses import replace
+from itertools import groupby
+from typing import Any
+
+from ..errors import UserError
+from ..script.job import Job
+from .result import Problem, TokenFacts
+
+SAMPLE_ROWS = 2000
+COUNTABLE_LINES = 200_000  # Running text longer than this is left for the run to count.
+IGNORE = -100
+UNCUT = 10**9
+
+
+def measure_tokens(code: Any, job: Job, tokenizer: Any, problems: list[Problem]) -> TokenFacts:
+    cfg, data = code.Config(), job.data
+    rows = code.read_rows(cfg.train, cfg.dialects["train"], min(SAMPLE_ROWS, cfg.max_rows or SAMPLE_ROWS))[:]
+    try:
+        fed = code.encode(rows, cfg, tokenizer)
+    except Exception as error:
+        raise UserError(
+            f"The tokenizer cannot take the training rows: {error}. Check the columns and the tokenizer."
+        ) from None
+    if not fed["input_ids"]:
+        raise UserError("The training text is too short to learn from. Give more text.")
+    limits = {key: UNCUT for key in ("max_length", "max_target_length") if hasattr(cfg, key)}
+    whole = fed if data.layout == "stream" else code.encode(rows, replace(cfg, **limits), tokenizer)
+    lengths = _lengths(job, whole)
+    cut = sum(before > after for before, after in zip(lengths, _lengths(job, fed), strict=True))
+    sample = f"of the {'first ' if len(lengths) == SAMPLE_ROWS else ''}{len(lengths):,} rows"
+    if cut:
+        message = f"{cut:,} {sample} are too long and will be cut. A higher max_length keeps more of them."
+        problems.append(Problem("warning" if cut > len(lengths) / 20 else "note", message))
+    if data.task == "causal_lm" and (late := sum(set(row[: cfg.max_length]) == {IGNORE} for row in whole["labels"])):
+        message = f"In {late:,} {sample} the prompt leaves no room for the answer, so the prompt's start is cut off."
+        problems.append(Problem("warning", f"{message} Raise max_length to keep it."))
+    example = _example(job, tokenizer, fed["input_ids"][0], fed["labels"][0])
+    return TokenFacts(len(lengths), lengths, cut / len(lengths), example, _count_examples(code, job, tokenizer))
+
+
+def _lengths(job: Job, examples: dict[str, list[Any]]) -> list[int]:
+    pairs = zip(examples["input_ids"], examples["targets"], strict=True)
+    return [len(ids) + (targets if job.data.task == "seq2seq" else 0) for ids, targets in pairs]
+
+
+def _example(job: Job, tokenizer: Any, ids: list[int], labels: Any) -> list[tuple[str, bool]]:
+    if job.data.task == "causal_lm":
+        runs = groupby(zip(ids, labels, strict=True), key=lambda pair: pair[1] != IGNORE)
+        return [(tokenizer.decode([token for token, _ in run]), trained) for trained, run in runs]
+    if job.data.task == "seq2seq":
+        answer = tokenizer.decode(labels)
+    else:
+        answer = list(job.data.label_counts)[labels] if job.data.label_counts else f"{labels:g}"
+    return [(tokenizer.decode(ids) + "  →  ", False), (answer, True)]
+
+
+def _count_examples(code: Any, job: Job, tokenizer: Any) -> int | None:
+    count, cfg = job.data.train.rows, code.Config()
+    if job.data.layout != "stream":
+        return count and (count if job.data.validation else count - int(count * job.spec.validation_share))
+    if count is None or count > COUNTABLE_LINES:
+        return None
+    lines = code.load_splits(cfg)[0]
+    return sum(len(code.encode(batch, cfg, tokenizer)["input_ids"]) for batch in lines.iter(1000))

@@ -1,0 +1,67 @@
+"""The settings. The assembler writes the job's values over these defaults, and drops the fields that nothing reads."""
+
+import argparse
+import json
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Config:
+    out: str = "output"
+    model: str = ""
+    model_overrides: dict[str, Any] = field(default_factory=dict)
+    tokenizer: str = ""
+    pooling: str = "mean"
+    dropout: float = 0.0
+    train: str | list[str] = ""
+    validation: str | list[str] = ""
+    validation_share: float = 0.0
+    test: dict[str, str | list[str]] = field(default_factory=dict)
+    dialects: dict[str, Any] = field(default_factory=dict)
+    text: list[str] = field(default_factory=list)
+    target: str = ""
+    labels: list[str] = field(default_factory=list)
+    prompt: str = ""
+    max_length: int = 0
+    max_target_length: int = 0
+    max_rows: int | None = None
+    source_language: str = ""
+    target_language: str = ""
+    quantize: str = ""
+    lora_rank: int = 0
+    lora_alpha: int = 0
+    strategy: str = ""
+    precision: str = ""
+    offload: str = ""
+    devices: int | list[int] = 1
+    micro_batch_size: int = 1
+    nvme_path: str | None = None
+    fixed_length: bool = False
+    batch_size: int = 1
+    learning_rate: float = 0.0
+    lr_decay: float = 1.0
+    schedule: str = ""
+    warmup: float = 0.0
+    weight_decay: float = 0.0
+    clip: float = 0.0
+    seed: int = 0
+    epochs: int = 1
+    max_steps: int | None = None
+    time_limit: float | None = None
+    eval_every: int | None = None
+    metric: str = ""
+    patience: int = 0
+    keep_best: int = 0
+    average: str = ""
+    logger: str = ""
+    logger_options: dict[str, Any] = field(default_factory=dict)
+
+
+def parse_flags() -> Config:
+    """Every setting is also a flag. Numbers, lists and tables are given as JSON."""
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    for name, default in asdict(Config()).items():
+        kind = str if isinstance(default, str) or name.endswith("path") else json.loads
+        parser.add_argument("--" + name.replace("_", "-"), type=kind, default=default)
+    return Config(**vars(parser.parse_args()))

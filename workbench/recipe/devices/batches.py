@@ -1,0 +1,55 @@
+"""Which rows each rank takes in each pass, and how they become tensors."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from datasets import Dataset
+from torch import Tensor
+from torch.nn.functional import pad
+from torch.nn.utils.rnn import pad_sequence
+
+from ..config import Config
+from ..kinds import IGNORE, Batch, Work
+from .engine import Engine
+
+
+def shuffled_steps(cfg: Config, count: int, total_steps: int) -> Iterator[list[int]]:
+    """The rows of each step, settled by the seed and the batch size alone. An epoch's last step takes what is left."""
+    per_epoch = math.ceil(count / cfg.batch_size)
+    for epoch in range(math.ceil(total_steps / per_epoch)):
+        order = np.random.default_rng([cfg.seed, epoch]).permutation(count)
+        for start in range(0, count, cfg.batch_size)[: total_steps - epoch * per_epoch]:
+            yield order[start : start + cfg.batch_size].tolist()
+
+
+def take_pass(cfg: Config, engine: Engine, examples: Dataset, indices: list[int], number: int) -> Batch:
+    """This rank's rows in one pass over `indices`. Every rank must run every pass, so copies fill up a short one."""
+    start = (number * engine.fabric.world_size + engine.fabric.global_rank) * engine.rows
+    mine = indices[start : start + engine.rows]
+    columns = examples[mine + indices[:1] * (engine.rows - len(mine))]
+    columns["attention_mask"] = [[1] * len(ids) for ids in columns["input_ids"]]
+    batch = {"real": torch.arange(engine.rows) < len(mine)}
+    for name, values in columns.items():
+        if not isinstance(values[0], list):
+            batch[name] = torch.tensor(values)
+            continue
+        filler = {"input_ids": engine.model.config.pad_token_id or 0, "labels": IGNORE}.get(name, 0)
+        batch[name] = pad_sequence([torch.tensor(row) for row in values], batch_first=True, padding_value=filler)
+        if cfg.fixed_length:
+            batch[name] = pad(batch[name], (0, max(0, cfg.max_length - batch[name].size(1))), value=filler)
+    return {name: tensor.to(engine.fabric.device, non_blocking=True) for name, tensor in batch.items()}
+
+
+@torch.no_grad()
+@torch.compiler.set_stance("force_eager")
+def each_row(cfg: Config, engine: Engine, examples: Dataset, work: Work) -> Tensor:
+    """`work`'s result for every example, exactly once and in order, on every rank."""
+    engine.module.eval()
+    indices, results = list(range(len(examples))), []
+    for number in range(math.ceil(len(indices) / (engine.rows * engine.fabric.world_size))):
+        result = engine.module(work, take_pass(cfg, engine, examples, indices, number))
+        results.append(engine.gather(result).flatten(0, 1).cpu())
+    engine.module.train()
+    return torch.cat(results)[: len(indices)]

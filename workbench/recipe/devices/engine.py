@@ -1,0 +1,41 @@
+"""What every strategy offers the training loop."""
+
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from lightning.fabric import Fabric
+from torch import Tensor, nn
+
+from ..config import Config
+from ..kinds import Batch, Model, Work
+
+
+class Root(nn.Module):
+    """Runs any function of the model inside one `forward`, which is where a strategy syncs and gathers weights."""
+
+    def __init__(self, model: Model) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, work: Work, batch: Batch) -> Tensor:
+        return work(self.model, batch)
+
+
+class Engine:
+    """The model on its devices."""
+
+    def __init__(self, cfg: Config, fabric: Fabric, model: Model) -> None:
+        self.cfg, self.fabric, self.model = cfg, fabric, model
+        self.module: Any = Root(model).train()  # from_pretrained leaves dropout off.
+        share = cfg.batch_size // fabric.world_size
+        self.rows = max(rows for rows in range(1, cfg.micro_batch_size + 1) if share % rows == 0)
+        self.passes = share // self.rows
+
+    def gather(self, tensor: Tensor) -> Tensor:
+        """Every rank's tensor, stacked by rank."""
+        if self.fabric.world_size == 1:
+            return tensor[None]
+        parts = [torch.empty_like(tensor.contiguous()) for _ in range(self.fabric.world_size)]
+        dist.all_gather(parts, tensor.contiguous())
+        return torch.stack(parts)

@@ -1,0 +1,33 @@
+"""One process a device, under python or torchrun."""
+
+import os
+from datetime import timedelta
+
+import torch
+from lightning.fabric import Fabric
+from lightning.fabric.plugins.environments import LightningEnvironment, TorchElasticEnvironment
+
+from ..config import Config
+from .strategy import build_strategy
+
+
+def start_processes(cfg: Config) -> Fabric:
+    """One process a device. Under torchrun they exist already, and its counts win over cfg.devices."""
+    indices = list(range(cfg.devices)) if isinstance(cfg.devices, int) else cfg.devices
+    per_node = int(os.environ.get("LOCAL_WORLD_SIZE", len(indices)))
+    nodes = int(os.environ.get("GROUP_WORLD_SIZE", "1"))
+    indices = indices if len(indices) == per_node else list(range(per_node))
+    gpus = torch.cuda.device_count()
+    if gpus and max(indices) >= gpus:
+        raise SystemExit(f"GPUs {indices} are wanted, but there are only {gpus}. Lower --devices or --nproc-per-node.")
+    if cfg.batch_size % (nodes * per_node):
+        raise SystemExit(f"--batch-size must be a multiple of the {nodes * per_node} devices, not {cfg.batch_size}.")
+    # NCCL refuses two processes on one card. The long time-out covers rank 0's downloading and tokenizing.
+    backend = "cpu:gloo,cuda:nccl" if gpus and len(set(indices)) == per_node else "gloo"
+    strategy = build_strategy(cfg, nodes * per_node, process_group_backend=backend, timeout=timedelta(hours=2))
+    strategy.parallel_devices = [torch.device("cuda", index) if gpus else torch.device("cpu") for index in indices]
+    # Named outright, or Fabric would take a notebook inside a Slurm allocation for a job that Slurm has launched.
+    cluster = TorchElasticEnvironment() if TorchElasticEnvironment.detect() else LightningEnvironment()
+    fabric = Fabric(accelerator="cuda" if gpus else "cpu", strategy=strategy, num_nodes=nodes, plugins=cluster)
+    fabric.launch()
+    return fabric

@@ -1,0 +1,45 @@
+"""DDP in fp32."""
+
+import math
+
+from lightning.fabric import Fabric
+from torch import Tensor
+from torch.nn.utils import clip_grad_norm_
+
+from ...config import Config
+from ...kinds import Batch, Model, Work
+from ..engine import Engine
+from ..optimizer import build_optimizer, group_weights
+from .replicas import build_strategy
+
+__all__ = ["Trainer", "build_strategy", "write_weight"]
+
+
+class Trainer(Engine):
+    """DDP: every device holds the whole model, and they average their gradients."""
+
+    def __init__(self, cfg: Config, fabric: Fabric, model: Model) -> None:
+        super().__init__(cfg, fabric, model)
+        self.module = fabric.setup_module(self.module)
+        self.weights = dict(model.named_parameters())
+        self.optimizer = build_optimizer(group_weights(cfg, model), self.weights)
+
+    def accumulate(self, loss_of: Work, batch: Batch, last: bool) -> Tensor:
+        with self.fabric.no_backward_sync(self.module, enabled=not last):
+            loss = self.module(loss_of, batch)
+            loss.backward()
+        return loss.detach()
+
+    def step(self) -> float:
+        norm = clip_grad_norm_(self.weights.values(), self.cfg.clip or math.inf).item()
+        if math.isfinite(norm):
+            self.optimizer.step()
+        self.optimizer.zero_grad()
+        return norm
+
+    def read(self, name: str) -> Tensor:
+        return self.weights[name].detach()
+
+
+def write_weight(trainer: Trainer, name: str, value: Tensor) -> None:
+    trainer.weights[name].data.copy_(value)

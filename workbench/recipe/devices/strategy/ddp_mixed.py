@@ -1,0 +1,61 @@
+"""DDP in 16 bits."""
+
+import torch
+from lightning.fabric import Fabric
+from torch import Tensor
+
+from ...config import Config
+from ...kinds import DTYPES, Batch, Model, Work
+from ..engine import Engine
+from ..optimizer import build_optimizer, group_weights
+from .replicas import build_strategy
+from .scaled_step import scaled_step
+
+__all__ = ["Trainer", "build_strategy", "write_weight"]
+
+
+class Trainer(Engine):
+    """DDP on 16-bit weights. The optimizer updates an fp32 master of each, so that small updates are not lost."""
+
+    def __init__(self, cfg: Config, fabric: Fabric, model: Model) -> None:
+        super().__init__(cfg, fabric, model)
+        self.module.to(fabric.device)
+        self.weights = dict(model.named_parameters())
+        self.masters = {name: weight.data.float() for name, weight in self.weights.items() if weight.requires_grad}
+        for weight in self.weights.values():
+            if weight.is_floating_point():  # Buffers, such as rotary frequencies, must stay in fp32.
+                weight.data = weight.data.to(DTYPES[cfg.precision])
+        self.pairs = [(self.weights[name], master) for name, master in self.masters.items()]
+        self.synced = fabric.world_size > 1
+        if self.synced:
+            self.module = fabric.setup_module(self.module)
+        self.optimizer = build_optimizer(group_weights(cfg, model), self.masters)
+        self.scaler = torch.GradScaler(fabric.device.type, enabled=cfg.precision == "fp16")
+
+    def accumulate(self, loss_of: Work, batch: Batch, last: bool) -> Tensor:
+        """Passes are summed in fp32. The sum goes back to the model for the last pass, in which DDP averages it."""
+        for weight, master in self.pairs:
+            if last and self.synced and master.grad is not None:
+                weight.grad, master.grad = master.grad.to(weight.dtype), None
+        with self.fabric.no_backward_sync(self.module, enabled=not last) if self.synced else torch.enable_grad():
+            loss = self.module(loss_of, batch)
+            self.scaler.scale(loss).backward()
+        for weight, master in self.pairs:
+            if weight.grad is not None:
+                master.grad = weight.grad.float() if master.grad is None else master.grad.add_(weight.grad)
+                weight.grad = None
+        return loss.detach()
+
+    def step(self) -> float:
+        norm = scaled_step(self.cfg, self.optimizer, self.scaler, self.masters.values())
+        for weight, master in self.pairs:
+            weight.data.copy_(master)
+        return norm
+
+    def read(self, name: str) -> Tensor:
+        return self.masters.get(name, self.weights[name].data).float()
+
+
+def write_weight(trainer: Trainer, name: str, value: Tensor) -> None:
+    trainer.masters[name].copy_(value)
+    trainer.weights[name].data.copy_(value)

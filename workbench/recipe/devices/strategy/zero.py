@@ -1,0 +1,95 @@
+"""DeepSpeed's ZeRO, stages 1 to 3."""
+
+import math
+import os
+from typing import Any
+
+import deepspeed
+import torch
+from deepspeed.utils import safe_get_full_fp32_param, safe_set_full_fp32_param
+from lightning.fabric import Fabric
+from lightning.fabric.strategies import DDPStrategy
+from torch import Tensor
+
+from ...config import Config
+from ...kinds import DTYPES, Batch, Model, Work
+from ..engine import Engine
+from ..nvme import offload_to_nvme
+from ..optimizer import build_optimizer, group_weights
+
+
+def build_strategy(cfg: Config, world_size: int, **options: Any) -> DDPStrategy:
+    """Fabric only starts the processes. Its DeepSpeedStrategy never calls engine.step(), and so accumulates wrongly."""
+    # DeepSpeed would otherwise spend minutes compiling an optional collective for CPUs.
+    deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
+    return DDPStrategy(**options)
+
+
+def deepspeed_config(cfg: Config, model: Model, rows: int, passes: int) -> dict[str, Any]:
+    bucket = min(model.num_parameters(), 200_000_000)
+    zero: dict[str, Any] = {"stage": int(cfg.strategy[-1]), "reduce_bucket_size": bucket, "sub_group_size": bucket}
+    host = {"device": "cpu", "pin_memory": torch.cuda.is_available()}
+    if cfg.offload != "none":
+        zero["offload_optimizer"] = host
+    if cfg.offload == "all":
+        zero["offload_param"] = host
+    offload_to_nvme(cfg, model, zero)
+    return {
+        "train_micro_batch_size_per_gpu": rows,
+        "gradient_accumulation_steps": passes,
+        "gradient_clipping": cfg.clip,  # Left out, it would be 1.
+        "bf16": {"enabled": cfg.precision == "bf16"},
+        "fp16": {"enabled": cfg.precision == "fp16", "hysteresis": 1},
+        "data_types": {"grad_accum_dtype": "fp32"},
+        "zero_optimization": zero,
+        "zero_force_ds_cpu_optimizer": False,  # torch's fused AdamW runs on a CPU too, and needs no compiler.
+    }
+
+
+class Trainer(Engine):
+    """ZeRO shards the optimizer (stage 1), the gradients too (2), or the weights as well (3)."""
+
+    def __init__(self, cfg: Config, fabric: Fabric, model: Model) -> None:
+        super().__init__(cfg, fabric, model)
+        config, dtype = deepspeed_config(cfg, model, self.rows, self.passes), DTYPES[cfg.precision]
+        self.weights = dict(model.named_parameters())
+        self.optimizer = build_optimizer(group_weights(cfg, model), self.weights)
+        for weight in self.weights.values():
+            if weight.is_floating_point() and weight.dtype != dtype:
+                # Rank 0's values are about to be sent to the others, so these need not fill their memory.
+                weight.data = weight.data.to(dtype) if fabric.is_global_zero else torch.empty_like(weight, dtype=dtype)
+        # DeepSpeed takes the local rank for the GPU's index.
+        local_rank, device = fabric.local_rank, fabric.device
+        os.environ |= {"RANK": str(fabric.global_rank), "LOCAL_RANK": str(device.index or 0)}
+        if cfg.strategy == "zero3":
+            deepspeed.zero.Init(module=self.module, config_dict_or_path=config, dtype=dtype)
+            for buffer in model.buffers():
+                buffer.data = buffer.data.to(device)
+        self.module = deepspeed.initialize(model=self.module, optimizer=self.optimizer, config=config)[0]
+        os.environ["LOCAL_RANK"] = str(local_rank)
+
+    def accumulate(self, loss_of: Work, batch: Batch, last: bool) -> Tensor:
+        loss = self.module(loss_of, batch)
+        self.module.backward(loss, scale_wrt_gas=False)
+        if not last:
+            self.module.step()  # This only counts the pass.
+        return loss.detach()
+
+    def step(self) -> float:
+        self.module.step()
+        norm = self.module.get_global_grad_norm()
+        return float(norm) if self.module.was_step_applied() and norm >= 0 else math.inf
+
+    def read(self, name: str) -> Tensor:
+        weight = self.weights[name]
+        if weight.requires_grad:
+            return safe_get_full_fp32_param(weight)
+        with deepspeed.zero.GatheredParameters(weight):
+            return weight.data.to(torch.float32, copy=True)
+
+
+def write_weight(trainer: Trainer, name: str, value: Tensor) -> None:
+    weight = trainer.weights[name]
+    safe_set_full_fp32_param(weight, value)
+    with deepspeed.zero.GatheredParameters(weight, modifier_rank=0):
+        weight.data.copy_(value)

@@ -1,0 +1,5 @@
+"""Where the validation rows come from."""
+
+from .shuffled import load_splits
+
+__all__ = ["load_splits"]

@@ -1,0 +1,3 @@
+from .named import open_tokenizer
+
+__all__ = ["open_tokenizer"]

@@ -1,0 +1,3 @@
+from .likelihood import likelihood
+
+assess = likelihood

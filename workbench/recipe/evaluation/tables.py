@@ -1,0 +1,29 @@
+"""Predictions as a file."""
+
+import csv
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+from ..kinds import Columns
+
+
+def as_cell(value: Any) -> Any:
+    """A spreadsheet runs a cell that starts like a formula; an apostrophe keeps it text. Numbers need none."""
+    if isinstance(value, list):
+        return json.dumps(value, ensure_ascii=False)
+    risky = isinstance(value, str) and re.match(r"\s*[=+\-@]|[\t\r]", value)
+    return "'" + value if risky and not re.fullmatch(r"[+-]?[\d.]+(e[+-]?\d+)?", value) else value
+
+
+def write_csv(path: Path, columns: Columns) -> None:
+    with path.open("w", encoding="utf-8", newline="") as file:
+        csv.writer(file).writerows(map(as_cell, row) for row in [columns, *zip(*columns.values(), strict=True)])
+
+
+def beside_inputs(inputs: Columns, predictions: Columns) -> Columns:
+    """Running text is scored in blocks, which do not line up with its lines."""
+    aligned = len(next(iter(inputs.values()))) == len(next(iter(predictions.values())))
+    renamed = {f"input_{name}" if name in predictions else name: values for name, values in inputs.items()}
+    return renamed | predictions if aligned else predictions

@@ -1,0 +1,150 @@
+"""The training loop."""
+
+import math
+import signal
+import time
+from functools import partial
+
+import psutil
+import torch
+from datasets import Dataset
+from lightning.fabric import Fabric
+from torch import Tensor
+
+from .config import Config, parse_flags
+from .devices.batches import shuffled_steps, take_pass
+from .devices.loading import load_model
+from .devices.optimizer import learning_rate
+from .devices.processes import start_processes
+from .devices.strategy import Trainer
+from .encoding.holdout import load_splits
+from .encoding.languages import force_target_language
+from .encoding.tokens import build_tokenizer, tokenize
+from .evaluation.keeping import discard_kept, keep_if_best, restore_best
+from .evaluation.patience import out_of_patience
+from .evaluation.scoring import assess
+from .evaluation.testing import score_tests
+from .kinds import Batch, Model
+from .model.recomputing import checkpoint_activations
+from .objective.compiled_blocks import compile_blocks
+from .objective.compiling import announce_compiling, report_compiling
+from .objective.task import row_losses
+from .output.flops import FlopCounter, peak_tflops
+from .output.log import Log
+from .output.publishing import save_model
+from .output.tracking import attach_logger
+
+
+def weighted_loss(weight: float, model: Model, batch: Batch) -> Tensor:
+    return (row_losses(model, batch) * batch["real"]).sum() * weight
+
+
+def take_step(trainer: Trainer, examples: Dataset, indices: list[int], count: FlopCounter) -> tuple[Tensor, float]:
+    """One update. Returns this rank's loss, tokens and FLOPs, and the gradient's norm."""
+    # Every target of the step weighs the same, whichever pass and rank it falls in. The ranks are then averaged.
+    targets = sum(examples.with_format(columns=["targets"])[indices]["targets"])
+    loss_of = partial(weighted_loss, trainer.fabric.world_size / targets)
+    # An overflow in fp16 makes no update and halves the loss scale. The step is then repeated, so no row is lost.
+    for _ in range(16 if trainer.cfg.precision == "fp16" else 1):
+        totals = torch.zeros(3, dtype=torch.float64, device=trainer.fabric.device)
+        for number in range(trainer.passes):
+            batch = take_pass(trainer.cfg, trainer, examples, indices, number)
+            loss = trainer.accumulate(loss_of, batch, last=number == trainer.passes - 1)
+            totals += torch.stack([loss.double(), *count(batch)])
+        if math.isfinite(norm := trainer.step()):
+            return totals, norm
+    cure = "The model overflows in fp16: use bf16 or fp32" if trainer.cfg.precision == "fp16" else "Lower the rate"
+    raise FloatingPointError(f"The loss or its gradient is not finite. {cure}.")
+
+
+def peak_memory(device: torch.device) -> int:
+    if device.type == "cpu":
+        return psutil.Process().memory_info().rss
+    peak = torch.cuda.max_memory_allocated(device)
+    torch.cuda.reset_peak_memory_stats(device)
+    return peak
+
+
+def train(cfg: Config, fabric: Fabric, log: Log) -> None:
+    log("phase", message="Downloading and reading the data and the tokenizer")
+    with fabric.rank_zero_first(local=True):
+        tokenizer, (rows, validation) = build_tokenizer(cfg), load_splits(cfg)
+    log("phase", message="Tokenizing")
+    examples = tokenize(cfg, fabric, tokenizer, rows)
+    per_epoch = math.ceil(len(examples) / cfg.batch_size)
+    total_steps = cfg.max_steps or cfg.epochs * per_epoch
+
+    log("phase", message="Downloading and loading the model")
+    model = load_model(cfg, fabric)
+    sizes = {"parameters": model.num_parameters(), "trainable_parameters": model.num_parameters(only_trainable=True)}
+    count = FlopCounter(model)
+    force_target_language(model, tokenizer)
+    checkpoint_activations(model)
+    compile_blocks(cfg, model)
+    log("phase", message="Placing the model on the devices")
+    trainer = Trainer(cfg, fabric, model)
+    torch.manual_seed(cfg.seed + 1 + fabric.global_rank)  # Each rank draws its own dropout.
+
+    signals: list[int] = []
+    for stop in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(stop, lambda number, _: signals.append(number))
+    gpu = torch.cuda.get_device_properties(fabric.device) if fabric.device.type == "cuda" else None
+    device, capacity = (gpu.name, gpu.total_memory) if gpu else ("CPU", None)
+    peak = peak_tflops(device) if cfg.precision != "fp32" else None
+    shape = {"world_size": fabric.world_size, "total_steps": total_steps, "train_rows": len(examples)}
+    log("start", format=1, **shape, **sizes, device=device, capacity=capacity)
+    log("phase", message="Taking the first step")
+    announce_compiling(log)
+
+    history: dict[int, dict[str, float]] = {}
+    reason, began = None, time.monotonic()
+    for step, indices in enumerate(shuffled_steps(cfg, len(examples), total_steps), start=1):
+        started, rate = time.monotonic(), learning_rate(cfg, step, total_steps)
+        for group in trainer.optimizer.param_groups:
+            group["lr"] = rate * group["scale"]
+        totals, norm = take_step(trainer, examples, indices, count)
+        # The ranks decide together whether to go on, or some would wait for ever on those that had left.
+        state = [peak_memory(fabric.device), len(signals), started - began]
+        loss, tokens, flops, memory, stops, ages = trainer.gather(torch.cat([totals, totals.new_tensor(state)])).T.cpu()
+        seconds, log.step = time.monotonic() - started, step
+        tflops = flops.mean().item() / seconds / 1e12
+        report_compiling(log)
+        log(
+            "step", step=step, loss=loss.mean().item(), grad_norm=norm, learning_rate=rate,
+            tokens_per_second=tokens.sum().item() / seconds, tflops=tflops, mfu=peak and tflops / peak,
+            memory=memory.long().tolist(), seconds=seconds,
+        )  # fmt: skip
+        if stops.any():
+            break
+        if cfg.time_limit and ages.max() >= cfg.time_limit:
+            reason = "the time limit was reached"
+        if validation and (step % (cfg.eval_every or per_epoch) == 0 or step == total_steps or reason):
+            log("phase", message="Validating")
+            history[step] = assess(cfg, trainer, tokenizer, validation)[0]
+            log("eval", step=step, split="validation", **history[step])
+            keep_if_best(cfg, trainer, history)
+            reason = reason or out_of_patience(cfg, history)
+        if reason:
+            break
+
+    restore_best(cfg, trainer, tokenizer, log, validation, history)
+    log("phase", message="Saving the model")
+    save_model(cfg, trainer, tokenizer)
+    discard_kept(cfg, trainer)
+    if stops.any():
+        log("end", step=log.step, status="stopped")
+        return
+    score_tests(cfg, trainer, tokenizer, log)
+    log("end", step=log.step, status="finished", reason=reason)
+
+
+def main() -> None:
+    cfg = parse_flags()
+    fabric = start_processes(cfg)
+    log = Log(cfg, fabric)
+    try:
+        attach_logger(cfg, fabric)
+        train(cfg, fabric, log)
+    except Exception as error:
+        log.fail(error)
+        raise

@@ -1,0 +1,1 @@
+"""The model, and which of its weights train."""

@@ -1,0 +1,19 @@
+"""The model as training starts from it."""
+
+from typing import Any
+
+import torch
+
+from ..config import Config
+from ..kinds import Model
+from .quantizing import quantization
+from .tuning import choose_trained
+from .weights import load_weights
+
+
+def build_model(cfg: Config, **options: Any) -> Model:
+    torch.manual_seed(cfg.seed)
+    options |= quantization(cfg)
+    loaded = load_weights(cfg, **options)
+    choose_trained(cfg, *loaded)
+    return loaded[0]

@@ -1,0 +1,20 @@
+"""Optional: only some weights train."""
+
+import re
+
+from ..config import Config
+from ..kinds import HEAD, Model
+from .adapting import add_adapter
+from .biases import find_biases
+from .norms import find_norms
+
+
+def choose_trained(cfg: Config, model: Model, new: set[str]) -> None:
+    """Freeze the rest. A new head always trains."""
+    trained = [weight for name, weight in model.named_parameters() if name in new or re.search(HEAD, name)]
+    trained += find_biases(model)
+    trained += find_norms(model)
+    model.requires_grad_(False)
+    add_adapter(cfg, model)
+    for weight in trained:
+        weight.requires_grad_(True)

@@ -1,0 +1,18 @@
+from torch import Tensor
+from transformers import AutoModelForTokenClassification
+
+from ...kinds import Batch, Model
+from .inputs import model_inputs
+
+# A linear head commutes with pooling, so the token classifier serves, and plain transformers can load the result.
+# For T5 it holds the encoder alone.
+AutoModel = AutoModelForTokenClassification
+
+
+def row_logits(model: Model, batch: Batch) -> Tensor:
+    logits, mask = model(**model_inputs(batch)).logits.float(), batch["attention_mask"]
+    if model.config.pooling == "cls":
+        mask = mask * (mask.cumsum(1) == 1)
+    elif model.config.pooling == "last":
+        mask = mask * (mask.cumsum(1) == mask.sum(1, keepdim=True))
+    return (logits * mask[..., None]).sum(1) / mask.sum(1, keepdim=True)

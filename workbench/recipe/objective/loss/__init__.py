@@ -1,0 +1,5 @@
+"""A language model's loss at each position."""
+
+from .plain import token_losses
+
+__all__ = ["token_losses"]

@@ -1,0 +1,3 @@
+from .adapter_files import save_adapter
+
+save_weights = save_adapter

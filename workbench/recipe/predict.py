@@ -1,0 +1,32 @@
+"""Predictions from a saved model, through the same code that scored it in training."""
+
+import json
+from pathlib import Path
+
+import torch
+from lightning.fabric import Fabric
+from transformers import AutoTokenizer
+
+from .config import Config, parse_flags
+from .devices.engine import Engine
+from .evaluation.scoring import assess
+from .evaluation.tables import beside_inputs
+from .kinds import DTYPES
+from .model.saved import load_saved
+from .reading.rows import read_rows
+
+
+def predict_rows(cfg: Config) -> None:
+    fabric = Fabric(accelerator="cuda" if torch.cuda.is_available() else "cpu", devices=1)
+    model = load_saved(cfg)
+    for weight in model.parameters():
+        if weight.is_floating_point():
+            weight.data = weight.data.to(DTYPES[cfg.precision])
+    engine = Engine(cfg, fabric, model.to(fabric.device) if model.device != fabric.device else model)
+    rows = read_rows(cfg.train, cfg.dialects["train"])
+    predictions = assess(cfg, engine, AutoTokenizer.from_pretrained(cfg.model), rows)[1]
+    Path(cfg.out).write_text(json.dumps(beside_inputs(rows[:], predictions)))
+
+
+def main() -> None:
+    predict_rows(parse_flags())

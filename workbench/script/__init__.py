@@ -1,0 +1,1 @@
+"""From settled choices to the text of a standalone script."""

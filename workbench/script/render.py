@@ -1,0 +1,75 @@
+"""The whole text of train.py."""
+
+from dataclasses import replace
+from typing import Any
+
+from .assemble import Assembly, Parts
+from .card import model_card
+from .job import Job
+from .literals import config_class, literal
+
+# The same ranges as in pyproject.toml. A test holds them together.
+RANGES = {
+    "torch": ">=2.11,<3",
+    "lightning": ">=2.6,<3",
+    "transformers": ">=5.17,<6",
+    "datasets": ">=4,<6",
+    "peft": ">=0.18,<1",
+    "accelerate": ">=1.10,<2",
+    "deepspeed": ">=0.20.3,<0.21",
+    "bitsandbytes": ">=0.48,<1",
+}
+TITLES = {
+    "classification": "a classifier",
+    "regression": "a regressor",
+    "seq2seq": "a sequence-to-sequence model",
+    "causal_lm": "a causal language model",
+}
+STRATEGIES = {"ddp": "DDP", "fsdp": "FSDP", "zero1": "ZeRO-1", "zero2": "ZeRO-2", "zero3": "ZeRO-3"}
+
+
+def assemble(parts: Parts, values: dict[str, Any], *entry_points: str) -> Assembly:
+    """The code, under a Config that has the fields which the code reads."""
+    config = config_class(values, Assembly(parts, entry_points).settings_read)
+    return Assembly(replace(parts, rewritten=parts.rewritten | {"Config": config}), entry_points)
+
+
+def with_main(assembly: Assembly) -> str:
+    return assembly.text() + '\n\nif __name__ == "__main__":\n    main()\n'
+
+
+def render(job: Job) -> str:
+    spec, parts = job.spec, job.parts()
+    parts.rewritten = {
+        "JOB": "JOB = " + literal({"task": job.data.task, "layout": job.data.layout, "pooling": spec.pooling}),
+        "MODEL_CARD": f'MODEL_CARD = """\\\n{model_card(job)}"""',
+    }
+    assembly = assemble(parts, job.values(), "main.main")
+    count = spec.devices if isinstance(spec.devices, int) else len(spec.devices)
+    header = [
+        "# /// script",
+        '# requires-python = ">=3.11"',
+        "# dependencies = [",
+        *(f'#     "{name}{RANGES.get(name, "")}",' for name in sorted(assembly.packages | _indirect_needs(job))),
+        "# ]",
+        "# ///",
+        f'"""Train {TITLES[job.data.task]} with {STRATEGIES[spec.strategy]} in {spec.precision}.',
+        "",
+        "    python train.py --out DIR",
+        f"    torchrun --nproc-per-node {count} train.py --out DIR",
+        "",
+        "SIGTERM or Ctrl-C ends training after the current step, and saves the model.",
+        '"""',
+    ]
+    return "\n".join(header) + "\n\n" + with_main(assembly)
+
+
+def _indirect_needs(job: Job) -> set[str]:
+    """Packages that the libraries import on the script's behalf."""
+    spec = job.spec
+    needs = {
+        ("sentencepiece", "protobuf"): spec.tokenizer != "bytes",
+        ("bitsandbytes", "accelerate"): spec.quantize != "none",
+        ("tensorboard",): spec.logger == "tensorboard",
+    }
+    return {name for names, needed in needs.items() if needed for name in names}
