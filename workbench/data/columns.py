@@ -16,11 +16,14 @@ PREVIEW_ROWS = 5
 PREVIEW_CHARACTERS = 200
 
 
+def is_message(value: Any) -> bool:
+    return isinstance(value, dict) and ({"role", "content"} <= value.keys() or {"from", "value"} <= value.keys())
+
+
 def is_chat(value: Any) -> bool:
     if isinstance(value, str):  # A table's cell that holds JSON.
         return bool(re.match(r'\s*\[\s*\{\s*"(role|content|from)"\s*:', value))
-    first = value[0] if isinstance(value, list) and value else None
-    return isinstance(first, dict) and ({"role", "content"} <= first.keys() or {"from", "value"} <= first.keys())
+    return isinstance(value, list) and any(map(is_message, value[:3]))
 
 
 def list_columns(sample: list[dict[str, Any]], written: dict[str, str]) -> dict[str, Keys]:

@@ -39,6 +39,9 @@ def sniff_delimited(
         raise UserError(f"{name} has no rows, only separators. Export it again.")
     table = sniff_header(name, rows, settings, wanted)
     dialect = dialect | {"reader": "csv", "separator": separator, "quoting": settings.quoting} | table.dialect
+    is_parted = sum(any(mark in cells[0] for mark in SEPARATORS) for _, cells in rows) > len(rows) / 2
+    if separator == NO_SEPARATOR and settings.separator == "auto" and is_parted and not table.header:
+        table.warnings.append(f"{name} is read as one column, as its rows split unevenly. If wrong, set separator.")
     if settings.quoting != "auto":
         return Sniffed(dialect, table.header, table.warnings)
     quoting = _quoting(files, dialect, None if limit is None else max(limit, limits.SAMPLE_ROWS))
@@ -79,7 +82,7 @@ def _evenness(rows: Rows) -> float:
     """The share of rows that have the usual number of fields, where that is more than one. Titles do not count."""
     widths = [len(cells) for _, cells in rows]
     titles = next((index for index, width in enumerate(widths) if width > 1), len(widths))
-    if titles == len(widths) or titles > len(widths) - titles:
+    if titles == len(widths) or titles >= len(widths) - titles:
         return 0.0
     width, count = max(Counter(widths[titles:]).items(), key=lambda item: item[::-1])
     return count / (len(widths) - titles + titles / 10) if width > 1 else 0.0

@@ -35,6 +35,8 @@ def sniff_header(name: str, rows: Rows, settings: Spec, wanted: frozenset[str], 
             f"{name}, {unit} {line}: {', '.join(first)!r:.80} may be column names or the first row of data. "
             "Set header to true or false."
         )
+    if start and not header and all(sum(map(bool, cells)) > 1 or not cells[0] for _, cells in rows[:start]):
+        start = 0  # Rows of data with an empty cell, not a title.
     if start and not header:
         raise UserError(
             f"{name}, {unit} {rows[0][0]}: {' '.join(rows[0][1]).strip()!r:.80} may be a title or a row that lacks "
@@ -78,13 +80,17 @@ def _is_header(first: list[str], body: list[list[str]], wanted: frozenset[str]) 
     columns = [[cells[index] for cells in body if len(cells) > index and cells[index]] for index in range(len(first))]
     pairs = [(cell, values) for cell, values in zip(first, columns, strict=True) if cell and values]
     numeric = [cell for cell, values in pairs if sum(map(is_numeral, values)) > len(values) * 0.6]
-    if any(not is_numeral(cell) for cell in numeric):
-        return True
+    has_sentence = any(len(cell) > 60 or re.search(r"\s.*[.!?]$|[。！？]$", cell) for cell in named)
+    if words := [cell for cell in numeric if not is_numeral(cell)]:
+        # A word above numbers is a name, unless the row is data with a spoilt number. A form's questions look alike.
+        is_spoilt = any(cell.lower() in ("nan", "n/a", "na", "null", "inf", "-", "?") for cell in words)
+        is_wordy = has_sentence or any(len(cell.split()) > 5 for cell in named)
+        return True if names_columns(first, wanted) or not (is_spoilt or is_wordy) else None
     if any(cell in values for cell, values in pairs):
         return False
     if names_columns(first, wanted):
         return True
-    if numeric or any(len(cell) > 60 or re.search(r"\s.*[.!?]$|[。！？]$", cell) for cell in named):
+    if numeric or has_sentence or (len(first) == 1 and len(first[0].split()) > 2):
         return False
     if not _reads_as_names(named):
         return None if any(len(set(values)) <= len(values) / 10 for _, values in pairs) else False

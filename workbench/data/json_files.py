@@ -7,6 +7,7 @@ from typing import Any
 from ..errors import UserError
 from ..recipe.reading.files import Dialect, open_files
 from . import limits
+from .columns import is_chat, is_message
 from .hub import SPLIT_NAMES
 from .source import Role, Sniffed
 
@@ -67,7 +68,7 @@ def _table_in(name: str, document: dict[str, Any], role: Role) -> dict[str, str]
         raise UserError(f"{name} holds several lists of rows: {', '.join(tables)}. Save the one to use by itself.")
     if tables:
         return {"field": tables[0]}
-    if values and all(isinstance(value, list) for value in values):
+    if values and all(isinstance(value, list) and not is_chat(value) for value in values):
         return {}
     is_by_index = all(isinstance(value, dict) and list(value) == list(values[0]) for value in values)
     if values and is_by_index and all(key.isdigit() for key in values[0]):
@@ -78,4 +79,4 @@ def _table_in(name: str, document: dict[str, Any], role: Role) -> dict[str, str]
 
 
 def _is_row(value: Any) -> bool:
-    return isinstance(value, dict) and not ({"role", "content"} <= value.keys() or {"from", "value"} <= value.keys())
+    return isinstance(value, dict) and not is_message(value)

@@ -2,6 +2,7 @@
 
 import os
 import re
+from dataclasses import replace
 from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
 
@@ -72,7 +73,9 @@ def _locate_url(url: str, role: Role) -> Found:
         fs.invalidate_cache()
         if url.startswith(("http://", "https://")):
             # Many servers cannot send part of a file: text is streamed, and what needs seeking is fetched whole.
-            storage = {"cache_type": "all"} if format_of(url) in ("parquet", "xlsx") else {"block_size": 0}
+            storage: dict[str, object] = (
+                {"cache_type": "all"} if format_of(url) in ("parquet", "xlsx") else {"block_size": 0}
+            )
             return _locate_files(url, {"storage": storage})
         return _locate_folder(url.rstrip("/"), role) if fs.isdir(path) else _locate_files(url)
     except UserError:
@@ -106,14 +109,17 @@ def _locate_folder(folder: str, role: Role, subset: str | None = None, split: st
     if not own and (split or others):
         raise UserError(f"{folder} has no {split or SPLIT_NAMES[role][0]} files. Name a file or a glob in it.")
     found = _locate_shards(folder, own or names, names, role)
+    if own and (left := sorted(filter(format_of, set(names) - {*own, *others}))):
+        unread = f"{folder}: {len(left):,} files that name no split are not read, such as {left[0].lstrip('/')}."
+        found = replace(found, warnings=[*found.warnings, f"{unread} To read them, use a glob."])
     if own and role == "train" and (beside := _split_files(names, SPLIT_NAMES["validation"])) and beside != own:
-        return Found(**vars(found) | {"validation": folder})
+        return replace(found, validation=folder)
     return found
 
 
 def _split_files(names: list[str], words: tuple[str, ...]) -> list[str]:
     for word in words:
-        pattern = re.compile(rf"[/._ -]{re.escape(word)}([/._ \d-]|$)", re.IGNORECASE)
+        pattern = re.compile(rf"[/._-]{re.escape(word)}([/._\d-]|$)", re.IGNORECASE)
         if files := [name for name in names if pattern.search(name)]:
             return files
     return []
@@ -129,14 +135,14 @@ def _locate_shards(folder: str, names: list[str], all_names: list[str], role: Ro
         raise UserError(f"{folder} has no file that ends in {', '.join(FORMATS)}. Name a file or a glob in it.")
     if len(suffixes) > 1:
         raise UserError(f"{folder} mixes {' and '.join(suffixes)} files. Choose by a glob: {folder}/*{suffixes[0]}.")
-    left = [name.lstrip("/") for name in names if name not in data]
+    left = [name.lstrip("/") for name in sorted(set(names) - set(data))]
     warnings = [f"{folder}: {len(left):,} files of another kind are not read, such as {left[0]}."] if left else []
     if len(data) == 1 and len(all_names) > 1:
-        return Found(**vars(_locate_files(folder + data[0])) | {"warnings": warnings})
+        return replace(_locate_files(folder + data[0]), warnings=warnings)
     words = [f"*{word}*" for word in SPLIT_NAMES[role]]
     for start in ("*", "/[!_]*", *words, os.path.commonprefix(data).rstrip("0123456789") + "*"):  # noqa: RUF071
         pattern = start + suffixes[0]
         found = _locate_files(folder, {"files": pattern}) if fnmatchcase(data[0], pattern) else None
         if found and len(found.files) == len(data):
-            return Found(**vars(found) | {"warnings": warnings})
+            return replace(found, warnings=warnings)
     raise UserError(f"{folder} holds other {suffixes[0]} files beside its data. Choose the data by a glob.")

@@ -2,6 +2,8 @@
 
 import json
 from collections import Counter
+from contextlib import suppress
+from dataclasses import replace
 from functools import lru_cache
 from itertools import islice
 from typing import Any
@@ -18,7 +20,7 @@ from .locations import locate
 from .names import folded
 from .records import read_records
 from .sniff import sniff
-from .source import Found, Role, Source
+from .source import TABLE_READERS, Found, Role, Source
 
 READING_KEYS = ("file_format", "encoding", "separator", "header", "skip_rows", "quoting", "sheet")
 SAMPLE_CHARACTERS = 20_000_000
@@ -31,7 +33,20 @@ def open_source(location: str | list[str], role: Role, spec: Spec, wanted: list[
     if found.huge:
         found = _streamed(found, role, spec)
     settings = {key: getattr(spec, key) for key in READING_KEYS}
-    return _open(json.dumps(vars(found)), json.dumps(settings), role, frozenset(map(folded, wanted)), limit)
+    found_json, names = json.dumps(vars(found)), frozenset(map(folded, wanted))
+    with suppress(UserError):
+        if role == "train" and names:
+            # Most files need no help, and then stay cached whichever of their columns are chosen.
+            source = _open(found_json, json.dumps(settings), role, frozenset(), limit)
+            if not source.is_table or names & set(map(folded, source.columns)):
+                return source
+        elif role != "train":
+            # The settings were made for the training file. On a file of another shape they would skip rows.
+            shape = dict.fromkeys(("file_format", "separator", "header", "skip_rows"), "auto")
+            source = _open(found_json, json.dumps(settings | shape), role, names, limit)
+            if role == "inputs" or (not source.is_unnamed and names & set(map(folded, source.columns))):
+                return source
+    return _open(found_json, json.dumps(settings), role, names, limit)
 
 
 def _streamed(found: Found, role: Role, spec: Spec) -> Found:
@@ -44,7 +59,7 @@ def _streamed(found: Found, role: Role, spec: Spec) -> Found:
         if not take:
             raise UserError(f"{size}. Set max_rows or max_steps to say how much of it to use.")
     warnings = [f"{size}: the first {take:,} rows of its {found.dialect['split']} split are used."]
-    return Found(**vars(found) | {"dialect": found.dialect | {"take": take}, "warnings": warnings})
+    return replace(found, dialect=found.dialect | {"take": take}, warnings=warnings)
 
 
 @lru_cache(maxsize=16)
@@ -52,7 +67,7 @@ def _open(found_json: str, settings_json: str, role: Role, wanted: frozenset[str
     found = Found(**json.loads(found_json))
     sniffed = sniff(found, Spec(**json.loads(settings_json)), role, wanted, limit)
     dialect = sniffed.dialect
-    if role == "inputs" and dialect["reader"] in ("csv", "csv_lines", "xlsx"):
+    if role == "inputs" and dialect["reader"] in TABLE_READERS:
         dialect = dialect | {"keep_blank": True}
     sample = _sample(found, dialect, limit)
     if not sample:

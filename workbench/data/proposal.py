@@ -52,7 +52,7 @@ def propose_columns(source: Source, spec: Spec, kind: Kind, given: list[str]) ->
     free = {name: profile(source, name) for name, keys in source.columns.items() if keys not in taken}
     needs_value = spec.task in ("classification", "regression") or (spec.task == "auto" and kind == "encoder")
     chats = [name for name, column in free.items() if column.is_chat]
-    if chats and not given and not spec.target and not needs_value:
+    if chats and not given and not spec.target:
         return [names.first_named(["messages", "conversations"], chats) or chats[0]], None
     if source.dialect["reader"] == "aligned":
         return given or ["source"], spec.target or ("target" if spec.target is None and "target" in free else None)

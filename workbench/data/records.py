@@ -14,6 +14,7 @@ from .source import Found
 
 CURES = {
     "csv": "Mend that line, or set separator, quoting or skip_rows.",
+    "json_array": f"Mend it, and keep each item below the limit of {limits.ROW_CHARACTERS:,} characters.",
     "aligned": "Both files must have the same number of lines.",
     "hub": "Check the data set's name, subset and split.",
 }

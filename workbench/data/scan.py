@@ -13,8 +13,8 @@ from . import limits
 from .records import read_records
 from .source import Keys, Source
 
+UNLABELLED = "-1"
 NUMBER_STYLES = ("number", "grouped_number", "comma_number")
-TABLE_READERS = ("csv", "csv_lines", "xlsx")
 
 
 @dataclass
@@ -63,7 +63,7 @@ class Targets:
             self._add_number(row, place, value)
 
     def _add_number(self, row: int, place: str, value: Any) -> None:
-        readings = set()
+        readings: set[str] = set()
         for style in NUMBER_STYLES:
             try:
                 if style not in self.faults and not (style == "grouped_number" and readings):
@@ -84,9 +84,21 @@ class Scan:
     last_place: str = ""
     last_record: dict[str, Any] = field(default_factory=dict)
 
+    @property
+    def labelled(self) -> int:
+        return self.rows - self.targets.labels[UNLABELLED]
+
 
 @lru_cache(maxsize=32)
-def scan(source: Source, inputs: tuple[Keys, ...], target: Keys | None, chat: bool, limit: int | None) -> Scan:
+def scan(
+    source: Source,
+    inputs: tuple[Keys, ...],
+    target: Keys | None,
+    chat: bool,
+    limit: int | None,
+    kept: int | None = None,
+) -> Scan:
+    """Reads up to `limit` rows, or until `kept` of them have a label other than -1."""
     result = Scan()
     columns = [(keys, list(keys)) for keys in inputs]
     for place, record in islice(read_records(source.found, source.dialect), limit):
@@ -111,15 +123,17 @@ def scan(source: Source, inputs: tuple[Keys, ...], target: Keys | None, chat: bo
         if not filled:
             result.blank.add(place)
         result.last_place, result.last_record = place, record
+        if kept and result.labelled == kept:
+            break
     return result
 
 
 def _text(result: Scan, source: Source, keys: Keys, value: Any) -> str:
-    if value is None:
-        if source.dialect["reader"] in TABLE_READERS:
-            raise ValueError("this file's header lacks the column")
-        result.with_gaps.add(keys)
+    if value is None and source.is_table:
+        raise ValueError("this file's header lacks the column")
     text = as_optional(value)
+    if not text and value != "":
+        result.with_gaps.add(keys)
     if not text.isascii():
         text.encode()  # JSON can spell half a character, which Arrow cannot store.
     return text

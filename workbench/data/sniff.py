@@ -2,6 +2,8 @@
 
 import zipfile
 from collections import deque
+from contextlib import suppress
+from dataclasses import replace
 from itertools import chain, islice
 
 import fsspec
@@ -51,7 +53,11 @@ def sniff(found: Found, settings: Spec, role: Role, wanted: frozenset[str], limi
         is_whole = limit is None or isinstance(found.location, list)
         max_bytes = None if is_whole else max(limit or 0, limits.SAMPLE_ROWS) * BYTES_A_ROW
         encoding = sniff_encoding(found.files, found.dialect, settings.encoding, max_bytes)
-    found = Found(**vars(found) | {"dialect": found.dialect | encoding.dialect})
+        if role != "train" and settings.encoding != "auto":
+            with suppress(UserError):  # The training file's legacy encoding would garble another that is Unicode.
+                own = sniff_encoding(found.files, found.dialect, "auto", max_bytes)
+                encoding = encoding if own.warnings else own
+    found = replace(found, dialect=found.dialect | encoding.dialect)
     with explained(name, found.dialect):
         text = _sniff_text(found, settings, role, wanted, limit)
     return Sniffed(text.dialect, text.header, encoding.warnings + text.warnings)

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 Role = Literal["train", "validation", "test", "inputs"]
+TABLE_READERS = ("csv", "csv_lines", "xlsx")
 Keys = tuple[str | int, ...]  # The way to a value inside a record.
 
 
@@ -44,6 +45,10 @@ class Source:
     def name(self) -> str:
         location = self.found.location
         return location if isinstance(location, str) else " with ".join(location)
+
+    @property
+    def is_table(self) -> bool:
+        return self.dialect["reader"] in TABLE_READERS
 
     @property
     def is_plain_text(self) -> bool:

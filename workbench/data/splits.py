@@ -8,10 +8,11 @@ from ..spec import Spec
 from . import limits
 from .columns import no_such_column
 from .facts import Layout, Split
+from .headers import is_numeral
 from .names import folded
-from .scan import Scan, scan
+from .scan import UNLABELLED, Scan, scan
 from .source import Keys, Role, Source
-from .targets import UNLABELLED, check_labels, label_warnings, marks_unlabelled, number_style, ordered
+from .targets import check_labels, label_warnings, number_style, ordered
 
 TOTALS = {"total", "totals", "grand total", "sum", "average", "mean"}
 
@@ -40,30 +41,23 @@ def check_split(job: Job, source: Source, role: Role, columns: dict[str, Keys]) 
     is_sampled = target is None and source.dialect.get("take", 0) > limits.SAMPLE_ROWS
     limit = limits.SAMPLE_ROWS if is_sampled else source.limit
     scanned = scan(source, tuple(inputs.values()), target, job.layout == "chat", limit)
+    drops = job.layout == "labels" and _has_unlabelled_rows(job, source, role, scanned)
+    if drops and limit:  # `max_rows` counts the rows that are kept.
+        scanned = scan(source, tuple(inputs.values()), target, False, None, limit)
     job.warnings += source.warnings
     _check_inputs(job, source, scanned, list(inputs))
     converter = {"chat": "chat", "stream": "line"}.get(job.layout, "optional" if is_sampled else "text")
-    convert, rows, extra = dict.fromkeys(inputs, converter), scanned.rows, {}
+    convert = dict.fromkeys(inputs, converter)
     if job.target and _is_scored(job, source, role, scanned, target):
-        convert[job.target] = "text"
+        convert[job.target] = "label" if job.layout == "labels" else "text"
         if job.layout == "numbers":
             convert[job.target] = number_style(scanned, source, job.target, job.spec)
         elif job.layout == "labels":
-            convert[job.target] = "label"
-            if _add_labels(job, source, role, scanned, job.target):
-                # `max_rows` counts the rows that are kept, so the scan has to go on by as many as were not.
-                while source.limit and scanned.rows == limit and _labelled(scanned) < source.limit:
-                    limit = scanned.rows + source.limit - _labelled(scanned)
-                    scanned = scan(source, tuple(inputs.values()), target, False, limit)
-                    _check_empty_targets(job, scanned)
-                    _add_labels(job, source, role, scanned, job.target)
-                rows, extra = _labelled(scanned), {"drop_unlabelled": job.target}
-                job.warnings.append(
-                    f"{scanned.targets.label_places[UNLABELLED]}: the label -1 means unlabelled, "
-                    f"so {scanned.rows - rows:,} of {scanned.rows:,} rows are left out."
-                )
-    split = split_of(source, columns, convert, scanned, None if is_sampled else rows)
-    return Split(split.location, split.dialect | extra, split.rows)
+            _add_labels(job, source, role, scanned, job.target, drops)
+    split = split_of(source, columns, convert, scanned, None if is_sampled else scanned.rows)
+    if drops:
+        return Split(split.location, split.dialect | {"drop_unlabelled": job.target}, scanned.labelled)
+    return split
 
 
 def split_of(
@@ -78,8 +72,20 @@ def split_of(
     return Split(source.found.location, dialect, rows)
 
 
-def _labelled(scanned: Scan) -> int:
-    return scanned.rows - scanned.targets.labels[UNLABELLED]
+def _has_unlabelled_rows(job: Job, source: Source, role: Role, scanned: Scan) -> bool:
+    """Whether -1 marks rows to leave out. Among numbers it may be a class, and a test set keeps every row."""
+    labels = scanned.targets.labels
+    if role == "test" or UNLABELLED not in labels:
+        return False
+    if role == "validation":
+        return UNLABELLED not in job.labels
+    if own := _own_classes(source, job.target or ""):
+        return UNLABELLED not in own
+    return not any(is_numeral(label) for label in labels if label != UNLABELLED)
+
+
+def _own_classes(source: Source, target: str) -> list[str]:
+    return next((own for name, own in source.classes.items() if folded(name) == folded(target)), [])
 
 
 def _check_inputs(job: Job, source: Source, scanned: Scan, names: list[str]) -> None:
@@ -90,8 +96,9 @@ def _check_inputs(job: Job, source: Source, scanned: Scan, names: list[str]) -> 
     if job.layout == "stream" and scanned.with_gaps:
         raise UserError(f"{scanned.blank}: there is no text. Take such rows out.")
     cells = [folded(str(value)).rstrip(":") for value in scanned.last_record.values() if value != ""]
-    is_sum = job.layout == "numbers" or (job.layout == "labels" and scanned.blank)
-    if is_sum and cells and cells[0] in TOTALS and source.dialect["reader"] in ("csv", "csv_lines", "xlsx"):
+    has_own_label = scanned.last_place in scanned.targets.label_places.values()
+    is_sum = job.layout == "numbers" or (job.layout == "labels" and has_own_label)
+    if is_sum and source.is_table and cells and cells[0] in TOTALS:
         raise UserError(f"{scanned.last_place} looks like a row of totals, not an example. Take it out.")
     if scanned.blank and job.layout != "stream":
         job.warnings.append(f"{scanned.blank}: the text is empty. Such rows are kept; take them out if unwanted.")
@@ -115,32 +122,26 @@ def _is_scored(job: Job, source: Source, role: Role, scanned: Scan, target: Keys
     if unlabelled == scanned.rows:
         cure = "Set target to another column" if role == "train" else "Set validation to labelled data"
         raise UserError(f"{source.name}: {job.target!r} is empty or -1 (unlabelled) in every row. {cure}.")
-    _check_empty_targets(job, scanned)
+    if targets.empty and job.layout != "answers":
+        raise UserError(f"{targets.empty}: {job.target!r} is empty. Fill it in, or take such rows out.")
+    if targets.empty:
+        job.warnings.append(f"{targets.empty}: {job.target!r} is empty. Such rows are kept, with an empty answer.")
     return True
 
 
-def _check_empty_targets(job: Job, scanned: Scan) -> None:
-    if (empty := scanned.targets.empty) and job.layout != "answers":
-        raise UserError(f"{empty}: {job.target!r} is empty. Fill it in, or take such rows out.")
-    if empty:
-        job.warnings.append(f"{empty}: {job.target!r} is empty. Such rows are kept, and teach an empty answer.")
-
-
-def _add_labels(job: Job, source: Source, role: Role, scanned: Scan, target: str) -> bool:
-    """Returns whether rows labelled -1 are to be left out."""
+def _add_labels(job: Job, source: Source, role: Role, scanned: Scan, target: str, drops: bool) -> None:
     check_labels(scanned, target)
     counts, places = dict(scanned.targets.labels), scanned.targets.label_places
-    if role == "train":
-        job.class_order = next((own for name, own in source.classes.items() if folded(name) == folded(target)), [])
-        drops = marks_unlabelled(list(counts)) or (bool(job.class_order) and UNLABELLED not in job.class_order)
-    else:
-        drops = UNLABELLED not in job.labels
-    drops = drops and counts.pop(UNLABELLED, 0) > 0
+    if drops:
+        job.warnings.append(
+            f"{places[UNLABELLED]}: the label -1 means unlabelled, "
+            f"so {counts.pop(UNLABELLED):,} of {scanned.rows:,} rows are left out."
+        )
     if role == "train":
         if len(counts) < 2:
             cure = "Raise max_rows, or shuffle the file" if source.limit else "Set target to another column"
             raise UserError(f"{source.name}: {target!r} has only the label {next(iter(counts))!r}. {cure}.")
-        job.labels = counts
+        job.labels, job.class_order = counts, _own_classes(source, target)
         job.warnings += label_warnings(scanned, counts)
     elif unseen := [label for label in counts if not job.labels.get(label)]:
         shown, known = ", ".join(map(repr, unseen[:5])), ", ".join(map(repr, list(job.label_counts())[:5]))
@@ -148,4 +149,3 @@ def _add_labels(job: Job, source: Source, role: Role, scanned: Scan, target: str
             raise UserError(f"{places[unseen[0]]}: the labels are {shown}, but {known} in training. Name them alike.")
         job.labels |= dict.fromkeys(unseen, 0)
         job.warnings.append(f"{places[unseen[0]]}: no training row has the label {shown}, so it cannot be learnt.")
-    return drops

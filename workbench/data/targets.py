@@ -1,16 +1,18 @@
 """What a target column holds: classes, numbers or answers."""
 
+import re
+
 from ..errors import UserError
 from ..spec import Spec
 from . import limits, names
 from .facts import Layout
 from .headers import is_numeral
 from .proposal import Kind
-from .scan import Scan
+from .scan import UNLABELLED, Scan
 from .source import Source
 
-UNLABELLED = "-1"
 FEW_CLASSES = 20
+MISSING_MARKS = {"nan", "n/a", "na", "null", "<na>", "inf", "?"}
 
 
 def target_layout(scanned: Scan, source: Source, target: str, spec: Spec, kind: Kind) -> Layout:
@@ -24,7 +26,11 @@ def target_layout(scanned: Scan, source: Source, target: str, spec: Spec, kind: 
         return "labels"
     if may_write and name in names.ANSWER_NAMES and not (repeats and len(labels) <= FEW_CLASSES and rows > 4):
         return "answers"
-    if sum(count for label, count in labels.items() if is_numeral(label)) > rows / 2:
+    numerals = [label for label in labels if is_numeral(label)]
+    is_mostly_numeric = sum(labels[label] for label in numerals) > rows / 2
+    # Beside whole numbers, a word that many rows have is a class of its own, as in 1, 2 and "other".
+    has_named_class = any(count > max(rows / 10, 2) for label, count in labels.items() if not is_numeral(label))
+    if is_mostly_numeric and not (has_named_class and all(map(str.isdecimal, numerals))):
         whole = sorted(int(label) for label in labels if label.removeprefix("-").isdecimal())
         if len(whole) < len(labels) or scanned.targets.overflow:
             return "numbers"  # If a few values are words, reading the numbers names the first of them.
@@ -32,7 +38,9 @@ def target_layout(scanned: Scan, source: Source, target: str, spec: Spec, kind: 
         is_few = len(whole) <= FEW_CLASSES and (is_dense or repeats)
         return "labels" if is_few or (is_class_name and (is_dense or repeats)) else "numbers"
     is_short = all(len(label) <= 60 for label in labels)
-    is_few = is_short and ((repeats and len(labels) <= 100) or (is_class_name and (repeats or rows <= FEW_CLASSES)))
+    is_few = is_short and (
+        (repeats and len(labels) <= min(100, rows - 1)) or (is_class_name and (repeats or rows <= FEW_CLASSES))
+    )
     if may_write and not is_few:
         return "answers"
     if not repeats and rows > FEW_CLASSES:
@@ -52,8 +60,8 @@ def number_style(scanned: Scan, source: Source, target: str, spec: Spec) -> str:
     if not working:
         _, place, value = max(targets.faults[style] for style in styles)
         raise UserError(
-            f"{place}: {target!r} is {value}, which is not a finite number like those before it. Mend that row, "
-            "set decimal, or set task = classification if the values are classes."
+            f"{place}: {target!r} is {value}, in a column of numbers. Mend that row, set decimal, "
+            "or set task = classification if the values are classes."
         )
     # 1.234 is a decimal fraction, unless semicolons say that the file comes from where it is a thousand.
     is_usual = working[0] == "number" and source.dialect.get("separator") != ";"
@@ -69,11 +77,6 @@ def check_labels(scanned: Scan, target: str) -> None:
             f"{place}: {target!r} passes the limit of {limits.CLASSES:,} classes of {limits.LABEL_CHARACTERS} "
             "characters. Set target to another column, or task to regression or seq2seq."
         )
-
-
-def marks_unlabelled(labels: list[str]) -> bool:
-    """Among names, -1 can only mean that a row has no label. Among numbers it may be a class."""
-    return UNLABELLED in labels and not any(is_numeral(label) for label in labels if label != UNLABELLED)
 
 
 def ordered(counts: dict[str, int], own_order: list[str]) -> dict[str, int]:
@@ -96,4 +99,10 @@ def label_warnings(scanned: Scan, counts: dict[str, int]) -> list[str]:
     for label in counts:
         if (other := spellings.setdefault(names.folded(label), label)) != label:
             warnings.append(f"{places[label]}: the labels {other!r} and {label!r} are trained as two classes.")
+    is_large = sum(counts.values()) >= 10 * len(counts)
+    for label, count in counts.items():
+        if label.lower() in MISSING_MARKS or re.fullmatch(r"#[A-Z/0]+[!?]?", label):
+            warnings.append(f"{places[label]}: {label!r} looks like a missing value, but is trained as a class.")
+        elif count == 1 and is_large:
+            warnings.append(f"{places[label]}: only this row has the label {label!r}. Is it a slip?")
     return warnings[:5]

@@ -1,1 +1,1 @@
-"""How a script reads its data. Every choice arrives as a plain value in a dialect; nothing is guessed here."""
+"""Reading the data. Every choice arrives as a plain value in a dialect; nothing is guessed here."""

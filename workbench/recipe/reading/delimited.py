@@ -20,7 +20,7 @@ def name_cells(name: str, rows: Iterable[tuple[int, list[str]]], dialect: Dialec
                 cells.pop()
             names = [cell.lower() or f"column_{index + 1}" for index, cell in enumerate(cells)]
         elif len(cells) < len(names) or any(cells[len(names) :]):
-            raise ValueError(f"{name}, line {line}: {len(cells)} fields where the table has {len(names)}")
+            raise ValueError(f"{name}, line {line}: the table has {len(names)} columns, this row {len(cells)}")
         else:
             yield f"{name}, line {line}", dict(zip(names, cells, strict=False))
 
@@ -28,10 +28,13 @@ def name_cells(name: str, rows: Iterable[tuple[int, list[str]]], dialect: Dialec
 def split_rows(lines: Iterable[str], dialect: Dialect) -> Iterator[tuple[int, list[str]]]:
     """Each row's cells, with the line on which it starts."""
     csv.field_size_limit(10_000_000)
-    skip, quoting = dialect.get("skip", 0), csv.QUOTE_MINIMAL if dialect["quoting"] else csv.QUOTE_NONE
-    separator = dialect["separator"]
+    skip = dialect.get("skip", 0)
     rows = csv.reader(
-        islice(lines, skip, None), delimiter=separator, quoting=quoting, skipinitialspace=True, strict=True
+        islice(lines, skip, None),
+        delimiter=dialect["separator"],
+        quoting=csv.QUOTE_MINIMAL if dialect["quoting"] else csv.QUOTE_NONE,
+        skipinitialspace=True,
+        strict=True,
     )
     line = skip + 1
     for cells in rows:

@@ -16,9 +16,13 @@ def list_files(location: str, dialect: Dialect) -> dict[str, Any]:
     if fs.isfile(path):
         return {location: fs.info(path) | {"url": None}}  # A redirect's address may differ on every call.
     found = fs.find(path, detail=True) if fs.isdir(path) else fs.glob(path, detail=True)
-    names = [name for name in sorted(found) if fnmatchcase(name.removeprefix(path), dialect.get("files", "*"))]
-    # Hidden files and folders hold copies, such as Jupyter's .ipynb_checkpoints.
-    return {fs.unstrip_protocol(name): found[name] for name in names if name.count("/.") == path.count("/.")}
+    return {
+        fs.unstrip_protocol(name): info
+        for name, info in sorted(found.items())
+        if info["type"] != "directory"
+        and name.count("/.") == path.count("/.")  # Hidden folders hold copies, as .ipynb_checkpoints does.
+        and fnmatchcase(name.removeprefix(path), dialect.get("files", "*"))
+    }
 
 
 def open_files(location: str, dialect: Dialect, mode: str = "rt") -> Iterator[tuple[str, IO[Any]]]:

@@ -52,7 +52,7 @@ CONVERTERS: dict[str, Callable[[Any], Any]] = {
 }
 
 
-def follow_keys(value: Any, keys: list[str | int]) -> Any:
+def follow_keys(value: Any, keys: list[Any]) -> Any:
     try:
         for key in keys:
             value = value[key] if isinstance(value, dict | list) else None

@@ -14,7 +14,7 @@ def as_text(value: Any) -> str:
 
 
 def as_optional(value: Any) -> str:
-    return "" if value is None else as_text(value)
+    return "" if value is None or (isinstance(value, float) and math.isnan(value)) else as_text(value)
 
 
 def as_line(value: Any) -> str:
@@ -24,7 +24,8 @@ def as_line(value: Any) -> str:
 def as_label(value: Any) -> str:
     """One name for one class: 1.0 is 1."""
     name = as_text(value).strip()
-    return str(int(float(name))) if re.fullmatch(r"-?\d+\.\d+([eE]\+\d+)?", name) and float(name) % 1 == 0 else name
+    is_whole = re.fullmatch(r"-?\d+(\.0+|(\.\d+)?[eE]\+\d+)", name) and float(name).is_integer()
+    return str(int(float(name))) if is_whole else name
 
 
 def as_number(value: Any) -> str:
@@ -58,7 +59,8 @@ def as_chat(value: Any) -> list[dict[str, str]]:
         raise ValueError(f"{value!r:.60} is not a list of messages")
     messages = []
     for turn in turns:
-        role, content = str(turn.get("role") or turn.get("from")).lower(), turn.get("content", turn.get("value"))
+        role = str(turn.get("role") or turn.get("from")).strip().lower()
+        content = turn.get("content", turn.get("value"))
         if roles.get(role, role) not in ("system", "user", "assistant"):
             raise ValueError(f"the role {role!r} is none of system, user and assistant")
         parts = content if isinstance(content, list) else [content]

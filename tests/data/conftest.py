@@ -1,0 +1,58 @@
+import json
+from pathlib import Path
+
+import datasets
+import pytest
+
+from workbench.data.describe import describe
+from workbench.errors import UserError
+from workbench.recipe.reading.rows import convert_records
+from workbench.spec import Spec
+
+
+@pytest.fixture(autouse=True)
+def _own_folders(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(datasets.config, "HF_DATASETS_CACHE", tmp_path / ".cache")
+    monkeypatch.setattr(datasets.config, "HF_UPDATE_DOWNLOAD_COUNTS", False)
+
+
+@pytest.fixture
+def write():
+    """Writes text or bytes as they are, and a list as JSON Lines."""
+
+    def write(name, content):
+        if isinstance(content, list):
+            content = "".join(json.dumps(record) + "\n" for record in content)
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Path(name).write_bytes(content if isinstance(content, bytes) else content.encode())
+        return name
+
+    return write
+
+
+@pytest.fixture
+def facts():
+    return lambda train, kind="decoder", **keys: describe(Spec(train=train, **keys), kind)
+
+
+@pytest.fixture
+def values():
+    """A split's rows as the script reads them, each as a tuple."""
+
+    def values(split):
+        rows = [tuple(row.values()) for row in convert_records(split.location, json.loads(json.dumps(split.dialect)))]
+        assert len(rows) == split.rows
+        return rows
+
+    return values
+
+
+@pytest.fixture
+def refusal(facts):
+    def refusal(*arguments, **keys):
+        with pytest.raises(UserError) as error:
+            facts(*arguments, **keys)
+        return str(error.value)
+
+    return refusal

@@ -1,0 +1,107 @@
+import json
+
+import pytest
+
+from workbench.data import limits
+
+RECORDS = [{"text": "a b", "label": 1}, {"text": "c d", "label": 0}]
+SHAPES = {
+    "lines": "\n\n".join(map(json.dumps, RECORDS)),
+    "array": json.dumps(RECORDS),
+    "indented array": "\ufeff\n" + json.dumps(RECORDS, indent=1) + "\n",
+    "indented objects": "\n".join(json.dumps(record, indent=1) for record in RECORDS),
+    "wrapped": json.dumps({"version": 1, "data": RECORDS}),
+    "lists by column": json.dumps({"text": ["a b", "c d"], "label": [1, 0]}),
+    "pandas' default": json.dumps({"text": {"0": "a b", "1": "c d"}, "label": {"0": 1.0, "1": 0.0}}),
+}
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_every_shape_of_json(shape, write, facts, values):
+    assert values(facts(write("a.json", SHAPES[shape])).train) == [("a b", "1"), ("c d", "0")]
+
+
+def test_an_array_longer_than_the_readers_window(write, facts, values):
+    texts = [f"{index} " + "x" * 1_300_001 for index in range(18)]
+    assert [text for (text,) in values(facts(write("a.json", json.dumps(texts, indent=0))).train)] == texts
+
+
+@pytest.mark.parametrize(
+    ("content", "place"),
+    [
+        ('{"text": "a"}\n{"text": "b"}\n{"text": \n', "line 3"),
+        ('[\n{"text": "a"},\n{"text": "b"}\n', "line 4"),
+        ('[\n{"text": "a"}]\n[{"text": "b"}]', "line 2"),
+        ('{"text": "a"}\n{"text": "\\ud83d"}\n', "line 2"),
+        ('{"text": "a"}\n{"text": "b"}\n' * 600 + '{"text": ["c"]}\n', "line 1201"),
+    ],
+    ids=["cut line", "cut array", "two arrays", "half a character", "a list for a text"],
+)
+def test_a_fault_is_named_by_line(content, place, write, refusal):
+    assert f"a.json, {place}" in refusal(write("a.json", content))
+
+
+def test_nested_columns_are_flat_and_dotted(write, facts):
+    write(
+        "a.jsonl",
+        [{"translation": {"en": "A cat.", "ro": "O pisică."}}, {"translation": {"en": "No.", "ro": "Nu, nu."}}],
+    )
+    found = facts("a.jsonl", "encoder_decoder", source_language="ro_RO", target_language="en_XX")
+    assert (found.task, found.text, found.target) == ("seq2seq", ["translation.ro"], "translation.en")
+    assert found.first_rows[0] == {"translation.en": "A cat.", "translation.ro": "O pisică."}
+
+
+def test_unused_items_of_a_list_are_reported(write, facts, values):
+    write("a.jsonl", [{"question": "Why?", "answers": ["So.", "Thus."]}])
+    found = facts("a.jsonl", target="answers.1", task="causal_lm")
+    assert values(found.train) == [("Why?", "Thus.")]
+    assert "more items" in found.warnings[0]
+
+
+def test_limits_of_size_and_nesting(write, refusal):
+    assert "nested deeper" in refusal(write("a.jsonl", '{"text": "a"}\n{"text": ' + "[" * 100_000 + "\n"))
+    for name, start in (("a.txt", "one\n"), ("a.csv", "text,label\n"), ("a.jsonl", '{"text": "a"}\n')):
+        assert "line 2: the row is longer" in refusal(write(name, start + "x" * (limits.ROW_CHARACTERS + 1)))
+
+
+MESSAGES = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello"}]
+
+
+@pytest.mark.parametrize(
+    "record",
+    [
+        {"messages": MESSAGES},
+        {"id": "x", "conversations": [{"from": "human", "value": "Hi"}, {"from": "gpt", "value": "Hello"}]},
+        {"messages": [{"role": "user", "content": [{"type": "text", "text": "Hi"}]}, MESSAGES[1]]},
+        {"chat": json.dumps(MESSAGES)},
+    ],
+)
+def test_conversations(record, write, facts, values):
+    found = facts(write("a.jsonl", [record]))
+    assert (found.task, found.layout, found.target, values(found.train)) == ("causal_lm", "chat", None, [(MESSAGES,)])
+
+
+def test_faults_in_conversations(write, refusal):
+    for turns, cause in ((MESSAGES[:1], "no answer"), ([{"role": "tool", "content": "4"}], "'tool'")):
+        message = refusal(write("a.jsonl", [{"messages": MESSAGES}, {"messages": turns}]))
+        assert "line 2" in message and cause in message
+    assert "decoder" in refusal("a.jsonl", "encoder")
+
+
+def test_plain_text_keeps_its_lines(write, facts, values):
+    found = facts(write("a.txt", "One, two\r\n\r\n\tthree"), "encoder_decoder")
+    assert (found.task, found.layout, found.text, found.target) == ("seq2seq", "stream", ["text"], None)
+    assert values(found.train) == [("One, two\n",), ("\n",), ("\tthree\n",)]
+
+
+def test_the_sample_needs_no_file(facts, values):
+    found = facts("sample:pydoc")
+    assert found.layout == "stream"
+    assert sum(len(text) for (text,) in values(found.train)) > 100_000
+
+
+def test_aligned_files(write, facts, values, refusal):
+    pair = [write("a.en", "One.\nTwo.\n\n"), write("a.de", "Eins.\r\nZwei.")]
+    assert values(facts(pair, "encoder_decoder").train) == [("One.", "Eins."), ("Two.", "Zwei.")]
+    write("a.en", "One.\nTwo.\nThree.\n")
+    assert "a.en, line 3: the other file has no such line" in refusal(pair)
