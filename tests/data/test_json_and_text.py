@@ -88,6 +88,14 @@ def test_faults_in_conversations(write, refusal):
     assert "decoder" in refusal("a.jsonl", "encoder")
 
 
+def test_a_system_prompt_beside_the_turns_is_reported(write, facts):
+    assert "system is not used" in facts(write("a.jsonl", [{"system": "Be kind.", "messages": MESSAGES}])).warnings[0]
+
+
+def test_pandas_split_orientation_is_refused(write, refusal):
+    assert "orient='records'" in refusal(write("a.json", '{"columns": ["text", "y"], "data": [["a", 0], ["b", 1]]}'))
+
+
 def test_plain_text_keeps_its_lines(write, facts, values):
     found = facts(write("a.txt", "One, two\r\n\r\n\tthree"), "encoder_decoder")
     assert (found.task, found.layout, found.text, found.target) == ("seq2seq", "stream", ["text"], None)

@@ -69,6 +69,12 @@ def test_a_quoted_field_may_hold_line_breaks(write, facts, values):
     assert values(found.train) == [("  one\n\ntwo", "0"), ("three", "1")]
 
 
+def test_lines_that_quotes_join_in_a_single_column_are_reported(write, facts, values):
+    found = facts(write("a.csv", 'text\n"one\ntwo"\nthree, four\n'))
+    assert values(found.train) == [("one\ntwo",), ("three, four",)]
+    assert "line 2: quotes join" in found.warnings[0]
+
+
 def test_quotes_that_read_both_ways_are_settled_by_the_setting(write, facts, refusal):
     write("a.csv", 'text,label\nfirst,1\n"second,1\nthird",0\n')
     assert "line 3" in refusal("a.csv") and "Set quoting" in refusal("a.csv")

@@ -156,8 +156,11 @@ def _quoting(files: list[str], dialect: Dialect, limit: int | None) -> Sniffed:
     if not quoted.fault and not quoted.spanning:
         return Sniffed(quoted_dialect)
     by_line = _try(files, dialect | line_dialect, limit)
-    if not quoted.fault and (by_line.fault or dialect["separator"] == NO_SEPARATOR):
+    if not quoted.fault and by_line.fault:
         return Sniffed(quoted_dialect)
+    if not quoted.fault and dialect["separator"] == NO_SEPARATOR:  # With one column, any line could be a row.
+        joined = f"{quoted.spanning}: quotes join several lines into one row. If they are text, set quoting = false."
+        return Sniffed(quoted_dialect, warnings=[joined])
     if not quoted.fault and dialect["separator"] != "\t":
         raise UserError(
             f"{quoted.spanning}: a quote opens a field that runs over several lines, yet each of them would be a "

@@ -25,7 +25,7 @@ def describe(spec: Spec, kind: Kind) -> DataFacts:
     given = spec.text or in_prompt
     _keys(train, [*given, *filter(None, [spec.target])])
     text, target = propose_columns(train, spec, kind, [*given, *(name for name in in_prompt if name not in given)])
-    text = given or text
+    text = list(dict.fromkeys(given or text))
     inputs, targets = _keys(train, [*text, *in_prompt]), _keys(train, [target] if target else [])
     if target and targets[target] in inputs.values():
         raise UserError(f"The target {target!r} is also an input, which gives the answer away. Set text or target.")
@@ -34,6 +34,8 @@ def describe(spec: Spec, kind: Kind) -> DataFacts:
     task = _task(train, layout, spec, kind)
     job = Job(spec, layout, target)
     job.warnings += _prompt_warnings(train, words, in_prompt) + _list_warnings(train, inputs | targets)
+    if layout == "chat" and find_column(train, "system"):
+        job.warnings.append("The column system is not used. To train on it, make it each conversation's first turn.")
     train_split = check_split(job, train, "train", inputs | targets)
 
     def other(location: str | list[str], role: Role) -> Split:
@@ -52,7 +54,7 @@ def describe(spec: Spec, kind: Kind) -> DataFacts:
     return DataFacts(
         task=task,
         layout=layout,
-        text=list(text),
+        text=text,
         target=target,
         train=train_split,
         validation=validation,

@@ -60,6 +60,8 @@ def _whole_document(name: str, dialect: Dialect) -> Any:
 
 def _table_in(name: str, document: dict[str, Any], role: Role) -> dict[str, str] | None:
     """How a lone object holds its rows; None if it is itself the only row."""
+    if {"columns", "data"} <= document.keys() <= {"columns", "data", "index"}:
+        raise UserError(f"{name} keeps its column names apart from its rows. Save it with orient='records'.")
     values = list(document.values())
     tables = [key for key, value in document.items() if isinstance(value, list) and value and _is_row(value[0])]
     if named := [key for key in (*SPLIT_NAMES[role], *ROW_FIELDS) if key in tables]:
