@@ -5,7 +5,7 @@ import os
 import sys
 import time
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from rich.console import Console
@@ -20,6 +20,9 @@ from .runs.status import read_state
 from .runs.stopping import stop_harder
 from .runs.summary import summarize
 from .spec import Spec, with_settings
+
+if TYPE_CHECKING:
+    from .planning import Plan
 
 app = typer.Typer(
     help="Train Hugging Face models. With no command, opens JupyterLab on the workbench.",
@@ -72,7 +75,7 @@ def export(
     from . import planning
 
     job = with_settings(Spec.load(spec), settings or [])
-    _planned_script(job)
+    _plan_aloud(job, to_run_here=False)
     planning.export(job, output)
     console.print(f"Wrote {output}. Run it with: python {output} --out DIR")
 
@@ -87,7 +90,7 @@ def run(
     """Launch a run and follow it. Ctrl-C stops it and keeps the model; closing the terminal does not stop it."""
     if not is_script(source):
         spec = with_settings(Spec.load(source), settings or [])
-        folder = start(_planned_script(spec), spec, out).folder
+        folder = start(_plan_aloud(spec, to_run_here=True).checked_script(), spec, out).folder
     elif settings:
         raise UserError(f"--set changes a spec, and {source} is a script. Edit the Config class at its top.")
     else:
@@ -164,24 +167,29 @@ def predict(
     name: RunName,
     file: Annotated[str, typer.Argument(help="Rows with the columns that the run was trained on.")],
     output: Annotated[Path, typer.Option("--output", "-o", help="The CSV file to write.")] = Path("predictions.csv"),
+    settings: Annotated[
+        list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="How to read the file, as in separator=tab.")
+    ] = None,
 ) -> None:
     """Write one prediction for each row of a file, in its order."""
     from .runs.predict import predict_to_file
 
-    predict_to_file(Run(name).folder, file, output)
+    predict_to_file(Run(name).folder, file, output, with_settings(Spec(), settings or []))
     console.print(f"Wrote {output}.")
 
 
-def _planned_script(spec: Spec) -> str:
+def _plan_aloud(spec: Spec, to_run_here: bool) -> "Plan":
+    """Print the problems that will not stop the command. Those that will are raised by whoever asks for the script."""
     from .planning import plan
 
     with errors.status("Reading the model's config and the data"):
         planned = plan(spec)
     for problem in planned.problems:
-        if problem.severity != "error":
-            style = "yellow" if problem.severity == "warning" else None
-            errors.print(f"{problem.severity.capitalize()}: {problem.message}", style=style)
-    return planned.checked_script()
+        if problem.severity == "note":
+            errors.print(f"Note: {problem.message}")
+        elif problem.severity == "warning" or (planned.script and not to_run_here):
+            errors.print(f"Warning: {problem.message}", style="yellow")
+    return planned
 
 
 def main() -> None:

@@ -1,0 +1,158 @@
+"""The widget driven by the messages that the browser sends."""
+
+import json
+import subprocess
+import sys
+import threading
+from pathlib import Path
+
+import pytest
+
+from workbench import Run, Spec, Workbench, list_runs
+from workbench.errors import UserError
+from workbench.presets import STARTER
+from workbench.ui.feed import Feed
+
+
+def send(bench, action, **details):
+    bench._handle_custom_msg({"action": action, **details}, [])
+
+
+@pytest.fixture
+def planned(until):
+    def wait(bench):
+        until(lambda: not bench._plan.get("pending"))
+        return bench._plan
+
+    return wait
+
+
+@pytest.fixture
+def bench(planned, until):
+    bench = Workbench()
+    assert planned(bench)["ready"]
+    yield bench
+    bench.close()
+    until(lambda: not any(thread.name == "workbench" for thread in threading.enumerate()))
+
+
+def test_the_spec_goes_both_ways_and_the_script_follows(bench, planned):
+    seen = []
+    bench.observe(lambda change: seen.append(change["new"].seed), "spec")
+    send(bench, "type", key="seed", text=" 4321 ")
+    assert bench.spec == STARTER.replace(seed=4321)
+    assert seen == [4321]
+
+    bench.spec = bench.spec.replace(strategy="fsdp")
+    planned(bench)
+    assert bench._form["values"]["strategy"]["text"] == "fsdp"
+    assert "4321" in bench._script["text"]
+    assert "fully_shard" in bench._script["text"]
+    with pytest.raises(UserError, match="Did you mean 'strategy'"):
+        bench.spec = {"stratgy": "ddp"}
+
+
+def test_mistyped_text_stays_on_screen_and_bars_a_launch(bench, until):
+    send(bench, "type", key="batch_size", text="many")
+    send(bench, "type", key="seed", text="1")
+    assert bench._form["values"]["batch_size"]["text"] == "many"
+
+    send(bench, "launch")
+    assert "batch_size cannot be 'many'" in until(lambda: bench._notice)["message"]
+    assert list_runs() == []
+    send(bench, "type", key="batch_size", text="")
+    assert "mistake" not in bench._form["values"]["batch_size"]
+
+
+def test_the_starters_leftovers_are_named_and_reset_in_one_click(bench):
+    assert bench._form["leftovers"] is None
+    send(bench, "type", key="model", text="./my-model")
+    send(bench, "type", key="max_steps", text="7")
+    leftovers = bench._form["leftovers"]
+    assert "weights random" in leftovers["message"]
+
+    send(bench, "change", changes=json.loads(json.dumps(leftovers["fix"])))
+    assert bench.spec == Spec(model="./my-model", max_steps=7)
+    assert bench._form["leftovers"] is None
+
+
+def test_an_edited_script_is_kept_and_launched(bench, planned, until):
+    edited = "print('my own script')\n"
+    send(bench, "edit", text=edited)
+    send(bench, "type", key="seed", text="4321")
+    planned(bench)
+    assert (bench._script["text"], bench._script["behind"]) == (edited, True)
+
+    send(bench, "launch")
+    until(lambda: bench._monitor.get("status") == "finished")
+    assert "my own script" in bench._monitor["log"]
+    assert not (list_runs()[0].folder / "spec.toml").exists()
+    send(bench, "edit", text=None)
+    assert "4321" in bench._script["text"]
+
+
+def test_export_waits_for_the_latest_change_and_spares_an_edited_file(bench, until):
+    def export_with(seed):
+        send(bench, "type", key="seed", text=seed)
+        send(bench, "export", path="train.py")
+        return until(lambda: bench._notice)["message"]
+
+    export_with("1111")
+    export_with("2222")
+    assert "2222" in Path("train.py").read_text()
+    Path("train.py").write_text("# mine")
+
+    assert "train-2.py" in export_with("3333")
+    assert Path("train.py").read_text() == "# mine"
+    assert "3333" in Path("train-2.py").read_text()
+
+
+def test_a_classifier_is_previewed_trained_and_asked(bench, planned, until):
+    Path("rows.csv").write_text("review,mood\n" + "<b>good</b> film,happy\nbad film,sad\nawful film,sad\n" * 10)
+    bench.spec = STARTER.replace(train="rows.csv", task="classification", max_steps=2)
+    data = planned(bench)["data"]
+    assert (data["columns"], data["roles"]) == (["review", "mood"], ["text", "target"])
+    assert dict(data["labels"]) == {"happy": 10, "sad": 20}
+
+    send(bench, "launch")
+    until(lambda: bench._monitor.get("status") in ("finished", "failed"))
+    assert bench._monitor["status"] == "finished", bench._monitor["error"]
+    assert "accuracy" in bench._monitor["evaluations"]["columns"]
+    assert bench._plots["loss"]["x"] == [1, 2]
+
+    send(bench, "tab", name="predict")
+    assert until(lambda: bench._prediction.get("inputs")) == ["review"]
+    send(bench, "predict_file", folder=bench._prediction["folder"], file="rows.csv")
+    until(lambda: not bench._prediction["busy"])
+    assert bench._prediction["error"] == ""
+    assert "prediction" in bench._prediction["table"]["columns"]
+    assert len(Path("rows-predictions.csv").read_text().splitlines()) == 31
+
+
+def test_a_run_shows_its_phase_notes_and_failure():
+    def write(*events):
+        with Path("events.jsonl").open("a") as file:
+            file.writelines(json.dumps(event) + "\n" for event in events)
+        feed.update()
+        return feed.view()
+
+    feed = Feed(Path.cwd())
+    assert write({"event": "phase", "message": "Tokenizing"})["activity"] == "Tokenizing"
+    view = write(
+        {"event": "note", "message": "Compiling failed."},
+        {"event": "start", "total_steps": 2000, "capacity": 2**33},
+        {"event": "step", "step": 1, "loss": None, "mfu": 0.4, "memory": [2**30, 2**31]},
+        {"event": "end", "status": "failed", "error": "The loss is not finite."},
+    )
+    assert (view["activity"], view["notes"]) == ("Step 1 of 2,000", ["Compiling failed."])
+    assert (view["status"], view["error"]) == ("failed", "The loss is not finite.")
+    assert [tile["value"] for tile in view["tiles"]] == ["not finite", "–", "–", "2.00"]
+    assert feed.plots()["capacity"] == 8
+    assert "application/vnd.jupyter.widget-view+json" in Run(".")._repr_mimebundle_()[0]
+
+
+def test_the_kernel_never_imports_torch():
+    code = (
+        "import sys, workbench; assert workbench.Workbench()._planning.result().script; print('torch' in sys.modules)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"

@@ -1,0 +1,51 @@
+"""Jupyter Server routes for what the widgets should not ask of a kernel: it may be busy, and its messages are slow."""
+
+import asyncio
+from importlib.resources import files
+
+from jupyter_server.auth.decorator import authorized
+from jupyter_server.base.handlers import APIHandler, FileFindHandler
+from jupyter_server.serverapp import ServerApp
+from jupyter_server.utils import url_path_join
+from tornado import web
+
+from .errors import UserError
+
+
+class StopHandler(APIHandler):
+    """POST {"folder": ..., "force": false}. Answers once the run has been asked, not once it has stopped."""
+
+    auth_resource = "kernels"  # Whoever may interrupt a kernel may stop a run.
+
+    @web.authenticated
+    @authorized
+    async def post(self) -> None:
+        body = self.get_json_body()
+        if not isinstance(body, dict) or not isinstance(body.get("folder"), str):
+            raise web.HTTPError(400, "Give the run's folder.")
+        try:
+            status = await asyncio.to_thread(_stop, body["folder"], body.get("force") is True)
+        except UserError as error:
+            raise web.HTTPError(404, "%s", error) from None
+        await self.finish({"status": status})
+
+
+def _stop(folder: str, force: bool) -> str:
+    # Imported here, so that the server starts no slower for having the workbench installed.
+    from .runs import Run
+    from .runs.stopping import request_stop
+
+    run = Run(folder)
+    request_stop(run.folder, force)
+    return run.status
+
+
+def _jupyter_server_extension_points() -> list[dict[str, str]]:
+    return [{"module": __name__}]
+
+
+def _load_jupyter_server_extension(app: ServerApp) -> None:
+    base = url_path_join(app.base_url, "workbench")
+    plotly_folder = {"path": str(files("plotly") / "package_data")}
+    routes = [(f"{base}/stop", StopHandler), (rf"{base}/(plotly\.min\.js)", FileFindHandler, plotly_folder)]
+    app.web_app.add_handlers(".*$", routes)

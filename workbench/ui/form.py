@@ -1,0 +1,138 @@
+"""The form, derived from Spec's fields: its controls, typed text to values and back, and which choices can work."""
+
+import json
+import re
+from functools import cache
+from typing import Any
+
+from ..errors import UserError
+from ..hardware import Hardware
+from ..planning import conflicts
+from ..spec import PATH_KEYS, Spec, changed_keys, parse_value
+
+UP_FRONT = {
+    "Model": ["model", "init", "model_overrides", "task"],
+    "Data": ["train", "text", "target"],
+    "Training": ["tuning", "strategy", "precision", "offload", "devices"],
+}
+TABLES = ("model_overrides", "logger_options")
+SPACES_MATTER = ("prompt", "separator")
+LABELS = {
+    "ddp": "DDP", "fsdp": "FSDP", "zero1": "ZeRO-1", "zero2": "ZeRO-2", "zero3": "ZeRO-3", "nvme": "NVMe",
+    "lora": "LoRA", "lora_bias": "LoRA + bias", "lora_norm": "LoRA + norm", "bit_fit": "Bias", "norm_fit": "Norm",
+    "ia3": "IA3", "ia3_bias": "IA3 + bias", "ia3_norm": "IA3 + norm", "causal_lm": "Causal LM",
+    "true": "Yes", "false": "No", "cls": "CLS", "csv": "CSV", "json": "JSON", "roc_auc": "ROC-AUC", "rmse": "RMSE",
+    "bleu": "BLEU", "chrf": "chrF", "f1": "F1", ".": "Point", ",": "Comma",
+    **{name: name for name in ("fp32", "bf16", "fp16", "fp8", "int8", "nf4", "xlsx")},
+}  # fmt: skip
+
+
+def sections() -> list[dict[str, Any]]:
+    shown = {key for keys in UP_FRONT.values() for key in keys}
+    more: dict[str, list[str]] = {}
+    for key, schema in _schemas().items():
+        if key not in shown:
+            more.setdefault(schema["group"], []).append(key)
+    return [
+        {"title": title, "more": groups is more, "fields": [_control(key) for key in keys]}
+        for groups in (UP_FRONT, more)
+        for title, keys in groups.items()
+    ]
+
+
+def _control(key: str) -> dict[str, Any]:
+    schema = _schemas()[key]
+    options = [{"text": as_text(key, value), "label": label(key, value)} for value in choices(key)]
+    return {
+        "key": key,
+        "title": schema["title"],
+        "help": schema["description"],
+        "options": options,
+        "path": key in PATH_KEYS,
+    }
+
+
+@cache
+def _schemas() -> dict[str, Any]:
+    return Spec.model_json_schema()["properties"]
+
+
+def choices(key: str) -> list[Any]:
+    """Every value that the key takes, or nothing if it takes free text or numbers too."""
+    values = []
+    for option in _schemas()[key].get("anyOf", [_schemas()[key]]):
+        if option.get("type") == "boolean":
+            values += [True, False]
+        elif "enum" in option or "const" in option:
+            values += option.get("enum") or [option["const"]]
+        else:
+            return []
+    return values
+
+
+def label(key: str, value: Any) -> str:
+    text = as_text(key, value)
+    return LABELS.get(text, text.replace("_", " ").capitalize()) if choices(key) else text
+
+
+def default(key: str) -> Any:
+    return Spec.model_fields[key].get_default()
+
+
+def from_text(key: str, text: str) -> Any:
+    """An empty box means the default."""
+    text = text if key in SPACES_MATTER else text.strip()
+    if not text:
+        return default(key)
+    if key in TABLES and not text.startswith("{"):
+        value = parse_value(key, f"{{{text.rstrip(',')}}}")
+        if not isinstance(value, dict):
+            raise UserError('Write name = value with commas between, and text in quotes: a = 4, b = "gelu".')
+        return value
+    return parse_value(key, text)
+
+
+def as_text(key: str, value: Any) -> str:
+    """The plainest text that `from_text` reads back as this value."""
+    if value in (None, [], {}, "") and value == default(key):
+        return ""
+    exact = _toml(value)
+    if key in TABLES:
+        return exact[1:-1]
+    plain = ", ".join(map(str, value)) if isinstance(value, list) else value
+    is_plain = isinstance(plain, str) and plain.isprintable() and from_text(key, plain) == value
+    return plain if is_plain else exact
+
+
+def _toml(value: Any) -> str:
+    if isinstance(value, dict):
+        names = [name if re.fullmatch(r"[\w-]+", name, re.ASCII) else _toml(name) for name in value]
+        return (
+            "{" + ", ".join(f"{name} = {_toml(item)}" for name, item in zip(names, value.values(), strict=True)) + "}"
+        )
+    if isinstance(value, list):
+        return "[" + ", ".join(map(_toml, value)) + "]"
+    return json.dumps(value, ensure_ascii=False)
+
+
+def values(spec: Spec, hardware: Hardware) -> dict[str, dict[str, Any]]:
+    changed = changed_keys(spec)
+    return {
+        key: {"text": as_text(key, value), "changed": key in changed, "obstacles": _obstacles(spec, key, hardware)}
+        for key, value in spec
+    }
+
+
+def _obstacles(spec: Spec, key: str, hardware: Hardware) -> dict[str, dict[str, Any]]:
+    """Why an option would not work. It is disabled only if no other key could help, so that nobody is trapped."""
+    errors = {
+        as_text(key, option): [p for p in conflicts(spec.replace(**{key: option}), hardware) if p.severity == "error"]
+        for option in choices(key)
+    }
+    found = {}
+    for text, problems in errors.items():
+        caused = [problem for problem in problems if not all(problem in others for others in errors.values())]
+        if caused:
+            worst = max(caused, key=lambda problem: problem.only_here)
+            found[text] = {"reason": worst.message, "disabled": worst.only_here}
+    return found

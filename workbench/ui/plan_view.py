@@ -1,0 +1,127 @@
+"""A plan as the Set up tab shows it."""
+
+from typing import Any
+
+from ..hardware import Hardware
+from ..planning.result import Plan, Problem, TokenFacts
+from ..presets import STARTER
+from ..spec import Spec, changed_keys
+from . import form
+from .wording import count, counted
+
+ONLY_FOR_ANSWERS = ("max_target_length", "generate")
+HISTOGRAM_BARS = 24
+LABELS_SHOWN = 12
+
+
+def plan_view(spec: Spec, plan: Plan, hardware: Hardware) -> dict[str, Any]:
+    settled = {key: value for key, value in plan.spec if value != getattr(spec, key) and _is_open(spec, key)}
+    by_severity = sorted(plan.problems, key=lambda problem: ("error", "warning", "note").index(problem.severity))
+    if plan.data:
+        proposed = {"task": plan.data.task, "text": plan.data.text, "target": plan.data.target}
+        settled |= {key: value for key, value in proposed.items() if value and _is_open(spec, key)}
+        if plan.data.layout not in ("answers", "chat"):
+            settled = {key: value for key, value in settled.items() if key not in ONLY_FOR_ANSWERS}
+    return {
+        "ready": not plan.errors and plan.script is not None,
+        "problems": [problem_view(problem) for problem in by_severity],
+        "facts": _facts(plan, hardware),
+        "settled": {
+            key: {"title": _title(key), "text": form.as_text(key, value), "label": form.label(key, value)}
+            for key, value in settled.items()
+            if value not in ("", [])
+        },
+        "data": _data(plan),
+    }
+
+
+def _is_open(spec: Spec, key: str) -> bool:
+    return getattr(spec, key) in ("auto", None, [])
+
+
+def _title(key: str) -> str:
+    return Spec.model_fields[key].title or key
+
+
+def problem_view(problem: Problem, button: str = "") -> dict[str, Any]:
+    changes = [f"{_title(key).lower()} to {form.label(key, value) or 'unset'}" for key, value in problem.fix.items()]
+    return {
+        "severity": problem.severity,
+        "message": problem.message,
+        "fix": problem.fix,
+        "button": button or f"Set {' and '.join(changes)}",
+    }
+
+
+def starter_leftovers(spec: Spec) -> dict[str, Any] | None:
+    """The starter's random weights and high rate would quietly ruin a job with only its model or data changed."""
+    left = {key: value for key, value in changed_keys(STARTER).items() if getattr(spec, key) == value}
+    if ({"model", "init"} <= left.keys() and spec.train == STARTER.train) or not left:
+        return None
+    listed = ", ".join(
+        _title(key).lower() if key in form.TABLES else f"{_title(key).lower()} {form.as_text(key, value)}"
+        for key, value in left.items()
+    )
+    problem = Problem("warning", f"Still set by the starter job: {listed}.", {key: form.default(key) for key in left})
+    return problem_view(problem, "Reset these")
+
+
+def _facts(plan: Plan, hardware: Hardware) -> list[tuple[str, str]]:
+    facts = []
+    if model := plan.model:
+        share = model.trainable_parameters / max(model.parameters, 1)
+        facts += [
+            ("Model", f"{count(model.parameters)} parameters, {counted(model.layers, 'layer')}"),
+            ("Trained", "all of them" if share == 1 else f"{count(model.trainable_parameters)} ({100 * share:.3g}%)"),
+        ]
+    if data := plan.data:
+        noun = "line" if data.layout == "stream" else "row"
+        rows = "streamed" if data.train.rows is None else counted(data.train.rows, noun)
+        examples = plan.tokens and plan.tokens.train_examples
+        if examples and examples != data.train.rows:
+            rows += f", {counted(examples, 'training example')}"
+        facts.append(("Data", rows))
+    if plan.passes and isinstance(micro_batch := plan.spec.micro_batch_size, int) and not plan.errors:
+        devices = counted(plan.world_size, "GPU" if hardware.gpus else "process")
+        shares = f"{devices} × {counted(micro_batch, 'row')} × {counted(plan.passes, 'pass')}"
+        facts.append(("Batch", f"{counted(plan.spec.batch_size, 'row')} a step = {shares}"))
+    if steps := plan.total_steps:
+        facts.append(("Steps", f"{steps:,}" + f" in {counted(plan.spec.epochs, 'epoch')}" * (not plan.spec.max_steps)))
+    return facts
+
+
+def _data(plan: Plan) -> dict[str, Any] | None:
+    if not (data := plan.data):
+        return None
+    roles = dict.fromkeys(data.text, "text") | ({data.target: "target"} if data.target else {})
+    labels = list(data.label_counts.items())
+    return {
+        "columns": data.columns,
+        "roles": [roles.get(column, "") for column in data.columns],
+        "rows": [[row.get(column, "") for column in data.columns] for row in data.first_rows],
+        "labels": labels[:LABELS_SHOWN],
+        "more_labels": max(len(labels) - LABELS_SHOWN, 0),
+        "lengths": _lengths(plan.tokens, plan.spec) if plan.tokens and plan.tokens.lengths else None,
+        "example": plan.tokens.example if plan.tokens else [],
+    }
+
+
+def _lengths(tokens: TokenFacts, spec: Spec) -> dict[str, Any]:
+    lengths = sorted(tokens.lengths)
+    limit = spec.max_length if isinstance(spec.max_length, int) else lengths[-1]
+    width = max(-(-lengths[-1] // HISTOGRAM_BARS), 1)
+    rows = [0] * (max(lengths[-1] - 1, 0) // width + 1)
+    for length in lengths:
+        rows[max(length - 1, 0) // width] += 1
+    bars = [
+        {"rows": n, "tokens": f"{i * width + 1}–{(i + 1) * width}", "cut": i * width >= limit}
+        for i, n in enumerate(rows)
+    ]
+    cut = f"{100 * tokens.cut_share:.3g}% will be cut" if tokens.cut_share else "None will be cut"
+    cut += f" at {limit:,}" * (limit == spec.max_length)
+    sample = f"in the first {counted(tokens.sampled_rows, 'row')}"
+    return {
+        "bars": bars,
+        "longest": len(rows) * width,
+        "summary": f"Median {lengths[len(lengths) // 2]:,}, longest {lengths[-1]:,} {sample}. {cut}.",
+    }

@@ -1,0 +1,45 @@
+"""The Predict tab's work. Every function here blocks, and the model runs in a process of its own."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ..errors import UserError
+from .files import free_path
+from .wording import short_path
+
+if TYPE_CHECKING:
+    import pandas
+
+ROWS_SHOWN = 20
+
+
+def columns_of(folder: Path) -> list[str]:
+    from ..runs.predict import input_columns  # Here, so that the form does not wait for pandas to load.
+
+    return input_columns(folder)
+
+
+def for_text(folder: Path, row: dict[str, str]) -> dict[str, Any]:
+    from ..runs.predict import predict
+
+    if not any(text.strip() for text in row.values()):
+        raise UserError("Type a text to predict for.")
+    return _table(predict(folder, [row]), "")
+
+
+def for_file(folder: Path, file: str) -> dict[str, Any]:
+    import pandas
+
+    from ..runs.predict import predict_to_file
+
+    if not file.strip():
+        raise UserError("Pick a file to predict for.")
+    out = free_path(Path(f"{Path(file).stem}-predictions.csv").absolute())
+    predict_to_file(folder, file.strip(), out)
+    first_rows = pandas.read_csv(out, nrows=ROWS_SHOWN, dtype=str, keep_default_na=False)
+    return _table(first_rows, f"Wrote {short_path(out)}. Its first rows:")
+
+
+def _table(frame: "pandas.DataFrame", caption: str) -> dict[str, Any]:
+    rows = [[str(value)[:2000] for value in row] for row in frame.itertuples(index=False)]
+    return {"caption": caption, "columns": [str(column) for column in frame.columns], "rows": rows}

@@ -1,0 +1,55 @@
+import { h, redraw, table } from "./dom.js";
+
+function card(title, ...children) {
+  return h("div.card", {}, h("div.caption", {}, title), ...children);
+}
+
+function labelCounts({ labels, more_labels: more }) {
+  const most = Math.max(...labels.map(([, rows]) => rows), 1);
+  const lines = labels.map(([name, rows]) => [
+    h("span", { title: name }, name),
+    h("div", {}, h("div.label-bar", { style: `width: ${(100 * rows) / most}%` })),
+    h("span.muted", {}, rows.toLocaleString("en")),
+  ]);
+  return card("Labels", h("div.labels", {}, lines), more > 0 && h("p.muted", {}, `and ${more} more`));
+}
+
+function tokenLengths({ bars, longest, summary }) {
+  const most = Math.max(...bars.map(({ rows }) => rows));
+  const columns = bars.map(({ rows, tokens, cut }) =>
+    h("div", { style: `height: ${rows && Math.max((100 * rows) / most, 3)}%`, title: `${tokens} tokens: ${rows} rows`, "data-cut": cut }),
+  );
+  const scale = h("div.spread.scale", {}, h("span", {}, "0"), h("span", {}, longest.toLocaleString("en")));
+  return card("Tokens a row", h("div.histogram", { "aria-hidden": "true" }, columns), scale, h("p.muted", {}, summary));
+}
+
+function example(stretches) {
+  const text = stretches.map(([stretch, trained]) => (trained ? h("mark", {}, stretch) : stretch));
+  const legend = stretches.some(([, trained]) => trained) && h("p.muted", {}, "It is trained to predict what is ", h("mark", {}, "marked"), ".");
+  return card("One example, as the model sees it", h("pre.example", { tabindex: 0 }, text), legend);
+}
+
+function dataPreview(data) {
+  const headings = data.columns.map((name, index) => [name, data.roles[index] && h("span.role", {}, data.roles[index])]);
+  const rows = data.rows.map((row) => row.map((value) => h("div.clamped", {}, value)));
+  return [
+    h("h4", {}, "Your data"),
+    table(headings, rows),
+    h(
+      "div.cards",
+      {},
+      data.labels.length > 0 && labelCounts(data),
+      data.lengths && tokenLengths(data.lengths),
+      data.example.length > 0 && example(data.example),
+    ),
+  ];
+}
+
+export function dataView(kernel) {
+  const root = h("section.data");
+  kernel.watch(["plan"], (plan) => {
+    root.toggleAttribute("data-stale", Boolean(plan.pending));
+    redraw(root, plan.data, (data) => data && dataPreview(data));
+  });
+  return root;
+}

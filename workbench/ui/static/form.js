@@ -1,0 +1,45 @@
+import { h, redraw, uniqueId } from "./dom.js";
+import { fieldView, resetButton } from "./field.js";
+
+function startFrom(kernel) {
+  const id = uniqueId();
+  const select = h(
+    "select.input",
+    { id, onchange: () => kernel.send("start_from", { name: select.value }) },
+    h("option", { value: "", hidden: true }, "Your own settings"),
+    kernel.get("layout").starts.map((name) => h("option", { value: name }, name)),
+  );
+  kernel.watch(["form"], (form) => (select.value = form.start));
+  return h("div.field", {}, h("label.label", { for: id }, "Start from"), select);
+}
+
+export function formView(kernel) {
+  const { sections } = kernel.get("layout");
+  const views = new Map();
+  const section = ({ title, fields }) => {
+    for (const field of fields) views.set(field.key, fieldView(kernel, field));
+    return h("section.section", {}, h("h4", {}, title), fields.map(({ key }) => views.get(key).element));
+  };
+  const folded = sections.filter(({ more }) => more);
+  const chips = h("div.chips.folded-changes");
+  const root = h(
+    "div.form",
+    {},
+    startFrom(kernel),
+    sections.filter(({ more }) => !more).map(section),
+    h("details.fold", {}, h("summary", {}, "More settings"), folded.map(section)),
+    chips,
+  );
+  kernel.watch(["form", "plan"], ({ values }, plan) => {
+    for (const [key, view] of views) view.showPlan(values[key], plan.settled?.[key], plan.data?.columns ?? []);
+  });
+  kernel.watch(["form"], ({ values }) => {
+    for (const [key, view] of views) view.showValue(values[key]);
+    // A setting that is folded away must not be able to surprise anyone.
+    const changed = folded.flatMap(({ fields }) => fields).filter(({ key }) => values[key].changed || values[key].mistake);
+    redraw(chips, changed.map(({ key }) => [key, values[key].text]), () =>
+      changed.map((field) => h("span.chip", {}, field.title, h("b", {}, values[field.key].text), resetButton(kernel, field))),
+    );
+  });
+  return root;
+}

@@ -1,0 +1,15 @@
+import { callout, h, redraw } from "./dom.js";
+
+// The outer box of either widget. Keys typed in it are not the notebook's shortcuts.
+export function frame(...children) {
+  return h("div.root", { "data-lm-suppress-shortcuts": "true" }, ...children);
+}
+
+export function noticeView(kernel) {
+  const root = h("div.notice");
+  const dismiss = () => h("button.link", { onclick: () => kernel.send("dismiss") }, "Dismiss");
+  kernel.watch(["notice"], (notice) =>
+    redraw(root, notice, ({ severity, message }) => message && callout(severity, h("p", {}, message), dismiss())),
+  );
+  return root;
+}

@@ -1,0 +1,47 @@
+import { callout, h, redraw, table, uniqueId } from "./dom.js";
+import { pathSuggestions } from "./suggest.js";
+
+function labelled(title, control, ...rest) {
+  control.id = uniqueId();
+  return h("div.field", {}, h("label.label", { for: control.id }, title), h("div", {}, control, ...rest));
+}
+
+export function predictView(kernel) {
+  const select = h("select.input", { onchange: () => kernel.send("pick_model", { folder: select.value }) });
+  const [texts, outcome] = [h("div"), h("div.stack")];
+  const file = h("input.input", { type: "text", placeholder: "A file with the same columns", autocomplete: "off" });
+  const forText = h("button.button.primary", {
+    onclick() {
+      const row = Object.fromEntries([...texts.querySelectorAll("textarea")].map((area) => [area.name, area.value]));
+      kernel.send("predict_text", { folder: select.value, row });
+    },
+  }, "Predict");
+  const forFile = h("button.button", {
+    onclick: () => kernel.send("predict_file", { folder: select.value, file: file.value }),
+  }, "Predict for the file");
+  const empty = h("p.empty", {}, "No run has saved a model yet. A run saves one when it finishes or is stopped.");
+  const body = h(
+    "div.predict",
+    {},
+    labelled("Run", select),
+    h("section.section", {}, h("h4", {}, "Type a text"), texts, h("div.field", {}, h("span"), h("div", {}, forText))),
+    h("section.section", {}, h("h4", {}, "Or pick a file"), labelled("File", file, pathSuggestions(kernel, file)), h("div.field", {}, h("span"), h("div", {}, forFile))),
+    outcome,
+  );
+  kernel.watch(["runs", "prediction"], (runs, prediction) => {
+    const trained = runs.filter((run) => run.has_model);
+    body.hidden = !trained.length;
+    empty.hidden = !body.hidden;
+    redraw(select, trained.map(({ folder }) => folder), () => trained.map(({ folder, name }) => h("option", { value: folder }, name)));
+    if (prediction.folder) select.value = prediction.folder;
+    redraw(texts, prediction.inputs ?? [], (names) => names.map((name) => labelled(name, h("textarea.input", { name, rows: 2 }))));
+    forText.disabled = forFile.disabled = Boolean(prediction.busy) || !prediction.inputs;
+    redraw(outcome, prediction, ({ busy, inputs, error, table: result }) => [
+      busy && inputs && h("div.verdict", { "data-state": "pending", role: "status" }, "Loading the model in a fresh process…"),
+      error && callout("error", h("pre", {}, error)),
+      result?.caption && h("p.muted", {}, result.caption),
+      result && table(result.columns, result.rows),
+    ]);
+  });
+  return h("div", {}, empty, body);
+}

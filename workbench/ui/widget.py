@@ -1,0 +1,231 @@
+"""The workbench: one widget with five tabs."""
+
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import traitlets
+
+from ..errors import UserError
+from ..hardware import detect
+from ..planning import plan
+from ..planning.result import Plan, Problem
+from ..presets import STARTER
+from ..runs import Run, list_runs
+from ..runs.launcher import start
+from ..runs.summary import summarize
+from ..spec import Spec, SpecLike, as_spec
+from . import assets, files, form, prediction
+from .background import Poller, explain, in_thread
+from .highlight import highlighted_lines
+from .monitor import Monitor
+from .plan_view import plan_view, starter_leftovers
+
+STARTING_POINTS = {"A small GPT from scratch, with no download": STARTER, "A blank job on a pretrained model": Spec()}
+
+
+class Workbench(Monitor):
+    """Pick a job, see its script, launch it and watch it. Setting `spec` fills the form, which changes `spec`."""
+
+    _esm = assets.module("workbench.js")
+    _css = assets.styles("base.css", "monitor.css", "workbench.css", "setup.css", "script.css")
+
+    spec = traitlets.Any(STARTER)
+
+    _layout = traitlets.Dict().tag(sync=True)  # What never changes: the controls, the starting points, the hardware.
+    _form = traitlets.Dict().tag(sync=True)
+    _plan = traitlets.Dict().tag(sync=True)
+    _script = traitlets.Dict().tag(sync=True)
+    _runs = traitlets.List().tag(sync=True)
+    _prediction = traitlets.Dict().tag(sync=True)
+    _launching = traitlets.Bool().tag(sync=True)
+    _tab = traitlets.Unicode("setup").tag(sync=True)
+
+    def __init__(self, spec: SpecLike | None = None) -> None:
+        first = STARTER if spec is None else as_spec(spec)
+        self._lock = threading.RLock()  # Cells, messages from the browser and finished plans all come on own threads.
+        self._hardware = detect()
+        self._mistakes: dict[str, dict[str, str]] = {}  # Typed text that means nothing yet, and why.
+        self._from_starter = first == STARTER
+        self._revision = 0
+        self._planning: Future[Plan]
+        self._generated = ""
+        self._edited: str | None = None
+        self._edited_from = ""
+        self._exporter = files.Exporter()
+        self._runs_poller = Poller(self._refresh_runs, 2, self._complain)
+        super().__init__()
+        self._layout = {"sections": form.sections(), "starts": list(STARTING_POINTS), "hardware": str(self._hardware)}
+        self.spec = first
+        self.observe(self._follow_spec, "spec")
+        self._replan()
+        self._runs_poller.wake()
+
+    def __repr__(self) -> str:
+        return f"Workbench({self.spec!r})"
+
+    # The form and its plan.
+
+    @traitlets.validate("spec")
+    def _coerce_spec(self, proposal: dict[str, Any]) -> Spec:
+        return as_spec(proposal["value"])
+
+    def _follow_spec(self, change: dict[str, Any]) -> None:
+        with self._lock:
+            old, new = change["old"], change["new"]
+            self._from_starter |= new == STARTER
+            self._mistakes = {key: why for key, why in self._mistakes.items() if getattr(old, key) == getattr(new, key)}
+            self._replan()
+
+    def _on_type(self, key: str, text: str) -> None:
+        with self._lock:
+            try:
+                self._on_change({key: form.from_text(key, text)})
+            except UserError as error:
+                message = str(error).removesuffix(Spec.model_fields[key].description or "")
+                self._mistakes[key] = {"text": text, "mistake": message}
+                self._show_form()
+
+    def _on_change(self, changes: dict[str, Any]) -> None:
+        with self._lock:
+            changed = self.spec.replace(**changes)
+            self._mistakes = {key: why for key, why in self._mistakes.items() if key not in changes}
+            if changed == self.spec:
+                self._show_form()
+            self.spec = changed
+
+    def _on_start_from(self, name: str) -> None:
+        self._from_starter = STARTING_POINTS[name] == STARTER
+        self._on_change(STARTING_POINTS[name].model_dump())
+
+    def _on_complete(self, text: str) -> None:
+        in_thread(lambda: self.send({"kind": "paths", "text": text, "paths": files.completions(text)}), self._complain)
+
+    def _on_check(self) -> None:
+        self._replan()
+
+    def _show_form(self) -> None:
+        values = form.values(self.spec, self._hardware)
+        self._revision += 1  # The browser must redraw even if a refused or tidied entry left everything as it was.
+        self._form = {
+            "revision": self._revision,
+            "values": {key: value | self._mistakes.get(key, {}) for key, value in values.items()},
+            "start": next((name for name, spec in STARTING_POINTS.items() if spec == self.spec), ""),
+            "leftovers": starter_leftovers(self.spec) if self._from_starter else None,
+        }
+
+    def _replan(self) -> None:
+        """Each change gets its own thread, so that a slow look-up of a mistyped name holds up nothing after it."""
+        with self._lock:
+            spec = self.spec
+            self._show_form()
+            self._plan = {**self._plan, "pending": True}
+            self._planning = in_thread(lambda: self._find_plan(spec), self._complain)
+
+    def _find_plan(self, spec: Spec) -> Plan:
+        try:
+            found = plan(spec)
+        except Exception as error:  # Whatever it is, the widget is the only place where it can be seen.
+            found = Plan(spec, [Problem("error", f"Planning failed. {explain(error)}")])
+        with self._lock:
+            if spec == self.spec:
+                self._generated = found.script or ""
+                self._show_script()
+                self._plan = plan_view(spec, found, self._hardware)
+        return found
+
+    # The script.
+
+    def _on_edit(self, text: str | None) -> None:
+        """None discards the edits."""
+        with self._lock:
+            if self._edited is None:
+                self._edited_from = self._generated
+            self._edited = None if text == self._generated else text
+            self._show_script()
+
+    def _show_script(self) -> None:
+        text = self._generated if self._edited is None else self._edited
+        self._script = {
+            "text": text,
+            "lines": highlighted_lines(text),
+            "edited": self._edited is not None,
+            "behind": self._edited is not None and self._generated != self._edited_from,
+        }
+
+    def _with_previewed(self, use: Callable[[str, Spec | None], None], to_run_here: bool) -> Future[None]:
+        """A click often comes just after a change, so this waits for that change's script, in a thread."""
+        with self._lock:
+            edited, spec, planning, mistakes = self._edited, self.spec, self._planning, list(self._mistakes.values())
+        self._notice = {}
+
+        def work() -> None:
+            if edited is not None:
+                use(edited, None)
+            elif mistakes:
+                raise UserError(mistakes[0]["mistake"])
+            else:
+                found = planning.result()
+                use(found.script if found.script and not to_run_here else found.checked_script(), spec)
+
+        return in_thread(work, self._complain)
+
+    def _on_export(self, path: str) -> None:
+        def write(script: str, _: Spec | None) -> None:
+            self._notice = {"severity": "note", "message": self._exporter.write(script, path)}
+
+        self._with_previewed(write, to_run_here=False)
+
+    def _on_launch(self) -> None:
+        def launch(script: str, spec: Spec | None) -> None:
+            self._on_open(str(start(script, spec).folder))
+
+        if not self._launching:
+            self._launching = True
+            launched = self._with_previewed(launch, to_run_here=True)
+            launched.add_done_callback(lambda _: setattr(self, "_launching", False))
+
+    # Runs.
+
+    def _on_tab(self, name: str) -> None:
+        self._tab = name
+        self._runs_poller.wake()
+
+    def _on_open(self, folder: str) -> None:
+        self._watch(Run(folder).folder)
+        self._on_tab("monitor")
+        self.send({"kind": "tab", "name": "monitor"})
+
+    def _refresh_runs(self) -> bool:
+        summaries = [summarize(run.folder) for run in list_runs()]
+        self._runs = [asdict(summary) for summary in summaries]
+        active = [summary for summary in summaries if summary.status in ("running", "stopping")]
+        trained = [summary.folder for summary in summaries if summary.has_model]
+        if trained and self._tab == "predict" and self._prediction.get("folder") not in trained:
+            self._on_pick_model(trained[0])
+        if active and self._feed is None:  # As after a kernel's restart.
+            self._watch(Path(active[0].folder))
+        return bool(active) and self._tab in ("runs", "predict") and self.comm is not None
+
+    # Prediction.
+
+    def _on_pick_model(self, folder: str) -> None:
+        self._prediction = {"folder": folder}
+        self._predict(folder, lambda: {"inputs": prediction.columns_of(Path(folder))})
+
+    def _on_predict_text(self, folder: str, row: dict[str, str]) -> None:
+        self._predict(folder, lambda: {"table": prediction.for_text(Path(folder), row)})
+
+    def _on_predict_file(self, folder: str, file: str) -> None:
+        self._predict(folder, lambda: {"table": prediction.for_file(Path(folder), file)})
+
+    def _predict(self, folder: str, work: Callable[[], dict[str, Any]]) -> None:
+        def show(outcome: dict[str, Any]) -> None:
+            if self._prediction.get("folder") == folder:
+                self._prediction = {**self._prediction, "busy": False, **outcome}
+
+        show({"busy": True, "table": None, "error": ""})
+        in_thread(lambda: show(work()), lambda message: show({"error": message}))

@@ -1,0 +1,18 @@
+"""Numbers and paths as the screen words them."""
+
+from pathlib import Path
+
+
+def count(amount: float) -> str:
+    for size, unit in ((1e9, "B"), (1e6, "M")):
+        if amount >= size * 0.9995:
+            return f"{amount / size:.3g} {unit}"
+    return f"{amount:,.0f}"
+
+
+def counted(amount: int, noun: str) -> str:
+    return f"{amount:,} {noun}{'' if amount == 1 else 'es' if noun.endswith('s') else 's'}"
+
+
+def short_path(path: Path) -> str:
+    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
