@@ -20,14 +20,18 @@ Tuning = Literal["full", "lora", "lora_bias", "lora_norm", "ia3", "ia3_bias", "i
 Metric = Literal["loss", "accuracy", "f1", "roc_auc", "rmse", "pearson", "spearman", "perplexity", "bleu", "chrf"]
 
 
-def _as_text(value: Any) -> Any:
+def _as_plain(value: Any) -> Any:
     """Paths and DataFrames become text at the door, so that every spec can be written as TOML."""
+    if isinstance(value, dict):
+        return {name: _as_plain(item) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_as_plain, value))
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     return store_frame(value) if hasattr(value, "to_parquet") else value
 
 
-Name = Annotated[str, BeforeValidator(_as_text), Field(min_length=1)]
+Name = Annotated[str, Field(min_length=1)]
 Location = Name | Annotated[list[Name], Field(min_length=2, max_length=2)]
 Columns = Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
 
@@ -151,6 +155,7 @@ class Spec(BaseModel):
     # fmt: on
 
     def __init__(self, **values: Any) -> None:
+        values = _as_plain(values)
         try:
             super().__init__(**values)
         except ValidationError as error:

@@ -1,5 +1,7 @@
 """Really trains exported scripts, and reads what they leave."""
 
+import contextlib
+import csv
 import json
 import os
 import subprocess
@@ -8,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
+import torch
 from safetensors.torch import load_file
 
 from workbench import export
@@ -63,3 +66,26 @@ def train_all(folder, specs, ranks=1, edit=None, **variables):
         log.seek(0)
         assert done.returncode == 0, log.read()[-6000:]
     return results
+
+
+def load_as_the_card_says(folder):
+    """Runs the model card's lines, which use plain transformers or peft. Gives the model and the tokenizer."""
+    names = {}
+    with contextlib.chdir(folder):
+        exec((folder / "README.md").read_text().split("```python")[1].split("```")[0], names)  # noqa: S102
+    return names["model"].eval(), names["tokenizer"]
+
+
+def read_csv(path):
+    with path.open(encoding="utf-8", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def before_main(code):
+    """An edit, such as a user might make, that runs `code` once everything is defined."""
+    return lambda script: script.replace('if __name__ == "__main__":', f'{code}\n\nif __name__ == "__main__":')
+
+
+def two_ranks():
+    """On a GPU the two share the card."""
+    return [0, 0] if torch.cuda.is_available() else 2

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from support.jobs import train_all
+from support.jobs import train_all, two_ranks
 from support.reference import language_batch, load_language_model, train_plainly
 from support.tiny import make_rows
 
@@ -14,8 +14,6 @@ LAYOUTS = [
 ]  # fmt: skip
 MODELS = ["gpt2", "llama", "t5"]
 ROWS, VALIDATION_ROWS = 19, 5  # The last step of an epoch has 3 rows, and leaves a rank and a pass empty.
-# On a GPU the two ranks share the card.
-TWO = [0, 0] if torch.cuda.is_available() else 2
 
 
 @pytest.fixture(scope="module")
@@ -39,7 +37,7 @@ def results(specs, tmp_path_factory):
     for name, spec in specs.items():
         for layout in LAYOUTS:
             strategy, offload = layout.split("/")
-            jobs[f"{name}/{layout}"] = spec.replace(strategy=strategy, offload=offload, devices=TWO)
+            jobs[f"{name}/{layout}"] = spec.replace(strategy=strategy, offload=offload, devices=two_ranks())
     alone = {f"{name}/alone": spec.replace(micro_batch_size=8) for name, spec in specs.items()}
     return train_all(folder, alone) | train_all(folder, jobs, ranks=2)
 

@@ -19,6 +19,10 @@ def read_config(spec: Spec) -> Any:
             f"transformers does not know the architecture of {spec.model} ({settings.get('model_type')!r}). "
             "Choose another model, or upgrade transformers: a model's own code is never run."
         )
+    if settings.get("quantization_config"):
+        raise UserError(
+            f"{spec.model} is stored quantized. Choose the original model, and set quantize to int8 or nf4."
+        )
     plain = AutoConfig.for_model(**settings)
     known = {*plain.to_dict(), *plain.attribute_map, *inspect.signature(type(plain)).parameters, "tie_word_embeddings"}
     for key in spec.model_overrides:

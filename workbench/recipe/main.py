@@ -14,6 +14,7 @@ from torch import Tensor
 from .config import Config, parse_flags
 from .devices.batches import shuffled_steps, take_pass
 from .devices.loading import load_model
+from .devices.nvme import build_disk_op
 from .devices.optimizer import learning_rate
 from .devices.processes import start_processes
 from .devices.strategy import Trainer
@@ -43,7 +44,7 @@ def take_step(trainer: Trainer, examples: Dataset, indices: list[int], count: Fl
     """One update. Returns this rank's loss, tokens and FLOPs, and the gradient's norm."""
     # Every target of the step weighs the same, whichever pass and rank it falls in. The ranks are then averaged.
     targets = sum(examples.with_format(columns=["targets"])[indices]["targets"])
-    loss_of = partial(weighted_loss, trainer.fabric.world_size / targets)
+    loss_of = partial(weighted_loss, trainer.fabric.world_size / max(targets, 1))
     # An overflow in fp16 makes no update and halves the loss scale. The step is then repeated, so no row is lost.
     for _ in range(16 if trainer.cfg.precision == "fp16" else 1):
         totals = torch.zeros(3, dtype=torch.float64, device=trainer.fabric.device)
@@ -74,6 +75,7 @@ def train(cfg: Config, fabric: Fabric, log: Log) -> None:
     per_epoch = math.ceil(len(examples) / cfg.batch_size)
     total_steps = cfg.max_steps or cfg.epochs * per_epoch
 
+    build_disk_op(log)
     log("phase", message="Downloading and loading the model")
     model = load_model(cfg, fabric)
     sizes = {"parameters": model.num_parameters(), "trainable_parameters": model.num_parameters(only_trainable=True)}

@@ -10,9 +10,9 @@ from transformers import AutoTokenizer
 from .config import Config, parse_flags
 from .devices.engine import Engine
 from .evaluation.scoring import assess
-from .evaluation.tables import beside_inputs
 from .kinds import DTYPES
 from .model.saved import load_saved
+from .output.tables import beside_inputs
 from .reading.rows import read_rows
 
 

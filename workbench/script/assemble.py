@@ -1,6 +1,7 @@
 """Joins the recipe's modules into one file that holds only what its entry points reach."""
 
 import ast
+import re
 import sys
 from collections import defaultdict
 from collections.abc import Iterable
@@ -84,6 +85,8 @@ def _tailor(text: str, unwanted: frozenset[str], keys: frozenset[str] | None) ->
         for index in _line_span(node, lines)
     }
     text = "\n".join(line for index, line in enumerate(lines) if index not in dropped)
+    if dropped:  # What is left of `x = f(); drop(x); return x`.
+        text = re.sub(r"\n    (\w+) = (.+)\n    return \1$", r"\n    return \2", text)
     return text, _names(ast.parse(text))
 
 
@@ -93,7 +96,8 @@ class Assembly:
     def __init__(self, parts: Parts, entry_points: Iterable[str]) -> None:
         self._parts = parts
         self._homes: dict[str, str] = {}
-        self._texts: dict[str, str] = {}  # A definition comes after those that it uses.
+        self._texts: dict[str, str] = {}
+        self._uses: dict[str, list[str]] = defaultdict(list)
         self._imports: dict[str, set[str]] = defaultdict(set)
         for entry_point in entry_points:
             self._include(*entry_point.rsplit(".", 1))
@@ -115,6 +119,8 @@ class Assembly:
         text, uses = _tailor(self._parts.rewritten.get(name, module.definitions[name]), unwanted, keys)
         for used in uses:
             self._include(path, used)
+            if used in module.siblings:
+                self._uses[path].append(self._homes[used])
         self._texts[name] = text
 
     @property
@@ -132,10 +138,23 @@ class Assembly:
         names = [*self._imports.get("", ()), *filter(None, self._imports)]
         return {_package(name) for name in names} - sys.stdlib_module_names
 
+    def _modules_in_order(self) -> list[str]:
+        """Each right after the modules that it uses."""
+        ordered: dict[str, None] = {}
+
+        def visit(path: str) -> None:
+            for used in self._uses[path]:
+                if used != path and used not in ordered:
+                    visit(used)
+            ordered[path] = None
+
+        for path in dict.fromkeys(self._homes.values()):
+            visit(path)
+        return list(ordered)
+
     def text(self) -> str:
         sections: dict[str, list[str]] = {section: [] for section in ("config", "kinds", *SECTIONS, "main")}
-        # A module takes the place of its last definition, and so follows every module that it uses.
-        for path in reversed(dict.fromkeys(self._homes[name] for name in reversed(self._texts))):
+        for path in self._modules_in_order():
             names = [name for name in read_module(path).definitions if self._homes.get(name) == path]
             sections.get(path.partition(".")[0], sections["main"]).extend(self._texts[name] for name in names)
         blocks = [_import_lines(self._imports)]

@@ -13,10 +13,12 @@ from torch.utils.cpp_extension import get_default_build_root
 
 from ..config import Config
 from ..kinds import Model
+from ..output.log import Log
 
 
-def build_disk_op() -> None:
+def build_disk_op(log: Log) -> None:
     """A killed build leaves a lock file that torch would wait on for ever. The system itself releases ours."""
+    log("phase", message="Building DeepSpeed's disk op, which takes some minutes the first time")
     root = Path(os.environ.get("TORCH_EXTENSIONS_DIR") or get_default_build_root())
     root.mkdir(parents=True, exist_ok=True)
     with FileLock(root / "async_io.guard"):
@@ -26,7 +28,6 @@ def build_disk_op() -> None:
 
 
 def offload_to_nvme(cfg: Config, model: Model, zero: dict[str, Any]) -> None:
-    build_disk_op()
     Path(cfg.nvme_path or cfg.out).mkdir(parents=True, exist_ok=True)
     folder = tempfile.mkdtemp(prefix="swap-", dir=cfg.nvme_path or cfg.out)
     atexit.register(shutil.rmtree, folder, ignore_errors=True)

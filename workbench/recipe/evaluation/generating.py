@@ -19,7 +19,7 @@ def answer_tokens(cfg: Config, filler: int, synced: bool, model: Model, batch: B
     if not model.config.is_encoder_decoder:
         # A decoder writes on from the last position, so the padding moves to the front.
         order = mask.argsort(dim=1, stable=True)
-        ids, mask, room = ids.gather(1, order), mask.gather(1, order), min(room, cfg.max_length - ids.size(1))
+        ids, mask, room = ids.gather(1, order), mask.gather(1, order), min(room, cfg.max_length // 2)
     greedy = {"do_sample": False, "num_beams": 1, "use_cache": True, "pad_token_id": filler}
     # Under a sharded strategy a rank that has finished must keep serving its weights to the others.
     tokens = model.generate(input_ids=ids, attention_mask=mask, max_new_tokens=room, synced_gpus=synced, **greedy)

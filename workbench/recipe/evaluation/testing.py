@@ -8,9 +8,9 @@ from ..config import Config
 from ..devices.engine import Engine
 from ..kinds import Tokenizer
 from ..output.log import Log
+from ..output.tables import beside_inputs, write_csv
 from ..reading.rows import read_rows
 from .scoring import assess
-from .tables import beside_inputs, write_csv
 
 
 def score_tests(cfg: Config, engine: Engine, tokenizer: Tokenizer, log: Log) -> None:

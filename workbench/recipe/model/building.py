@@ -6,7 +6,7 @@ import torch
 
 from ..config import Config
 from ..kinds import Model
-from .quantizing import quantization
+from .quantizing import keep_packing, quantization
 from .tuning import choose_trained
 from .weights import load_weights
 
@@ -14,6 +14,7 @@ from .weights import load_weights
 def build_model(cfg: Config, **options: Any) -> Model:
     torch.manual_seed(cfg.seed)
     options |= quantization(cfg)
-    loaded = load_weights(cfg, **options)
-    choose_trained(cfg, *loaded)
-    return loaded[0]
+    model = load_weights(cfg, **options)
+    keep_packing(model)
+    choose_trained(cfg, model)
+    return model

@@ -6,7 +6,7 @@ import torch
 from transformers import BitsAndBytesConfig
 
 from ..config import Config
-from ..kinds import DTYPES
+from ..kinds import DTYPES, Model
 
 
 def quantization(cfg: Config) -> dict[str, Any]:
@@ -22,3 +22,10 @@ def quantization(cfg: Config) -> dict[str, Any]:
     )
     device = torch.cuda.current_device() if torch.cuda.is_available() else "cpu"
     return {"quantization_config": config, "dtype": dtype, "device_map": {"": device}}
+
+
+def keep_packing(model: Model) -> None:
+    """On some CPUs bitsandbytes repacks its weights for good at the first evaluation, after which none can train."""
+    for module in model.modules():
+        if hasattr(module, "support_avx512bf16_for_cpu"):
+            module.support_avx512bf16_for_cpu = False

@@ -9,8 +9,13 @@ from .biases import find_biases
 from .norms import find_norms
 
 
-def choose_trained(cfg: Config, model: Model, new: set[str]) -> None:
-    """Freeze the rest. A new head always trains."""
+def remember_new_weights(model: Model, new: set[str]) -> None:
+    model.new_weights = new
+
+
+def choose_trained(cfg: Config, model: Model) -> None:
+    """Freeze the rest. The head always trains, as does any other weight that the checkpoint lacked."""
+    new = getattr(model, "new_weights", ())
     trained = [weight for name, weight in model.named_parameters() if name in new or re.search(HEAD, name)]
     trained += find_biases(model)
     trained += find_norms(model)

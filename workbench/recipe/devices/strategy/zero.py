@@ -70,7 +70,8 @@ class Trainer(Engine):
 
     def accumulate(self, loss_of: Work, batch: Batch, last: bool) -> Tensor:
         loss = self.module(loss_of, batch)
-        self.module.backward(loss, scale_wrt_gas=False)
+        # DeepSpeed divides by the passes. Asked not to, it still does so under ZeRO-1 in bf16.
+        self.module.backward(loss * self.passes)
         if not last:
             self.module.step()  # This only counts the pass.
         return loss.detach()

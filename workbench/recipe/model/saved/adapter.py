@@ -8,7 +8,7 @@ from transformers import AutoConfig, GenerationConfig
 from ...config import Config
 from ...kinds import Model
 from ...objective.task import AutoModel
-from ..quantizing import quantization
+from ..quantizing import keep_packing, quantization
 
 
 def load_saved(cfg: Config) -> Model:
@@ -16,6 +16,7 @@ def load_saved(cfg: Config) -> Model:
     options: dict[str, Any] = {"config": AutoConfig.from_pretrained(settings), "dtype": torch.float32}
     options |= quantization(cfg)
     base = AutoModel.from_pretrained(base_name, ignore_mismatched_sizes=True, **options)
+    keep_packing(base)
     if base.can_generate():
         base.generation_config = GenerationConfig.from_pretrained(settings)
     return PeftModel.from_pretrained(base, cfg.model).get_base_model()

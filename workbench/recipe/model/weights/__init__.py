@@ -1,4 +1,4 @@
-"""The starting weights. `load_weights` gives the model, and the names of the weights that no checkpoint gave it."""
+"""The starting weights."""
 
 from .pretrained import load_weights
 

@@ -11,7 +11,7 @@ from ..fresh_head import calm_new_head
 from ..model_config import build_config
 
 
-def load_weights(cfg: Config, **options: Any) -> tuple[Model, set[str]]:
+def load_weights(cfg: Config, **options: Any) -> Model:
     """Random weights, from an architecture's name or a config. The seed gives the same ones again."""
     named = cfg.model in CONFIG_MAPPING
     settings = {"model_type": cfg.model} if named else PreTrainedConfig.get_config_dict(cfg.model)[0]
@@ -21,4 +21,4 @@ def load_weights(cfg: Config, **options: Any) -> tuple[Model, set[str]]:
         # transformers ties the head of Flan-T5 and mT5 whatever their configs say.
         head.weight = nn.Parameter(torch.randn_like(head.weight) * head.in_features**-0.5)
     calm_new_head(model, set(model.state_dict()))
-    return model, set()
+    return model

@@ -29,6 +29,8 @@ def save_adapter(cfg: Config, trainer: Trainer, folder: Path) -> None:
         renamed = {"base_model.model." + name.replace(".default", ""): value for name, value in weights.items()}
         save_file(renamed, folder / "adapter_model.safetensors", {"format": "pt"})
         # Apart, since transformers takes a folder with a config.json for a whole model.
-        trainer.model.config.save_pretrained(folder / "base")
+        base = copy.copy(trainer.model.config)
+        vars(base).pop("quantization_config", None)  # With it, the base's files would be taken for quantized ones.
+        base.save_pretrained(folder / "base")
         if trainer.model.can_generate():
             trainer.model.generation_config.to_json_file(folder / "base" / "generation_config.json")

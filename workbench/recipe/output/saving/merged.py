@@ -16,7 +16,7 @@ def save_weights(cfg: Config, trainer: Trainer, folder: Path) -> None:
         save_adapter(cfg, trainer, Path(adapter))
         if trainer.fabric.is_global_zero:
             torch.manual_seed(cfg.seed)
-            model = PeftModel.from_pretrained(load_weights(cfg)[0], adapter, torch_device="cpu").merge_and_unload()
+            model = PeftModel.from_pretrained(load_weights(cfg), adapter, torch_device="cpu").merge_and_unload()
             if model.can_generate():
                 model.generation_config = trainer.model.generation_config
             model.save_pretrained(folder)

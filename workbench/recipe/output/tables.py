@@ -1,12 +1,10 @@
-"""Predictions as a file."""
+"""Predictions as a file. It imports no torch, since the workbench writes such files too."""
 
 import csv
 import json
 import re
 from pathlib import Path
 from typing import Any
-
-from ..kinds import Columns
 
 
 def as_cell(value: Any) -> Any:
@@ -17,12 +15,12 @@ def as_cell(value: Any) -> Any:
     return "'" + value if risky and not re.fullmatch(r"[+-]?[\d.]+(e[+-]?\d+)?", value) else value
 
 
-def write_csv(path: Path, columns: Columns) -> None:
+def write_csv(path: Path, columns: dict[str, list[Any]]) -> None:
     with path.open("w", encoding="utf-8", newline="") as file:
         csv.writer(file).writerows(map(as_cell, row) for row in [columns, *zip(*columns.values(), strict=True)])
 
 
-def beside_inputs(inputs: Columns, predictions: Columns) -> Columns:
+def beside_inputs(inputs: dict[str, list[Any]], predictions: dict[str, list[Any]]) -> dict[str, list[Any]]:
     """Running text is scored in blocks, which do not line up with its lines."""
     aligned = len(next(iter(inputs.values()))) == len(next(iter(predictions.values())))
     renamed = {f"input_{name}" if name in predictions else name: values for name, values in inputs.items()}

@@ -1,0 +1,164 @@
+"""What is settled, and what is refused, before a launch."""
+
+import subprocess
+import sys
+
+import pytest
+from support.tiny import make_rows, write_rows
+
+from workbench import Spec, export, launch
+from workbench.errors import UserError
+from workbench.hardware import Gpu, Hardware
+from workbench.planning import plan
+from workbench.presets import STARTER
+
+GIB = 2**30
+LAPTOP = Hardware((), 2, 16 * GIB)
+H100 = Gpu("NVIDIA H100", 80 * GIB, (9, 0))
+V100 = Gpu("Tesla V100", 32 * GIB, (7, 0))
+T5_XL = {"d_model": 2048, "d_ff": 5120, "num_heads": 32, "num_layers": 24, "feed_forward_proj": "gated-gelu"}
+T5_XL |= {"num_decoder_layers": 24, "tie_word_embeddings": False}
+GPT2_XL = {"n_layer": 48, "n_embd": 1600, "n_head": 25}
+
+
+def server(*gpus):
+    return Hardware(gpus, 16, 256 * GIB)
+
+
+@pytest.mark.parametrize(
+    ("changes", "words"),
+    [
+        ({"strategy": "ddp", "offload": "optimizer"}, "DDP cannot offload"),
+        ({"strategy": "fsdp", "offload": "nvme"}, "FSDP cannot offload to NVMe"),
+        ({"strategy": "zero2", "offload": "all"}, "ZeRO-2 cannot offload parameters"),
+        ({"precision": "fp16"}, "fp16 needs a GPU"),
+        ({"devices": 3}, "3 devices cannot share a batch_size of 16"),
+        ({"devices": 2, "micro_batch_size": 3}, "passes of 3 do not divide"),
+        ({"devices": [0, 1]}, "has 0 GPUs"),
+        ({"max_length": 256}, "only 128 positions"),
+        ({"task": "seq2seq"}, "cannot learn seq2seq"),
+        ({"model_overrides": {"vocab_size": 100, "n_layer": 1}}, "Raise vocab_size"),
+        ({"quantize": "nf4", "tuning": "lora"}, "random ones do not load"),
+        ({"average": "greedy_soup"}, "keep_best to 2"),
+        ({"metric": "accuracy"}, "has no accuracy"),
+        ({"source_language": "en"}, "takes no language codes"),
+        ({"model": "llama", "model_overrides": {"num_hidden_layers": 1}, "tuning": "bit_fit"}, "nothing to train"),
+    ],
+)
+def test_a_refusal_names_the_cause_and_its_fix_cures_it(changes, words):
+    spec = STARTER.replace(**changes)
+    (error,) = plan(spec, LAPTOP).errors
+    assert words in error.message
+    assert not plan(spec.replace(**error.fix), LAPTOP).errors
+
+
+@pytest.mark.parametrize(
+    ("changes", "words"),
+    [
+        ({"model_overrides": {"n_layers": 2}}, "Did you mean 'n_layer'"),
+        ({"model_overrides": {"n_embd": 100, "n_head": 3}}, "divisible"),
+        ({"model": "./no/such/folder"}, "There is no model at"),
+        ({"keep_best": 1, "validation_share": 0}, "need validation rows"),
+        ({"logger": "no.such.Logger"}, "Cannot import the logger"),
+        ({"test": {"../up": "sample:pydoc"}}, "cannot be named"),
+    ],
+)
+def test_a_refused_job_leaves_no_run(changes, words, tmp_path):
+    with pytest.raises(UserError, match=words):
+        launch(STARTER.replace(**changes), out=tmp_path / "run")
+    assert not (tmp_path / "run").exists()
+
+
+def test_nvme_without_a_compiler_is_refused_before_launch(monkeypatch):
+    monkeypatch.setenv("CXX", "/bin/false")
+    (error,) = plan(STARTER.replace(offload="nvme"), LAPTOP).errors
+    assert "needs a C++ compiler" in error.message
+
+
+def test_a_script_for_another_machine_can_be_exported(tmp_path):
+    assert (
+        'precision: str = "fp16"' in export(STARTER.replace(precision="fp16", devices=8), tmp_path / "t.py").read_text()
+    )
+
+
+@pytest.mark.parametrize(
+    ("model", "overrides", "target", "count"),
+    [
+        ("gpt2", GPT2_XL, "", 1_557_611_200),
+        ("t5", T5_XL, "answer", 2_849_757_184),
+        ("t5", T5_XL, "label", 1_223_527_424 + 3 * 2049),  # The encoder alone, and the head.
+        ("mt5", T5_XL, "answer", 3_742_619_648),
+    ],
+)
+def test_counts_parameters_without_the_weights(rows_file, model, overrides, target, count):
+    spec = Spec(model=model, model_overrides=overrides, init="random", tokenizer="bytes")
+    assert plan(spec.replace(train=rows_file(24), text="text", target=target)).model.parameters == count
+
+
+def test_auto_takes_the_tuned_path_on_a_gpu_and_shards_or_offloads_only_when_it_must():
+    xl = STARTER.replace(model_overrides=GPT2_XL, max_length=1024, batch_size=32)
+    tuned = plan(xl, server(H100))
+    assert (tuned.spec.strategy, tuned.spec.precision, tuned.spec.compile) == ("ddp", "bf16", True)
+    assert all(name in tuned.script for name in ("compile_blocks", "fused_head_losses", "masters", "fused=True"))
+    sharded, offloaded = plan(xl, server(*[V100] * 4)).spec, plan(xl, server(V100)).spec
+    assert (sharded.strategy, sharded.devices, sharded.precision) == ("fsdp", 4, "fp16")
+    assert (offloaded.strategy, offloaded.offload) == ("zero2", "optimizer")
+
+
+def test_auto_keeps_t5_out_of_fp16(tiny, rows_file):
+    spec = Spec(model=tiny["t5"], train=rows_file(24), text="text", target="answer")
+    assert [plan(spec, server(gpu)).spec.precision for gpu in (H100, V100)] == ["bf16", "fp32"]
+    assert any("overflow" in problem.message for problem in plan(spec.replace(precision="fp16"), server(V100)).problems)
+
+
+@pytest.mark.parametrize(
+    ("model", "plain"), [("llama", True), ("t5", True), ("gemma2", False), ("cohere", False), ("bart", False)]
+)
+def test_the_loss_is_fused_only_where_the_logits_are_the_heads_own(rows_file, model, plain):
+    target = "answer" if model in ("t5", "bart") else ""
+    spec = Spec(model=model, init="random", tokenizer="bytes", train=rows_file(24), text="text", target=target)
+    assert ("fused_head_losses" in plan(spec.replace(compile=True)).checked_script()) == plain
+
+
+def test_layerdrop_is_turned_off_and_said(rows_file):
+    spec = Spec(model="m2m_100", init="random", tokenizer="bytes", train=rows_file(24), text="text", target="answer")
+    result = plan(spec)
+    assert '"encoder_layerdrop": 0.0' in result.script
+    assert any("LayerDrop is turned off" in problem.message for problem in result.problems)
+
+
+def test_a_prompt_that_leaves_no_room_is_reported_and_the_answer_kept(tiny, tmp_path):
+    rows = write_rows(tmp_path / "rows.jsonl", [{"q": "x" * 40, "a": "yes"}, {"q": "y", "a": "no"}])
+    result = plan(Spec(model=tiny["gpt2"], task="causal_lm", train=rows, text="q", target="a", max_length=16))
+    assert any("In 1 of the 2 rows the prompt leaves no room" in problem.message for problem in result.problems)
+    assert result.tokens.cut_share == 0.5
+    assert result.tokens.example == [("x" * 11 + "\n", False), ("yes</s>", True)]
+
+
+def test_only_a_conversations_answers_are_trained_on(tiny, tmp_path):
+    turns = [("system", "be brief"), ("human", "assistant"), ("gpt", "assistant"), ("human", "why"), ("gpt", "so")]
+    rows = write_rows(
+        tmp_path / "chat.jsonl", [{"conversations": [{"from": who, "value": text} for who, text in turns]}]
+    )
+    example = plan(Spec(model=tiny["llama"], train=rows)).tokens.example
+    assert [text for text, trained in example if trained] == ["assistant</s>", "so</s>"]
+
+
+def test_a_template_is_filled_by_plain_substitution(tiny, tmp_path):
+    rows = write_rows(tmp_path / "rows.jsonl", [{"a": "{b}", "b": "two", "label": label} for label in "xy"])
+    spec = Spec(model=tiny["bert"], train=rows, target="label", prompt="{a} or {b}? {0} {")
+    assert plan(spec).tokens.example[0][0].startswith("{b} or two? {0} {</s>")
+
+
+def test_a_changed_file_is_planned_anew(tiny, tmp_path):
+    spec = Spec(model=tiny["bert"], train=tmp_path / "rows.jsonl", text="text", target="label", batch_size=10)
+    for count, steps in ((20, 2), (40, 4)):
+        write_rows(tmp_path / "rows.jsonl", make_rows(count))
+        assert plan(spec).total_steps == steps
+
+
+def test_planning_loads_no_torch_into_the_caller(tmp_path):
+    code = "import sys; sys.modules['torch'] = None\n"
+    code += "import workbench.presets; workbench.export(workbench.presets.STARTER, 't.py')"
+    subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True)
+    assert "def main" in (tmp_path / "t.py").read_text()

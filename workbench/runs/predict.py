@@ -1,0 +1,75 @@
+"""Predictions from a run's model, made in a process of their own so that the caller's memory stays free."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import pandas
+
+from ..errors import UserError
+from ..planning.prediction import SavedModel, open_model, prediction_script
+from ..recipe.output.tables import write_csv
+from ..spec import Spec, anchor_paths
+
+
+def input_columns(folder: Path) -> list[str]:
+    return open_model(folder).columns
+
+
+def predict(folder: Path, data: Any, reading: Spec | None = None) -> pandas.DataFrame:
+    """`reading` holds the settings for a file that is ambiguous."""
+    return pandas.DataFrame(_predict_columns(folder, data, reading or Spec()))
+
+
+def predict_to_file(folder: Path, data: Any, out: str | os.PathLike[str], reading: Spec | None = None) -> None:
+    out = Path(out)
+    if out.is_dir() or not out.absolute().parent.is_dir():
+        raise UserError(f"Cannot write {out}. Name a file in a folder that exists.")
+    if isinstance(data, str | os.PathLike) and out.resolve() == Path(data).resolve():
+        raise UserError(f"The predictions would overwrite their input, {out}. Name another file.")
+    write_csv(out, _predict_columns(folder, data, reading or Spec()))
+
+
+def _predict_columns(folder: Path, data: Any, reading: Spec) -> dict[str, list[Any]]:
+    model = open_model(folder)
+    with tempfile.TemporaryDirectory() as name:
+        script, result = Path(name, "predict.py"), Path(name, "predictions.json")
+        script.write_text(prediction_script(model, _as_location(model, data, Path(name)), reading), encoding="utf-8")
+        environment = os.environ | {"HF_DATASETS_CACHE": name, "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
+        command = [sys.executable, str(script), "--out", str(result)]
+        done = subprocess.run(command, env=environment, capture_output=True, text=True, errors="replace", check=False)
+        if done.returncode:
+            cause = (
+                done.stderr.strip().rpartition("\n")[2] if done.returncode > 0 else "it was killed, likely for memory"
+            )
+            raise UserError(f"Predicting with {folder.name} failed: {cause}")
+        return json.loads(result.read_text())
+
+
+def _as_location(model: SavedModel, data: Any, scratch: Path) -> str:
+    if isinstance(data, str | os.PathLike):
+        return anchor_paths(os.fspath(data), Path.cwd())
+    if isinstance(data, pandas.DataFrame):
+        lines = data.rename(columns=str).to_json(orient="records", lines=True, date_format="iso")
+    else:
+        lines = "".join(json.dumps(_as_record(model, row), default=str) + "\n" for row in data)
+    if not lines.strip():
+        raise UserError("There are no rows to predict on. Give at least one.")
+    (scratch / "inputs.jsonl").write_text(lines, encoding="utf-8")
+    return str(scratch / "inputs.jsonl")
+
+
+def _as_record(model: SavedModel, row: Any) -> dict[str, Any]:
+    if isinstance(row, dict):
+        return row
+    several = isinstance(row, list | tuple) and model.inputs["layout"] != "chat"
+    values = list(row) if several else [row]
+    if len(values) != len(model.columns):
+        raise UserError(
+            f"The model takes {', '.join(model.columns)}. Give {len(model.columns)} a row, not {len(values)}."
+        )
+    return dict(zip(model.columns, values, strict=True))
