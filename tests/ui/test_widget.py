@@ -151,6 +151,18 @@ def test_a_run_shows_its_phase_notes_and_failure():
     assert "application/vnd.jupyter.widget-view+json" in Run(".")._repr_mimebundle_()[0]
 
 
+def test_a_widget_whose_cell_was_run_again_holds_no_thread(bench, until):
+    Path("going").mkdir()
+    Path("going/events.jsonl").write_text('{"event": "step", "step": 1, "loss": 1.0}\n')
+    send(bench, "view", opened=True)
+    send(bench, "open", folder="going")
+    until(lambda: bench._monitor.get("status") == "running")
+
+    send(bench, "view", opened=False)
+
+    assert until(lambda: not any(thread.name == "workbench" for thread in threading.enumerate()))
+
+
 def test_the_kernel_never_imports_torch():
     code = (
         "import sys, workbench; assert workbench.Workbench()._planning.result().script; print('torch' in sys.modules)"

@@ -27,6 +27,8 @@ class Monitor(anywidget.AnyWidget):
 
     def __init__(self) -> None:
         self._feed: Feed | None = None
+        self._views = 0
+        self._abandoned = False  # Its last view is gone, as when its cell is run again.
         self._feed_poller = Poller(self._refresh_monitor, 0.4, self._complain)
         super().__init__()
         self.on_msg(self._dispatch)
@@ -46,11 +48,21 @@ class Monitor(anywidget.AnyWidget):
 
     def _watch(self, folder: Path) -> None:
         self._feed = Feed(folder)
+        self._abandoned = False
         self._feed_poller.wake()
+
+    def _on_view(self, opened: bool) -> None:
+        self._views += 1 if opened else -1
+        self._abandoned = self._views <= 0
+        self._feed_poller.wake()
+
+    @property
+    def _is_seen(self) -> bool:
+        return self.comm is not None and not self._abandoned  # A closed widget has no comm.
 
     def _refresh_monitor(self) -> bool:
         feed = self._feed
-        if feed is None or self.comm is None:  # A closed widget has no comm.
+        if feed is None or not self._is_seen:
             return False
         feed.update()
         self._monitor, self._plots = feed.view(), feed.plots()

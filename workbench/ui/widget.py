@@ -39,7 +39,7 @@ class Workbench(Monitor):
     _form = traitlets.Dict().tag(sync=True)
     _plan = traitlets.Dict().tag(sync=True)
     _script = traitlets.Dict().tag(sync=True)
-    _runs = traitlets.List().tag(sync=True)
+    _runs = traitlets.List(traitlets.Dict()).tag(sync=True)
     _prediction = traitlets.Dict().tag(sync=True)
     _launching = traitlets.Bool().tag(sync=True)
     _tab = traitlets.Unicode("setup").tag(sync=True)
@@ -208,7 +208,7 @@ class Workbench(Monitor):
             self._on_pick_model(trained[0])
         if active and self._feed is None:  # As after a kernel's restart.
             self._watch(Path(active[0].folder))
-        return bool(active) and self._tab in ("runs", "predict") and self.comm is not None
+        return bool(active) and self._tab in ("runs", "predict") and self._is_seen
 
     # Prediction.
 

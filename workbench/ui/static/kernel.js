@@ -1,7 +1,8 @@
 // One view's line to its Python widget. `close` lets go of everything that the view held.
 
 export function connect(model) {
-  const cleanups = [];
+  model.send({ action: "view", opened: true });
+  const cleanups = [() => model.send({ action: "view", opened: false })];
   const listen = (event, callback) => {
     model.on(event, callback);
     cleanups.push(() => model.off(event, callback));

@@ -1,0 +1,209 @@
+"""The workbench in real JupyterLab, opened by the `workbench` command and driven through Chromium."""
+
+import json
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import urllib.error
+import urllib.request
+from pathlib import Path
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from workbench import Spec, list_runs
+
+TOY = Path(__file__).parents[1] / "runs" / "toy_train.py"
+TOKEN = "for-the-test"
+BASE = "/user/someone/"  # As on JupyterHub and Binder.
+PATIENCE = 120_000  # In milliseconds.
+FIRST_STEP = 900_000  # DeepSpeed may have to compile its kernels first.
+QUIET_CHROMIUM = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
+POINTS = "plots => plots.map(plot => plot.data?.[0]?.x.at(-1) ?? 0)"
+GROWN = f"before => ({POINTS})([...document.querySelectorAll('.wb-plot')]).every((last, i) => last > before[i])"
+
+
+@pytest.fixture(scope="module")
+def chromium():
+    path = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
+    if not path:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("There is no chromium on PATH.")
+    return path
+
+
+@pytest.fixture
+def lab(chromium, tmp_path, until):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    options = [
+        "--no-browser",
+        "--ip=127.0.0.1",
+        f"--port={port}",
+        f"--IdentityProvider.token={TOKEN}",
+        f"--ServerApp.base_url={BASE}",
+        "--LabApp.expose_app_in_browser=True",
+        "--LabApp.news_url=",
+        "--LabApp.extension_manager=readonly",
+        "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
+    ]
+    own_folders = {f"JUPYTER_{kind}_DIR": str(tmp_path / f".{kind}") for kind in ("CONFIG", "DATA", "RUNTIME")}
+    url = f"http://127.0.0.1:{port}{BASE}"
+    with (tmp_path / ".lab.log").open("w") as log:
+        command = [sys.executable, "-m", "workbench", *options]
+        server = subprocess.Popen(command, env=os.environ | own_folders, stdout=log, stderr=log)
+    try:
+        until(lambda: status_of(f"{url}api") == 200)
+        yield url
+    finally:
+        server.terminate()
+        server.wait(120)
+
+
+def status_of(url, body=None, token=None):
+    headers = {"Authorization": f"token {token}"} if token else {}
+    request = urllib.request.Request(url, body and json.dumps(body).encode(), headers)
+    try:
+        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, timeout=60) as response:
+            return response.status
+    except urllib.error.HTTPError as error:
+        return error.code
+    except OSError:
+        return None
+
+
+@pytest.fixture
+def page(lab, chromium):
+    errors = []
+
+    def on_console(message):
+        # anywidget runs our code from a blob. Lab has complaints of its own, as when its kernel restarts.
+        about = f"{message.location.get('url')} {message.text}"
+        if message.type == "error" and any(ours in about for ours in ("blob:", "anywidget", f"{BASE}workbench/")):
+            errors.append(about)
+
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=chromium, args=QUIET_CHROMIUM)
+        page = browser.new_page(viewport={"width": 1400, "height": 1100})
+        page.set_default_timeout(PATIENCE)
+        expect.set_options(timeout=PATIENCE)
+        page.on("console", on_console)
+        page.on("pageerror", lambda error: "blob:" in (error.stack or "") and errors.append(error.stack))
+        page.goto(f"{lab}?token={TOKEN}")
+        yield page
+        browser.close()
+    assert errors == []
+
+
+def in_kernel(page, action):
+    return page.evaluate(
+        f"async () => {{ const kernel = jupyterapp.shell.currentWidget.sessionContext.session.kernel; {action} }}"
+    )
+
+
+def open_workbench(page):
+    page.wait_for_function("window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel?.status === 'idle'")
+    old = page.query_selector(".wb-root")
+    page.locator(".jp-Notebook .jp-CodeCell .cm-content").first.click()
+    page.keyboard.press("Shift+Enter")
+    if old:
+        old.wait_for_element_state("hidden")
+    expect(page.get_by_text("Ready to launch")).to_be_visible()
+
+
+def choose(page, key, label):
+    page.locator(f"[data-key={key}]").get_by_role("radio", name=label, exact=True).check()
+
+
+def type_in(page, key, text):
+    box = page.locator(f"[data-key={key}] input")
+    box.fill(text)
+    box.press("Enter")
+
+
+def see_all_plots_grow(page):
+    before = page.locator(".wb-plot").evaluate_all(POINTS)
+    assert len(before) == 3
+    page.wait_for_function(GROWN, arg=before, polling=500)
+
+
+def test_zero3_with_offload_is_launched_watched_found_again_and_stopped(page, lab):
+    open_workbench(page)
+    choose(page, "strategy", "DDP")
+    choose(page, "offload", "All")
+    page.get_by_role("button", name="Set strategy to ZeRO-3").click()
+    type_in(page, "devices", "2")
+    page.get_by_text("More settings").click()
+    type_in(page, "batch_size", "4")
+    type_in(page, "max_steps", "100000")
+    expect(page.locator(".wb-facts").first).to_contain_text("100,000")
+    page.get_by_role("tab", name="Script").click()
+    previewed = page.get_by_label("The training script").input_value()
+    page.get_by_role("button", name="Launch", exact=True).click()
+
+    expect(page.locator(".wb-run-heading")).to_contain_text("running")
+    (run,) = list_runs()
+    spec = Spec.load(run.folder / "spec.toml")
+    assert (spec.strategy, spec.offload, spec.devices) == ("zero3", "all", 2)
+    assert (run.folder / "train.py").read_text() == previewed
+    expect(page.locator(".wb-activity:has-text('Step'), .wb-monitor .wb-error").first).to_be_visible(timeout=FIRST_STEP)
+    assert run.status == "running", repr(run)
+    see_all_plots_grow(page)
+    see_all_plots_grow(page)
+    assert page.locator("[data-plot=memory]").evaluate("plot => plot.data.length") == 2
+
+    in_kernel(page, 'kernel.requestExecute({code: \'import time; open("busy", "w"); time.sleep(3600)\'});')
+    while not Path("busy").exists():
+        page.wait_for_timeout(100)
+    see_all_plots_grow(page)
+    see_all_plots_grow(page)
+
+    in_kernel(page, "await kernel.restart();")
+    open_workbench(page)
+    page.get_by_role("tab", name="Runs").click()
+    page.get_by_role("button", name=run.folder.name).click()
+    see_all_plots_grow(page)
+    assert page.locator("[data-plot=loss]").evaluate("plot => plot.data[0].x[0]") == 1
+
+    assert status_of(f"{lab}workbench/stop", {"folder": str(run.folder)}) == 403
+    assert status_of(f"{lab}workbench/stop", {"folder": "nowhere"}, TOKEN) == 404
+    assert run.status == "running"
+    in_kernel(page, "kernel.requestExecute({code: 'import time; time.sleep(3600)'});")
+    with page.expect_response("**/workbench/stop") as answer:
+        page.locator(".wb-root").get_by_role("button", name="Stop").click()
+    assert answer.value.ok
+    expect(page.locator(".wb-run-heading")).to_contain_text("stopped")
+    assert (run.folder / "model" / "config.json").exists()
+
+
+def test_users_text_stays_text_and_an_edited_script_runs_with_no_server_routes(page):
+    markup = "<img src=x onerror=alert(1)>"
+    Path("rows.csv").write_text(f"{markup},label\n" + f"{markup} good,{markup}\nbad,sad\n" * 20)
+    page.wait_for_function("window.jupyterapp?.shell.currentWidget")
+    page.evaluate("document.getElementById('jupyter-config-data').remove()")  # As in VS Code and Colab.
+    asked = []
+    page.on("request", lambda request: f"{BASE}workbench/" in request.url and asked.append(request.url))
+    open_workbench(page)
+
+    choose(page, "task", "Classification")
+    type_in(page, "train", "rows.csv")
+    expect(page.locator(".wb-labels")).to_contain_text(markup)
+    page.get_by_role("tab", name="Script").click()
+    editor = page.get_by_label("The training script")
+    expect(page.locator(".wb-lines")).to_contain_text(markup)
+    assert page.locator(".wb-root img").count() == 0
+
+    editor.fill(TOY.read_text())
+    editor.press_sequentially("# one\n# two\n")
+    page.get_by_role("tab", name="Set up").click()
+    choose(page, "strategy", "FSDP")
+    page.get_by_role("tab", name="Script").click()
+    expect(page.get_by_text("The form has changed since you edited")).to_be_visible()
+    page.get_by_role("button", name="Launch edited script").click()
+    see_all_plots_grow(page)
+    page.locator(".wb-root").get_by_role("button", name="Stop").click()
+
+    expect(page.locator(".wb-run-heading")).to_contain_text("stopped")
+    assert (list_runs()[0].folder / "train.py").read_text() == TOY.read_text() + "# one\n# two\n"
+    assert asked == []
