@@ -47,7 +47,7 @@ def scripts(tiny, rows_file, tmp_path_factory):
     "check",
     [
         ["ruff", "check", "--isolated", "--no-cache", "--target-version=py311"],
-        ["mypy", "--config-file", ROOT / "pyproject.toml", "--cache-dir", ROOT / ".mypy_cache"],
+        ["mypy", "--config-file=", "--disallow-untyped-defs", "--cache-dir", ROOT / ".mypy_cache" / "scripts"],
     ],
     ids=["ruff", "mypy"],
 )

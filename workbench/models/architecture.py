@@ -32,7 +32,8 @@ def read_config(spec: Spec) -> Any:
                 f"A {plain.model_type} config has no key {key!r}.{suggestion(key, known)} Mend model_overrides."
             )
     try:
-        return AutoConfig.for_model(**settings | spec.model_overrides)
+        settings.update(spec.model_overrides)
+        return AutoConfig.for_model(**settings)
     except Exception as error:
         raise UserError(f"model_overrides do not suit {spec.model}: {error}") from None
 

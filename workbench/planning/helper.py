@@ -63,6 +63,7 @@ def serve() -> None:
             break
         os.chdir(folder)
         os.environ |= environment | {"CUDA_VISIBLE_DEVICES": ""}
+        answer: tuple[Any, Exception | None]
         try:
             answer = (pkgutil.resolve_name(function)(*arguments), None)
         except UserError as error:

@@ -44,7 +44,7 @@ class Job:
             "test": {name: split.location for name, split in data.tests.items()},
             "dialects": dialects,
             "target": data.target or "",
-            "labels": list(data.label_counts) or [data.target],
+            "labels": list(data.label_counts) or [data.target or ""],
             "fixed_length": data.layout == "stream" and data.task == "causal_lm",
             "logger": LOGGERS.get(spec.logger or "", spec.logger),
         }

@@ -53,6 +53,8 @@ def render(job: Job) -> str:
         *(f'#     "{name}{RANGES.get(name, "")}",' for name in sorted(assembly.packages | _indirect_needs(job))),
         "# ]",
         "# ///",
+        "",
+        '# mypy: disable-error-code="import-untyped"',
         f'"""Train {TITLES[job.data.task]} with {STRATEGIES[spec.strategy]} in {spec.precision}.',
         "",
         "    python train.py --out DIR",

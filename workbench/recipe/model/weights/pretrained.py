@@ -14,7 +14,7 @@ from ..tuning import remember_new_weights
 
 def load_weights(cfg: Config, **options: Any) -> Model:
     config = build_config(cfg, PreTrainedConfig.get_config_dict(cfg.model)[0])
-    options = {"dtype": torch.float32, "ignore_mismatched_sizes": True, "output_loading_info": True} | options
+    options = {"dtype": torch.float32, "ignore_mismatched_sizes": True, "output_loading_info": True, **options}
     model, report = AutoModel.from_pretrained(cfg.model, config=config, **options)
     new = {*report["missing_keys"], *(name for name, *_ in report["mismatched_keys"])}
     if lost := sorted(name for name in new if re.search(r"\.\d+\.|embed|shared|wte|wpe", name)):

@@ -1,3 +1,5 @@
+from typing import Any
+
 from torch import Tensor
 from torch.nn.functional import pad
 from transformers import AutoModelForCausalLM
@@ -5,7 +7,7 @@ from transformers import AutoModelForCausalLM
 from ...kinds import IGNORE, Batch, Model
 from ..loss import token_losses
 
-AutoModel = AutoModelForCausalLM
+AutoModel: Any = AutoModelForCausalLM
 
 
 def row_losses(model: Model, batch: Batch) -> Tensor:

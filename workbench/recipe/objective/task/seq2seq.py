@@ -1,3 +1,5 @@
+from typing import Any
+
 from torch import Tensor
 from torch.nn.functional import pad
 from transformers import AutoModelForSeq2SeqLM
@@ -5,7 +7,7 @@ from transformers import AutoModelForSeq2SeqLM
 from ...kinds import IGNORE, Batch, Model
 from ..loss import token_losses
 
-AutoModel = AutoModelForSeq2SeqLM
+AutoModel: Any = AutoModelForSeq2SeqLM
 
 
 def row_losses(model: Model, batch: Batch) -> Tensor:
