@@ -113,8 +113,11 @@ def _start_supervisor(folder: Path, ranks: int, arguments: list[str]) -> dict[st
 
 def _environment(ranks: int) -> dict[str, str]:
     loopback = "lo" if psutil.LINUX else "lo0"
+    machine = hardware.detect()
     return {
-        "OMP_NUM_THREADS": str(max(hardware.detect().cores // ranks, 1)),
+        "OMP_NUM_THREADS": str(max(machine.cores // ranks, 1)),
+        # Threads that spin while they wait make a CPU run several times slower once a browser shares its cores.
+        **({} if machine.gpus else {"OMP_WAIT_POLICY": "PASSIVE"}),
         **os.environ,
         # DeepSpeed builds its kernels with ninja, which lies beside the interpreter.
         "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", os.defpath)]),

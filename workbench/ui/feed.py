@@ -73,7 +73,10 @@ class Feed:
         elif self.state.status == "stopping":
             doing = progress.phase or "Ending the step, then saving the model"
         else:
-            doing = progress.phase or ("" if steps else "Taking the first step" if progress.start else "Starting")
+            before_steps = (
+                "Taking the first step" if progress.start else "Starting the processes and importing libraries"
+            )
+            doing = progress.phase or ("" if steps else before_steps)
         return " · ".join(filter(None, [steps, doing]))
 
     def _clock(self) -> str:

@@ -16,18 +16,21 @@ function startFrom(kernel) {
 export function formView(kernel) {
   const { sections } = kernel.get("layout");
   const views = new Map();
-  const section = ({ title, fields }) => {
-    for (const field of fields) views.set(field.key, fieldView(kernel, field));
-    return h("section.section", {}, h("h4", {}, title), fields.map(({ key }) => views.get(key).element));
+  for (const field of sections.flatMap(({ fields }) => fields)) views.set(field.key, fieldView(kernel, field));
+  const rows = (fields) => fields.map(({ key }) => views.get(key).element);
+  const section = ({ title, fields }) => h("section.section", {}, h("h4", {}, title), rows(fields));
+  const group = ({ title, fields }) => {
+    const contents = fields.map((field) => field.title).join(", ");
+    return h("details.group", { "data-group": title }, h("summary", {}, title, h("span.muted", {}, contents)), rows(fields));
   };
   const folded = sections.filter(({ more }) => more);
-  const chips = h("div.chips.folded-changes");
+  const chips = h("div.chips");
   const root = h(
     "div.form",
     {},
     startFrom(kernel),
     sections.filter(({ more }) => !more).map(section),
-    h("details.fold", {}, h("summary", {}, "More settings"), folded.map(section)),
+    h("details.fold", {}, h("summary", {}, "More settings"), folded.map(group)),
     chips,
   );
   kernel.watch(["form", "plan"], ({ values }, plan) => {

@@ -51,6 +51,7 @@ export function monitorView(kernel, emptyText) {
   const [heading, activity, clock] = [h("div.run-heading"), h("span.activity"), h("span.muted")];
   const [messages, tiles, evaluations] = [h("div.stack"), h("div.tiles"), h("div.evaluations")];
   const bar = h("progress.progress", { "aria-label": "Steps done" });
+  const plots = plotsView(kernel);
   const empty = h("p.empty", {}, emptyText);
   const body = h(
     "div.monitor",
@@ -59,7 +60,7 @@ export function monitorView(kernel, emptyText) {
     h("div", {}, bar, h("div.spread", {}, activity, clock)),
     messages,
     tiles,
-    plotsView(kernel),
+    plots,
     evaluations,
     logView(kernel),
   );
@@ -73,6 +74,7 @@ export function monitorView(kernel, emptyText) {
       statusBadge(run.status),
       h("span.muted", {}, run.about),
     ]);
+    tiles.hidden = plots.hidden = !run.step && run.status !== "running"; // A run that died early has only its log.
     const waiting = run.status === "running" && !(run.step && run.total);
     if (waiting) bar.removeAttribute("value");
     else bar.value = run.total ? run.step / run.total : Number(run.status === "finished");
