@@ -56,7 +56,7 @@ def translation(data: Path) -> str:
     rows = pandas.read_json(folder / "val.json", lines=True).translation
     spec = Spec(
         model="google-t5/t5-small", train=[folder / "newsdev2016.en", folder / "newsdev2016.ro"],
-        test=pandas.DataFrame(list(rows)), text="en", target="ro", prompt="translate English to Romanian:",
+        test=pandas.DataFrame(list(rows)).rename(columns={"en": "source", "ro": "target"}), prompt="translate English to Romanian:",
         validation_share=0, max_length=128, max_steps=10, strategy="fsdp", devices=2,
     )  # fmt: skip
     run, score = train(spec)

@@ -115,3 +115,8 @@ def test_runs_under_python_with_flags_and_never_overwrites_a_run(scripts, tmp_pa
     again = subprocess.run([*command, "--devices", "1"], **options, check=False)
     assert (again.returncode, "already holds a run" in again.stderr) == (1, True)
     assert result.series("step") == [1, 2]
+
+
+def test_code_that_datasets_hashes_names_no_library_module():
+    for file in [*RECIPE.glob("reading/*.py"), *RECIPE.glob("encoding/**/*.py")]:
+        assert set(re.findall(r"(?m)^import (\w+)", file.read_text())) <= sys.stdlib_module_names, file

@@ -102,7 +102,7 @@ def _start_supervisor(folder: Path, ranks: int, arguments: list[str]) -> dict[st
             [sys.executable, "-I", "-S", "-c", GO_BETWEEN, *supervisor, *torchrun],
             stdin=subprocess.DEVNULL,
             stderr=log,
-            env=_environment(ranks),
+            env=run_environment(ranks),
             cwd=here.parents[2],  # Where `-m` finds this very package, and no file of the user's can shadow a module.
         )
     try:
@@ -111,7 +111,7 @@ def _start_supervisor(folder: Path, ranks: int, arguments: list[str]) -> dict[st
         return None  # The log says why, and the run reads as failed.
 
 
-def _environment(ranks: int) -> dict[str, str]:
+def run_environment(ranks: int) -> dict[str, str]:
     loopback = "lo" if psutil.LINUX else "lo0"
     machine = hardware.detect()
     return {

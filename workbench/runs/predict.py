@@ -14,6 +14,7 @@ from ..errors import UserError
 from ..planning.prediction import SavedModel, open_model, prediction_script
 from ..recipe.output.tables import write_csv
 from ..spec import Spec, anchor_paths
+from .launcher import run_environment
 
 
 def input_columns(folder: Path) -> list[str]:
@@ -39,7 +40,7 @@ def _predict_columns(folder: Path, data: Any, reading: Spec) -> dict[str, list[A
     with tempfile.TemporaryDirectory() as name:
         script, result = Path(name, "predict.py"), Path(name, "predictions.json")
         script.write_text(prediction_script(model, _as_location(model, data, Path(name)), reading), encoding="utf-8")
-        environment = os.environ | {"HF_DATASETS_CACHE": name, "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
+        environment = run_environment(ranks=1) | {"HF_DATASETS_CACHE": name}
         command = [sys.executable, str(script), "--out", str(result)]
         done = subprocess.run(command, env=environment, capture_output=True, text=True, errors="replace", check=False)
         if done.returncode:

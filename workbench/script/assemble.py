@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cache
+from itertools import groupby
 from pathlib import Path
 
 RECIPE = Path(__file__).parent.parent / "recipe"
@@ -192,10 +193,12 @@ def _import_lines(imports: dict[str, set[str]]) -> str:
         groups[_package(imported) in sys.stdlib_module_names].append(f"import {imported}")
     for origin in sorted(filter(None, imports), key=str.lower):
         names = sorted(imports[origin], key=lambda name: (not name.isupper(), not name[0].isupper(), name.lower()))
-        line = f"from {origin} import {', '.join(names)}"
-        if len(line) > 88:
-            line = "\n".join([f"from {origin} import (", *(f"    {name}," for name in names), ")"])
-        groups[_package(origin) in sys.stdlib_module_names].append(line)
+        for _, run in groupby(names, key=lambda name: " as " in name and name):  # An alias has a line of its own.
+            together = list(run)
+            line = f"from {origin} import {', '.join(together)}"
+            if len(line) > 88:
+                line = "\n".join([f"from {origin} import (", *(f"    {name}," for name in together), ")"])
+            groups[_package(origin) in sys.stdlib_module_names].append(line)
     return "\n\n".join(
         ["from __future__ import annotations", *("\n".join(lines) for lines in groups.values() if lines)]
     )

@@ -33,10 +33,9 @@ class Log:
             track(self.fabric, event, values)
 
     def write(self, event: str, **values: Any) -> None:
-        shown = (
-            f"{key}={value:.4g}" if isinstance(value, float) else f"{key}={value}" for key, value in values.items()
-        )
-        print(values.get("message") or f"{event}: {' '.join(shown)}", flush=True)
+        rounded = {key: f"{value:.4g}" for key, value in values.items() if isinstance(value, float)}
+        shown = [f"{key}={value}" for key, value in (values | rounded).items() if isinstance(value, str | int)]
+        print(values.get("message") or " ".join(shown if event == "step" else [event, *shown]), flush=True)
         # JSON has no NaN.
         values |= {key: None for key, value in values.items() if isinstance(value, float) and not math.isfinite(value)}
         with self.path.open("a") as file:

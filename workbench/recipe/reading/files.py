@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from typing import IO, Any
 
-import fsspec
+from fsspec import open as open_url
+from fsspec import url_to_fs
 
 Dialect = dict[str, Any]
 Records = Iterator[tuple[str, dict[str, Any]]]  # Each with its place, for messages.
@@ -12,7 +13,7 @@ Records = Iterator[tuple[str, dict[str, Any]]]  # Each with its place, for messa
 
 def list_files(location: str, dialect: Dialect) -> dict[str, Any]:
     """The URLs of a file, a folder or a glob, in order, each with its size and time of change."""
-    fs, path = fsspec.url_to_fs(location)
+    fs, path = url_to_fs(location)
     if fs.isfile(path):
         return {location: fs.info(path) | {"url": None}}  # A redirect's address may differ on every call.
     found = fs.find(path, detail=True) if fs.isdir(path) else fs.glob(path, detail=True)
@@ -28,5 +29,5 @@ def list_files(location: str, dialect: Dialect) -> dict[str, Any]:
 def open_files(location: str, dialect: Dialect, mode: str = "rt") -> Iterator[tuple[str, IO[Any]]]:
     encoding = dialect.get("encoding", "utf-8-sig")
     for url in list_files(location, dialect) or [location]:
-        with fsspec.open(url, mode, compression="infer", encoding=encoding, **dialect.get("storage", {})) as file:
+        with open_url(url, mode, compression="infer", encoding=encoding, **dialect.get("storage", {})) as file:
             yield url.removeprefix("file://"), file

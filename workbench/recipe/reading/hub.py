@@ -3,7 +3,7 @@
 from itertools import islice
 from typing import Any
 
-import datasets
+from datasets import Dataset, load_dataset
 
 from .classes import name_classes
 from .files import Dialect, Records
@@ -17,9 +17,9 @@ def read_table(name: str, table: Any, take: int | None = None) -> Records:
 
 def read_hub(location: str, dialect: Dialect) -> Records:
     """With `take`, only that many rows are streamed, and the rest is never downloaded."""
-    table = datasets.load_dataset(location, dialect["subset"], split=dialect["split"], streaming="take" in dialect)
+    table = load_dataset(location, dialect["subset"], split=dialect["split"], streaming="take" in dialect)
     return read_table(f"{location}@{dialect['split']}", table, dialect.get("take"))
 
 
 def read_saved(location: str, dialect: Dialect) -> Records:
-    return read_table(location, datasets.Dataset.load_from_disk(location))
+    return read_table(location, Dataset.load_from_disk(location))

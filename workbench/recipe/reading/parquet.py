@@ -1,7 +1,7 @@
 """Parquet files."""
 
-import datasets
-import pyarrow.parquet
+from datasets import Features
+from pyarrow.parquet import ParquetFile
 
 from .classes import name_classes
 from .files import Dialect, Records, open_files
@@ -9,8 +9,8 @@ from .files import Dialect, Records, open_files
 
 def read_parquet(location: str, dialect: Dialect) -> Records:
     for name, file in open_files(location, dialect, "rb"):
-        table = pyarrow.parquet.ParquetFile(file, buffer_size=2**20, pre_buffer=False)
+        table = ParquetFile(file, buffer_size=2**20, pre_buffer=False)
         schema = table.schema_arrow
-        features = datasets.Features.from_arrow_schema(schema) if b"huggingface" in (schema.metadata or {}) else None
+        features = Features.from_arrow_schema(schema) if b"huggingface" in (schema.metadata or {}) else None
         batches = table.iter_batches(batch_size=1000, use_threads=False)
         yield from name_classes(name, (record for batch in batches for record in batch.to_pylist()), features)

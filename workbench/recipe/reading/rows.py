@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import Any
 
-import datasets
+from datasets import Dataset
 
 from .delimited import read_csv, read_csv_lines
 from .files import Dialect, Records, list_files
@@ -74,11 +74,11 @@ def convert_records(location: str | list[str], dialect: Dialect) -> Iterator[dic
             yield row
 
 
-def read_rows(location: str | list[str], dialect: dict[str, Any], limit: int | None = None) -> datasets.Dataset:
+def read_rows(location: str | list[str], dialect: dict[str, Any], limit: int | None = None) -> Dataset:
     """The first `limit` rows, or all. They are cached on disk until a file or the dialect changes."""
 
     def generate(stamps: str) -> Iterator[dict[str, Any]]:  # The stamps are here for the cache's key alone.
         yield from islice(convert_records(location, dialect), limit)
 
     files = [list_files(part, dialect) for part in ([location] if isinstance(location, str) else location)]
-    return datasets.Dataset.from_generator(generate, gen_kwargs={"stamps": repr(files)})
+    return Dataset.from_generator(generate, gen_kwargs={"stamps": repr(files)})
