@@ -121,7 +121,8 @@ def test_a_classifier_is_previewed_trained_and_asked(bench, planned, until):
     assert bench._plots["loss"]["x"] == [1, 2]
 
     send(bench, "tab", name="predict")
-    assert until(lambda: bench._prediction.get("inputs")) == ["review"]
+    until(lambda: bench._notice or bench._prediction.get("busy") is False)
+    assert bench._prediction.get("inputs") == ["review"], (bench._notice, bench._prediction)
     send(bench, "predict_file", folder=bench._prediction["folder"], file="rows.csv")
     until(lambda: not bench._prediction["busy"])
     assert bench._prediction["error"] == ""
