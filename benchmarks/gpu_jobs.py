@@ -12,6 +12,7 @@ import tempfile
 from pathlib import Path
 
 from workbench import Run, Spec, launch
+from workbench.spec import with_settings
 
 GPT2_XL = {"n_layer": 48, "n_embd": 1600, "n_head": 25}
 FLAN_T5_XL = {"d_model": 2048, "d_ff": 5120, "num_heads": 32, "num_layers": 24, "feed_forward_proj": "gated-gelu"}
@@ -80,6 +81,7 @@ def main() -> None:
     parser.add_argument("--minilm", default="sentence-transformers/all-MiniLM-L6-v2")
     parser.add_argument("--gpt2-tokenizer", default="openai-community/gpt2")
     parser.add_argument("--t5-tokenizer", default="google/flan-t5-small")
+    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="change a key of every job")
     options = parser.parse_args()
     print("| Job | Parameters | Loss | Validation | Tokens/s | TFLOPS | Peak GiB | First step, s | Whole run, s |")
     with tempfile.TemporaryDirectory() as scratch:
@@ -88,7 +90,7 @@ def main() -> None:
         if any(name.startswith("llama") for name in names):
             save_llama(Path(scratch, "llama"))
         for name in names:
-            print(summarize(name, launch(jobs[name])), flush=True)
+            print(summarize(name, launch(with_settings(jobs[name], options.set))), flush=True)
 
 
 if __name__ == "__main__":

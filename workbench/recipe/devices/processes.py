@@ -6,9 +6,9 @@ from datetime import timedelta
 import torch
 from lightning.fabric import Fabric
 from lightning.fabric.plugins.environments import LightningEnvironment, TorchElasticEnvironment
+from lightning.fabric.strategies import DDPStrategy
 
 from ..config import Config
-from .strategy import build_strategy
 
 
 def start_processes(cfg: Config) -> Fabric:
@@ -24,8 +24,13 @@ def start_processes(cfg: Config) -> Fabric:
         raise SystemExit(f"--batch-size must be a multiple of the {nodes * per_node} devices, not {cfg.batch_size}.")
     # NCCL refuses two processes on one card. The long time-out covers rank 0's downloading and tokenizing.
     backend = "cpu:gloo,cuda:nccl" if gpus and len(set(indices)) == per_node else "gloo"
-    strategy = build_strategy(cfg, nodes * per_node, process_group_backend=backend, timeout=timedelta(hours=2))
-    strategy.parallel_devices = [torch.device("cuda", index) if gpus else torch.device("cpu") for index in indices]
+    strategy = DDPStrategy(
+        parallel_devices=[torch.device("cuda", index) if gpus else torch.device("cpu") for index in indices],
+        process_group_backend=backend,
+        timeout=timedelta(hours=2),
+        find_unused_parameters=True,  # Some architectures hold weights that a task never uses.
+        broadcast_buffers=False,
+    )
     # Named outright, or Fabric would take a notebook inside a Slurm allocation for a job that Slurm has launched.
     cluster = TorchElasticEnvironment() if TorchElasticEnvironment.detect() else LightningEnvironment()
     fabric = Fabric(accelerator="cuda" if gpus else "cpu", strategy=strategy, num_nodes=nodes, plugins=cluster)

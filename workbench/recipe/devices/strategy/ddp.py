@@ -10,9 +10,6 @@ from ...config import Config
 from ...kinds import Batch, Model, Work
 from ..engine import Engine
 from ..optimizer import build_optimizer, group_weights
-from .replicas import build_strategy
-
-__all__ = ["Trainer", "build_strategy", "write_weight"]
 
 
 class Trainer(Engine):

@@ -8,10 +8,7 @@ from ...config import Config
 from ...kinds import DTYPES, Batch, Model, Work
 from ..engine import Engine
 from ..optimizer import build_optimizer, group_weights
-from .replicas import build_strategy
 from .scaled_step import scaled_step
-
-__all__ = ["Trainer", "build_strategy", "write_weight"]
 
 
 class Trainer(Engine):

@@ -1,12 +1,11 @@
 """FSDP2."""
 
-from functools import partial
+import math
 from typing import Any
 
 import torch
 import torch.distributed as dist
 from lightning.fabric import Fabric
-from lightning.fabric.strategies import ModelParallelStrategy
 from torch import Tensor
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.fsdp import CPUOffloadPolicy, MixedPrecisionPolicy, OffloadPolicy, fully_shard
@@ -20,7 +19,7 @@ from ..optimizer import build_optimizer, group_weights
 from .scaled_step import scaled_step
 
 
-def shard(cfg: Config, root: Any, mesh: DeviceMesh) -> Any:
+def shard(cfg: Config, root: Any, mesh: DeviceMesh) -> None:
     """Send out rank 0's weights and shard them, one block at a time. Tied weights stay together, in the root."""
     dtype, gpu = DTYPES[cfg.precision], mesh.device_type == "cuda"
     precision = MixedPrecisionPolicy(param_dtype=dtype, reduce_dtype=torch.float32, cast_forward_inputs=False)
@@ -30,13 +29,7 @@ def shard(cfg: Config, root: Any, mesh: DeviceMesh) -> Any:
             if not isinstance(weight, DTensor):
                 weight.data = weight.data.to(mesh.device_type, torch.float32 if weight.requires_grad else dtype)
                 dist.broadcast(weight.data, 0)
-        fully_shard(unit, mesh=mesh["data_parallel"], mp_policy=precision, offload_policy=offload)
-    return root
-
-
-def build_strategy(cfg: Config, world_size: int, **options: Any) -> ModelParallelStrategy:
-    # Left to its defaults, this strategy would neither shard nor sync.
-    return ModelParallelStrategy(partial(shard, cfg), data_parallel_size=world_size, tensor_parallel_size=1, **options)
+        fully_shard(unit, mesh=mesh, mp_policy=precision, offload_policy=offload)
 
 
 class Trainer(Engine):
@@ -45,7 +38,8 @@ class Trainer(Engine):
     def __init__(self, cfg: Config, fabric: Fabric, model: Model) -> None:
         super().__init__(cfg, fabric, model)
         groups = group_weights(cfg, model)
-        self.module = fabric.setup_module(self.module, move_to_device=False)
+        assert dist.group.WORLD
+        shard(cfg, self.module, DeviceMesh.from_group(dist.group.WORLD, fabric.device.type))
         self.weights = dict(model.named_parameters())
         self.optimizer = build_optimizer(groups, self.weights)
         self.scaler = torch.GradScaler(fabric.device.type, enabled=cfg.precision == "fp16")
@@ -60,11 +54,15 @@ class Trainer(Engine):
         return scaled_step(self.cfg, self.optimizer, self.scaler, self.weights.values())
 
     def read(self, name: str) -> Tensor:
-        return self.weights[name].detach().to(self.fabric.device).full_tensor().float()
+        weight = self.weights[name].detach()
+        local = weight.to_local().to(self.fabric.device)
+        missing = math.ceil(len(weight) / self.fabric.world_size) - len(local)  # The last shards may be shorter.
+        shares = self.gather(torch.cat([local, local.new_zeros(missing, *local.shape[1:])]))
+        return shares.flatten(0, 1)[: len(weight)].float()
 
 
 def write_weight(trainer: Trainer, name: str, value: Tensor) -> None:
-    trainer.module.module.reshard()  # An evaluation leaves the root's old weights gathered.
+    trainer.module.reshard()  # An evaluation leaves the root's old weights gathered.
     local = trainer.weights[name].detach().to_local()
-    start = trainer.fabric.global_rank * -(-len(value) // trainer.fabric.world_size)
+    start = trainer.fabric.global_rank * math.ceil(len(value) / trainer.fabric.world_size)
     local.copy_(value[start : start + len(local)])

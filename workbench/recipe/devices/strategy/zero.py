@@ -8,7 +8,6 @@ import deepspeed
 import torch
 from deepspeed.utils import safe_get_full_fp32_param, safe_set_full_fp32_param
 from lightning.fabric import Fabric
-from lightning.fabric.strategies import DDPStrategy
 from torch import Tensor
 
 from ...config import Config
@@ -18,16 +17,10 @@ from ..nvme import offload_to_nvme
 from ..optimizer import build_optimizer, group_weights
 
 
-def build_strategy(cfg: Config, world_size: int, **options: Any) -> DDPStrategy:
-    """Fabric only starts the processes. Its DeepSpeedStrategy never calls engine.step(), and so accumulates wrongly."""
-    # DeepSpeed would otherwise spend minutes compiling an optional collective for CPUs.
-    deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
-    return DDPStrategy(**options)
-
-
 def deepspeed_config(cfg: Config, model: Model, rows: int, passes: int) -> dict[str, Any]:
     bucket = min(model.num_parameters(), 200_000_000)
     zero: dict[str, Any] = {"stage": int(cfg.strategy[-1]), "reduce_bucket_size": bucket, "sub_group_size": bucket}
+    zero["stage3_param_persistence_threshold"] = 10 * model.config.hidden_size  # Biases and norms stay gathered.
     host = {"device": "cpu", "pin_memory": torch.cuda.is_available()}
     if cfg.offload != "none":
         zero["offload_optimizer"] = host
@@ -47,7 +40,10 @@ def deepspeed_config(cfg: Config, model: Model, rows: int, passes: int) -> dict[
 
 
 class Trainer(Engine):
-    """ZeRO shards the optimizer (stage 1), the gradients too (2), or the weights as well (3)."""
+    """ZeRO shards the optimizer (stage 1), the gradients too (2), or the weights as well (3).
+
+    The engine is ours, because Fabric's DeepSpeedStrategy never calls its step(), and so accumulates wrongly.
+    """
 
     def __init__(self, cfg: Config, fabric: Fabric, model: Model) -> None:
         super().__init__(cfg, fabric, model)
@@ -58,15 +54,16 @@ class Trainer(Engine):
             if weight.is_floating_point() and weight.dtype != dtype:
                 # Rank 0's values are about to be sent to the others, so these need not fill their memory.
                 weight.data = weight.data.to(dtype) if fabric.is_global_zero else torch.empty_like(weight, dtype=dtype)
-        # DeepSpeed takes the local rank for the GPU's index.
+        # DeepSpeed takes LOCAL_RANK for the GPU's index, so Fabric must stop reading the rank from there.
         local_rank, device = fabric.local_rank, fabric.device
+        vars(fabric.strategy)["cluster_environment"].local_rank = lambda: local_rank
         os.environ |= {"RANK": str(fabric.global_rank), "LOCAL_RANK": str(device.index or 0)}
+        deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False  # Optional, and minutes to compile.
         if cfg.strategy == "zero3":
             deepspeed.zero.Init(module=self.module, config_dict_or_path=config, dtype=dtype)
             for buffer in model.buffers():
                 buffer.data = buffer.data.to(device)
         self.module = deepspeed.initialize(model=self.module, optimizer=self.optimizer, config=config)[0]
-        os.environ["LOCAL_RANK"] = str(local_rank)
 
     def accumulate(self, loss_of: Work, batch: Batch, last: bool) -> Tensor:
         loss = self.module(loss_of, batch)
