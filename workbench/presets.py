@@ -11,7 +11,7 @@ STARTER = Spec(
     train="sample:pydoc",
     max_length=128,
     dropout=0.0,
-    learning_rate=3e-3,
+    learning_rate=2e-3,
     max_steps=500,
     eval_every=100,
 )
