@@ -2,7 +2,8 @@
 
     python benchmarks/real_jobs.py --data FOLDER [JOB ...]
 
-FOLDER holds sst2/{train,dev}.tsv, wmt16_en_ro/{newsdev2016.en,newsdev2016.ro,val.json} and chat/dummy_conversation.json.
+FOLDER holds sst2/{train,dev}.tsv, wmt16_en_ro/{newsdev2016.en,newsdev2016.ro,val.json} and
+chat/dummy_conversation.json.
 """
 
 import argparse
@@ -56,8 +57,8 @@ def translation(data: Path) -> str:
     rows = pandas.read_json(folder / "val.json", lines=True).translation
     spec = Spec(
         model="google-t5/t5-small", train=[folder / "newsdev2016.en", folder / "newsdev2016.ro"],
-        test=pandas.DataFrame(list(rows)).rename(columns={"en": "source", "ro": "target"}), prompt="translate English to Romanian:",
-        validation_share=0, max_length=128, max_steps=10, strategy="fsdp", devices=2,
+        test=pandas.DataFrame(list(rows)).rename(columns={"en": "source", "ro": "target"}), validation_share=0,
+        prompt="translate English to Romanian:", max_length=128, max_steps=10, strategy="fsdp", devices=2,
     )  # fmt: skip
     run, score = train(spec)
     written = written_predictions(run)

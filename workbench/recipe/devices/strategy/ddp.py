@@ -1,15 +1,13 @@
 """DDP in fp32."""
 
-import math
-
 from lightning.fabric import Fabric
 from torch import Tensor
-from torch.nn.utils import clip_grad_norm_
 
 from ...config import Config
 from ...kinds import Batch, Model, Work
 from ..engine import Engine
 from ..optimizer import build_optimizer, group_weights
+from .update import clip_and_update, total_norm
 
 
 class Trainer(Engine):
@@ -28,11 +26,8 @@ class Trainer(Engine):
         return loss.detach()
 
     def step(self) -> float:
-        norm = clip_grad_norm_(self.weights.values(), self.cfg.clip or math.inf).item()
-        if math.isfinite(norm):
-            self.optimizer.step()
-        self.optimizer.zero_grad()
-        return norm
+        gradients = [weight.grad for weight in self.weights.values() if weight.grad is not None]
+        return clip_and_update(self.cfg, self.optimizer, gradients, total_norm(gradients).item())
 
     def read(self, name: str) -> Tensor:
         return self.weights[name].detach()

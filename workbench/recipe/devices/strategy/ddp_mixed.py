@@ -8,7 +8,7 @@ from ...config import Config
 from ...kinds import DTYPES, Batch, Model, Work
 from ..engine import Engine
 from ..optimizer import build_optimizer, group_weights
-from .scaled_step import scaled_step
+from .update import clip_and_update, total_norm
 
 
 class Trainer(Engine):
@@ -44,7 +44,10 @@ class Trainer(Engine):
         return loss.detach()
 
     def step(self) -> float:
-        norm = scaled_step(self.cfg, self.optimizer, self.scaler, self.masters.values())
+        self.scaler.unscale_(self.optimizer)  # The scaler acts only in fp16.
+        self.scaler.update()
+        gradients = [master.grad for master in self.masters.values() if master.grad is not None]
+        norm = clip_and_update(self.cfg, self.optimizer, gradients, total_norm(gradients).item())
         for weight, master in self.pairs:
             weight.data.copy_(master)
         return norm

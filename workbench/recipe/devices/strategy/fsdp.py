@@ -16,7 +16,7 @@ from ...kinds import DTYPES, Batch, Model, Work
 from ...model.blocks import find_blocks
 from ..engine import Engine
 from ..optimizer import build_optimizer, group_weights
-from .scaled_step import scaled_step
+from .update import clip_and_update, total_norm
 
 
 def shard(cfg: Config, root: Any, mesh: DeviceMesh) -> None:
@@ -51,7 +51,11 @@ class Trainer(Engine):
         return loss.detach()
 
     def step(self) -> float:
-        return scaled_step(self.cfg, self.optimizer, self.scaler, self.weights.values())
+        self.scaler.unscale_(self.optimizer)  # The scaler acts only in fp16.
+        self.scaler.update()
+        shards = [weight.grad.to_local() for weight in self.weights.values() if weight.grad is not None]
+        norm = self.gather(total_norm(shards).to(self.fabric.device)).norm().item()
+        return clip_and_update(self.cfg, self.optimizer, shards, norm)
 
     def read(self, name: str) -> Tensor:
         weight = self.weights[name].detach()
