@@ -1,6 +1,9 @@
 import os
+import time
 
 import pytest
+
+from workbench import list_runs
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -30,3 +33,26 @@ def rows_file(tmp_path_factory):
         return str(path) if path.exists() else write_rows(path, make_rows(count, seed))
 
     return make
+
+
+@pytest.fixture(autouse=True)
+def workplace(tmp_path, monkeypatch):
+    """Each test works in its own folder, and leaves no run going."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("WORKBENCH_RUNS", str(tmp_path / "runs"))
+    yield
+    for run in list_runs():
+        if (run.folder / "processes.json").exists():
+            run.stop(force=True)
+
+
+@pytest.fixture
+def until():
+    def wait(condition, timeout=300):
+        deadline = time.monotonic() + timeout
+        while not (result := condition()):
+            assert time.monotonic() < deadline, "The condition never came true."
+            time.sleep(0.1)
+        return result
+
+    return wait

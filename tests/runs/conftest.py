@@ -1,20 +1,6 @@
-import time
 from pathlib import Path
 
 import pytest
-
-from workbench import list_runs
-
-
-@pytest.fixture(autouse=True)
-def workplace(tmp_path, monkeypatch):
-    """Each test works in its own folder, and leaves no run going."""
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("WORKBENCH_RUNS", str(tmp_path / "runs"))
-    yield
-    for run in list_runs():
-        if (run.folder / "processes.json").exists():
-            run.stop(force=True)
 
 
 @pytest.fixture
@@ -26,15 +12,3 @@ def toy(monkeypatch):
         return Path(__file__).with_name("toy_train.py")
 
     return choose
-
-
-@pytest.fixture
-def until():
-    def wait(condition, timeout=180):
-        deadline = time.monotonic() + timeout
-        while not (result := condition()):
-            assert time.monotonic() < deadline, "The condition never came true."
-            time.sleep(0.1)
-        return result
-
-    return wait

@@ -120,3 +120,15 @@ def test_runs_under_python_with_flags_and_never_overwrites_a_run(scripts, tmp_pa
 def test_code_that_datasets_hashes_names_no_library_module():
     for file in [*RECIPE.glob("reading/*.py"), *RECIPE.glob("encoding/**/*.py")]:
         assert set(re.findall(r"(?m)^import (\w+)", file.read_text())) <= sys.stdlib_module_names, file
+
+
+@pytest.mark.parametrize(
+    ("script", "flags", "words"),
+    [("starter", ["--precision", "bf16"], "precision fp32 only"), ("regression", ["--target", "other"], "is not read")],
+)
+def test_a_flag_that_needs_other_code_is_refused(scripts, script, flags, words):
+    done = subprocess.run(
+        [sys.executable, scripts[script], *flags], env=environment(), capture_output=True, check=False
+    )
+    assert done.returncode
+    assert words in done.stderr.decode()

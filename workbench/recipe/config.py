@@ -58,10 +58,17 @@ class Config:
     logger_options: dict[str, Any] = field(default_factory=dict)
 
 
+CHOICES: dict[str, list[str]] = {}
+
+
 def parse_flags() -> Config:
     """Every setting is also a flag. Numbers, lists and tables are given as JSON."""
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     for name, default in asdict(Config()).items():
         kind = str if isinstance(default, str) or name.endswith("path") else json.loads
         parser.add_argument("--" + name.replace("_", "-"), type=kind, default=default)
-    return Config(**vars(parser.parse_args()))
+    values = vars(parser.parse_args())
+    for name, choices in CHOICES.items():
+        if values[name] not in choices:
+            parser.error(f"This script has the code for {name} {' or '.join(choices)} only. Export it anew for others.")
+    return Config(**values)

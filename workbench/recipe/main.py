@@ -26,6 +26,7 @@ from .evaluation.patience import out_of_patience
 from .evaluation.scoring import assess
 from .evaluation.testing import score_tests
 from .kinds import Batch, Model
+from .model.label_names import require_target
 from .model.recomputing import checkpoint_activations
 from .objective.compiled_blocks import compile_blocks
 from .objective.compiling import announce_compiling, report_compiling
@@ -70,6 +71,7 @@ def train(cfg: Config, fabric: Fabric, log: Log) -> None:
     log("phase", message="Downloading and reading the data and the tokenizer")
     with fabric.rank_zero_first(local=True):
         tokenizer, (rows, validation) = build_tokenizer(cfg), load_splits(cfg)
+    require_target(cfg, rows)
     log("phase", message="Tokenizing")
     examples = tokenize(cfg, fabric, tokenizer, rows)
     per_epoch = math.ceil(len(examples) / cfg.batch_size)

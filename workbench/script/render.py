@@ -30,8 +30,24 @@ STRATEGIES = {"ddp": "DDP", "fsdp": "FSDP", "zero1": "ZeRO-1", "zero2": "ZeRO-2"
 
 def assemble(parts: Parts, values: dict[str, Any], *entry_points: str) -> Assembly:
     """The code, under a Config that has the fields which the code reads."""
-    config = config_class(values, Assembly(parts, entry_points).settings_read)
-    return Assembly(replace(parts, rewritten=parts.rewritten | {"Config": config}), entry_points)
+    wanted = Assembly(parts, entry_points).settings_read
+    choices = {key: options for key, options in _choices(parts).items() if key in wanted}
+    rewritten = {"Config": config_class(values, wanted), "CHOICES": f"CHOICES = {literal(choices, used=10)}"}
+    return Assembly(replace(parts, rewritten=parts.rewritten | rewritten), entry_points)
+
+
+def _choices(parts: Parts) -> dict[str, list[str]]:
+    """The values that the chosen parts can serve. With any other, a flag or an edit would silently do nothing."""
+    strategy = parts.chosen.get("devices.strategy")
+    zero_offloads = ["none", "optimizer", "all"] if "devices.nvme" in parts.omitted else ["nvme"]
+    return {
+        "strategy": ["zero1", "zero2"]
+        if "objective.compiled_blocks" not in parts.omitted
+        else ["zero1", "zero2", "zero3"],
+        "precision": ["fp32"] if strategy == "ddp" else ["fp32", "bf16", "fp16"],
+        "offload": ["none", "all"] if strategy == "fsdp" else zero_offloads,
+        "pooling": ["cls", "mean", "last"],
+    }
 
 
 def with_main(assembly: Assembly) -> str:
