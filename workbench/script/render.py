@@ -41,9 +41,7 @@ def _choices(parts: Parts) -> dict[str, list[str]]:
     strategy = parts.chosen.get("devices.strategy")
     zero_offloads = ["none", "optimizer", "all"] if "devices.nvme" in parts.omitted else ["nvme"]
     return {
-        "strategy": ["zero1", "zero2"]
-        if "objective.compiled_blocks" not in parts.omitted
-        else ["zero1", "zero2", "zero3"],
+        "strategy": ["zero1", "zero2"] + ["zero3"] * ("objective.compiled_blocks" in parts.omitted),
         "precision": ["fp32"] if strategy == "ddp" else ["fp32", "bf16", "fp16"],
         "offload": ["none", "all"] if strategy == "fsdp" else zero_offloads,
         "pooling": ["cls", "mean", "last"],
