@@ -32,7 +32,7 @@ def build_jobs(options: argparse.Namespace, scratch: Path) -> dict[str, Spec]:
         "gpt2-xl": gpt2.replace(model_overrides=GPT2_XL, learning_rate=1e-4),
         "t5-xl-zero3": sst2.replace(
             model="t5", init="random", model_overrides=FLAN_T5_XL, tokenizer=options.t5_tokenizer, strategy="zero3",
-            offload="all", precision="bf16", batch_size=128, max_steps=8,
+            offload="all", precision="bf16", batch_size=32, learning_rate=5e-6, max_steps=10,
         ),
         "gpt2-fsdp": gpt2.replace(strategy="fsdp"),
         "gpt2-fp16": gpt2.replace(precision="fp16"),

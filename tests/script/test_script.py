@@ -60,7 +60,7 @@ def test_is_clean_as_generated(scripts, check):
 
 def test_holds_only_what_was_chosen(scripts):
     starter = scripts["starter"].read_text()
-    for word in ("deepspeed", "fully_shard", "peft", "torch.compile(", "GradScaler", "csv", "keep_best", "nvme_path"):
+    for word in ("deepspeed", "fully_shard", "peft", "torch.compile(", "LossScale", "csv", "keep_best", "nvme_path"):
         assert word not in starter
     assert "deepspeed" in scripts["pooled"].read_text()
     assert "fully_shard" not in scripts["pooled"].read_text()

@@ -7,9 +7,10 @@ from support.jobs import load_as_the_card_says, train_all, two_ranks
 from workbench import Run, Spec
 
 GPU = torch.cuda.is_available()
-HALVES = ["bf16", "fp16"] if GPU else ["bf16"]
 LAYOUTS = ["ddp/none", "fsdp/none", "fsdp/all", "zero1/none", "zero2/optimizer", "zero3/none", "zero3/all"]
-MIXED = [f"{layout}/{half}" for layout in LAYOUTS for half in HALVES]
+# A launch refuses fp16 on a CPU, but only DeepSpeed cannot do it there.
+MIXED = [f"{layout}/bf16" for layout in LAYOUTS]
+MIXED += [f"{layout}/fp16" for layout in LAYOUTS if GPU or "zero" not in layout]
 QUANTIZED = [f"{s}/nf4" for s in ("ddp", "fsdp", "zero1", "zero2", "zero3")] + [
     f"{s}/int8" for s in ("ddp", "zero1", "zero2")
 ]

@@ -22,12 +22,13 @@ def start_processes(cfg: Config) -> Fabric:
         raise SystemExit(f"GPUs {indices} are wanted, but there are only {gpus}. Lower --devices or --nproc-per-node.")
     if cfg.batch_size % (nodes * per_node):
         raise SystemExit(f"--batch-size must be a multiple of the {nodes * per_node} devices, not {cfg.batch_size}.")
-    # NCCL refuses two processes on one card. The long time-out covers rank 0's downloading and tokenizing.
-    backend = "cpu:gloo,cuda:nccl" if gpus and len(set(indices)) == per_node else "gloo"
+    # NCCL refuses two processes on one card. Plain "gloo" will not do there: DeepSpeed then passes tensors through the
+    # CPU, and in ZeRO-3 copies each rank's own gradient back over the summed one.
+    backend = f"cpu:gloo,cuda:{'nccl' if len(set(indices)) == per_node else 'gloo'}" if gpus else "gloo"
     strategy = DDPStrategy(
         parallel_devices=[torch.device("cuda", index) if gpus else torch.device("cpu") for index in indices],
         process_group_backend=backend,
-        timeout=timedelta(hours=2),
+        timeout=timedelta(hours=2),  # The others wait while rank 0 downloads and tokenizes.
         find_unused_parameters=True,  # Some architectures hold weights that a task never uses.
         broadcast_buffers=False,
     )

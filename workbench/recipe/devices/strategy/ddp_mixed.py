@@ -8,6 +8,7 @@ from ...config import Config
 from ...kinds import DTYPES, Batch, Model, Work
 from ..engine import Engine
 from ..optimizer import build_optimizer, group_weights
+from .loss_scale import LossScale
 from .update import clip_and_update, total_norm
 
 
@@ -27,7 +28,7 @@ class Trainer(Engine):
         if self.synced:
             self.module = fabric.setup_module(self.module)
         self.optimizer = build_optimizer(group_weights(cfg, model), self.masters)
-        self.scaler = torch.GradScaler(fabric.device.type, enabled=cfg.precision == "fp16")
+        self.scale = LossScale(cfg)
 
     def accumulate(self, loss_of: Work, batch: Batch, last: bool) -> Tensor:
         """Passes are summed in fp32. The sum goes back to the model for the last pass, in which DDP averages it."""
@@ -36,7 +37,7 @@ class Trainer(Engine):
                 weight.grad, master.grad = master.grad.to(weight.dtype), None
         with self.fabric.no_backward_sync(self.module, enabled=not last) if self.synced else torch.enable_grad():
             loss = self.module(loss_of, batch)
-            self.scaler.scale(loss).backward()
+            (loss * self.scale.value).backward()
         for weight, master in self.pairs:
             if weight.grad is not None:
                 master.grad = weight.grad.float() if master.grad is None else master.grad.add_(weight.grad)
@@ -44,10 +45,9 @@ class Trainer(Engine):
         return loss.detach()
 
     def step(self) -> float:
-        self.scaler.unscale_(self.optimizer)  # The scaler acts only in fp16.
-        self.scaler.update()
         gradients = [master.grad for master in self.masters.values() if master.grad is not None]
-        norm = clip_and_update(self.cfg, self.optimizer, gradients, total_norm(gradients).item())
+        norm = clip_and_update(self.cfg, self.optimizer, gradients, total_norm(gradients).item(), self.scale.value)
+        self.scale.update(norm)
         for weight, master in self.pairs:
             weight.data.copy_(master)
         return norm

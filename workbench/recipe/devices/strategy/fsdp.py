@@ -16,6 +16,7 @@ from ...kinds import DTYPES, Batch, Model, Work
 from ...model.blocks import find_blocks
 from ..engine import Engine
 from ..optimizer import build_optimizer, group_weights
+from .loss_scale import LossScale
 from .update import clip_and_update, total_norm
 
 
@@ -42,20 +43,20 @@ class Trainer(Engine):
         shard(cfg, self.module, DeviceMesh.from_group(dist.group.WORLD, fabric.device.type))
         self.weights = dict(model.named_parameters())
         self.optimizer = build_optimizer(groups, self.weights)
-        self.scaler = torch.GradScaler(fabric.device.type, enabled=cfg.precision == "fp16")
+        self.scale = LossScale(cfg)
 
     def accumulate(self, loss_of: Work, batch: Batch, last: bool) -> Tensor:
         """Every pass syncs: holding the gradients back would keep them whole on each device."""
         loss = self.module(loss_of, batch)
-        self.scaler.scale(loss).backward()
+        (loss * self.scale.value).backward()
         return loss.detach()
 
     def step(self) -> float:
-        self.scaler.unscale_(self.optimizer)  # The scaler acts only in fp16.
-        self.scaler.update()
         shards = [weight.grad.to_local() for weight in self.weights.values() if weight.grad is not None]
         norm = self.gather(total_norm(shards).to(self.fabric.device)).norm().item()
-        return clip_and_update(self.cfg, self.optimizer, shards, norm)
+        norm = clip_and_update(self.cfg, self.optimizer, shards, norm, self.scale.value)
+        self.scale.update(norm)
+        return norm
 
     def read(self, name: str) -> Tensor:
         weight = self.weights[name].detach()

@@ -3,6 +3,7 @@ import math
 import torch
 from torch import Tensor
 from torch.nn.utils import get_total_norm
+from torch.optim import Optimizer
 
 from ...config import Config
 
@@ -14,12 +15,14 @@ def total_norm(gradients: list[Tensor]) -> Tensor:
     return torch.stack([gradient.square().sum() for gradient in gradients]).sum().sqrt()
 
 
-def clip_and_update(cfg: Config, optimizer: torch.optim.Optimizer, gradients: list[Tensor], norm: float) -> float:
-    """A gradient that has overflowed makes no update."""
+def clip_and_update(cfg: Config, optimizer: Optimizer, gradients: list[Tensor], norm: float, scale: float = 1) -> float:
+    """The gradients and `norm` are `scale` times too large. Returns the true norm; an overflow makes no update."""
+    norm /= scale
     if math.isfinite(norm):
-        if 0 < cfg.clip < norm:
+        factor = (cfg.clip / (norm + 1e-6) if 0 < cfg.clip < norm else 1) / scale
+        if factor != 1:
             for gradient in gradients:
-                gradient.mul_(cfg.clip / (norm + 1e-6))
+                gradient.mul_(factor)
         optimizer.step()
     optimizer.zero_grad()
     return norm
