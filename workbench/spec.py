@@ -61,6 +61,8 @@ class Spec(BaseModel):
         "auto", "Model", "Pooling", "Which tokens a classifier reads. Auto: the model's own head; the mean for T5.")
     dropout: float | None = _key(
         None, "Model", "Dropout", "Replaces every dropout rate of the model. Unset: its own.", ge=0, lt=1)
+    trust_remote_code: bool = _key(
+        False, "Model", "Run the model's code", "Run Python code that comes with the model. Only for one you trust.")
 
     train: Location = _key(
         "sample:pydoc", "Data", "Training data",
@@ -113,7 +115,7 @@ class Spec(BaseModel):
     offload: Literal["auto", "none", "optimizer", "all", "nvme"] = _key(
         "auto", "Hardware", "Offload", "Keep the optimizer, or the parameters too, in host memory or on a fast disk.")
     devices: Auto | Count | Annotated[list[Annotated[int, Field(ge=0)]], Field(min_length=1)] = _key(
-        "auto", "Hardware", "Devices", "A count, or a list of GPU indices. With no GPU, a count of CPU processes.")
+        "auto", "Hardware", "Devices", "A count a node, or a list of GPU indices. With no GPU, CPU processes.")
     micro_batch_size: Auto | Count = _key(
         "auto", "Hardware", "Micro-batch", "Rows a device takes in one pass. Fewer need less memory.")
     activation_checkpointing: Auto | bool = _key(
@@ -122,6 +124,19 @@ class Spec(BaseModel):
         "auto", "Hardware", "Compile", "Compile the blocks, and the head with the loss. Auto: on a GPU.")
     nvme_path: Name | None = _key(
         None, "Hardware", "NVMe folder", "Where offload to NVMe writes. Unset: inside the run's folder.")
+    deepspeed: dict[str, JsonValue] = _key(
+        {}, "Hardware", "DeepSpeed settings", "More keys for DeepSpeed's config, nested as in its JSON.")
+    must_fit: bool = _key(
+        True, "Hardware", "Must fit", "Refuse to launch a job that is predicted to run out of memory or disk.")
+
+    gpu: Name | None = _key(
+        None, "Cluster", "Plan for", "A GPU that is not here, such as V100-32GB, or any by its size: 48GB.")
+    host_memory: float | None = _key(
+        None, "Cluster", "Host memory", "GiB of RAM a node, for hardware that is not here.", gt=0)
+    nodes: Count = _key(1, "Cluster", "Nodes", "Machines that train together, each with the same devices.")
+    slurm: bool = _key(False, "Cluster", "Launch with Slurm", "Submit the run with sbatch.")
+    slurm_options: dict[str, str | int] = _key(
+        {}, "Cluster", "Slurm options", 'Options for sbatch, such as partition = "gpu", time = "4:00:00".')
 
     batch_size: Count = _key(16, "Training", "Batch size", "Rows an optimizer step, over all devices.")
     learning_rate: Auto | Annotated[float, Field(gt=0)] = _key(
@@ -132,11 +147,22 @@ class Spec(BaseModel):
         "linear", "Training", "Schedule", "How the rate falls after the warm-up.")
     warmup: float = _key(0.05, "Training", "Warm-up", "Below 1, a share of all steps; else a number of steps.", ge=0)
     weight_decay: float = _key(0.01, "Training", "Weight decay", "Applied to matrices, not to biases or norms.", ge=0)
+    adam_beta1: float = _key(0.9, "Training", "Adam beta 1", "The decay of the gradient's mean.", ge=0, lt=1)
+    adam_beta2: float = _key(0.999, "Training", "Adam beta 2", "The decay of the gradient's square.", ge=0, lt=1)
+    adam_epsilon: float = _key(1e-8, "Training", "Adam epsilon", "Keeps the update's divisor above zero.", gt=0)
     clip: float = _key(1.0, "Training", "Gradient clipping", "The largest gradient norm; 0 for no clipping.", ge=0)
     seed: int = _key(0, "Training", "Seed", "Settles new weights, the rows' order and dropout.", ge=0, lt=2**31)
     epochs: Count = _key(1, "Training", "Epochs", "Passes over the training rows.")
     max_steps: Count | None = _key(None, "Training", "Steps", "Train for exactly this many steps, in place of epochs.")
     time_limit: float | None = _key(None, "Training", "Time limit", "End training after this many seconds.", gt=0)
+
+    checkpoint_every: Count | None = _key(
+        None, "Checkpoints", "Checkpoint every", "Steps between checkpoints. Unset: every half hour, and on a stop.")
+    keep_checkpoints: Count = _key(2, "Checkpoints", "Keep checkpoints", "How many of the newest checkpoints stay.")
+    sync_path: Name | None = _key(
+        None, "Checkpoints", "Sync to", "A shared folder or fsspec URL that keeps a copy of the run.")
+    hang_timeout: float = _key(
+        1800, "Checkpoints", "Hang time-out", "Fail the run after this many seconds with no progress.", gt=0)
 
     eval_every: Count | None = _key(
         None, "Evaluation", "Evaluate every", "Steps between validations. Unset: after each epoch.")

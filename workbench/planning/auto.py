@@ -23,7 +23,9 @@ def settle_hardware(spec: Spec, hardware: Hardware, model: ModelFacts, tokens: T
     if not all(gpu.has_bf16 for gpu in gpus):
         precision = "fp32" if model.architecture.model_type in T5_FAMILY else "fp16"
     # bitsandbytes' layers break a compiled graph into pieces.
-    spec = _settle(spec, devices=world, precision=precision, compile=bool(gpus) and spec.quantize == "none")
+    spec = _settle(
+        spec, devices=world // spec.nodes, precision=precision, compile=bool(gpus) and spec.quantize == "none"
+    )
 
     sharing = max(map(spec.devices.count, spec.devices)) if isinstance(spec.devices, list) else 1
     memory = USABLE_MEMORY * (min(gpu.memory for gpu in gpus) / sharing if gpus else hardware.memory / world)

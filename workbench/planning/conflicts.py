@@ -26,13 +26,18 @@ def conflicts(spec: Spec, hardware: Hardware) -> list[Problem]:
 
 
 def world_size(spec: Spec, hardware: Hardware) -> int:
+    return spec.nodes * devices_per_node(spec, hardware)
+
+
+def devices_per_node(spec: Spec, hardware: Hardware) -> int:
     if spec.devices == "auto":
-        return max(count for count in range(1, max(1, len(hardware.gpus)) + 1) if spec.batch_size % count == 0)
+        counts = range(1, len(hardware.gpus) + 1)
+        return max((count for count in counts if spec.batch_size % (count * spec.nodes) == 0), default=1)
     return spec.devices if isinstance(spec.devices, int) else len(spec.devices)
 
 
 def gpus_used(spec: Spec, hardware: Hardware) -> list[Gpu]:
-    indices = spec.devices if isinstance(spec.devices, list) else range(world_size(spec, hardware))
+    indices = spec.devices if isinstance(spec.devices, list) else range(devices_per_node(spec, hardware))
     return [hardware.gpus[index] for index in indices if index < len(hardware.gpus)]
 
 
@@ -90,7 +95,7 @@ def _machine(spec: Spec, hardware: Hardware) -> Iterator[Problem]:
         )
     if spec.precision == "bf16" and not all(gpu.has_bf16 for gpu in gpus):
         yield Problem("warning", f"{gpus[0].name} only emulates bf16, slowly. Use fp16 or fp32.", {"precision": "auto"})
-    if (present or isinstance(spec.devices, list)) and len(gpus) < world_size(spec, hardware):
+    if (present or isinstance(spec.devices, list)) and len(gpus) < devices_per_node(spec, hardware):
         cure = f"Use at most {present}, numbered from 0" if present else "Give a count of CPU processes"
         message = f"devices is {spec.devices}, but this machine has {present} GPU{'s' * (present != 1)}. {cure}."
         yield Problem("error", message, {"devices": "auto"}, True)

@@ -47,6 +47,7 @@ class Plan:
     data: DataFacts | None = None
     tokens: TokenFacts | None = None
     script: str | None = None  # The text of train.py.
+    predicted_memory: int | None = None  # Bytes a device, of the kind that a run's `step` events report.
 
     @property
     def errors(self) -> list[Problem]:

@@ -11,6 +11,7 @@ class Config:
     out: str = "output"
     model: str = ""
     model_overrides: dict[str, Any] = field(default_factory=dict)
+    trust_remote_code: bool = False
     tokenizer: str = ""
     pooling: str = "mean"
     dropout: float = 0.0
@@ -37,6 +38,7 @@ class Config:
     devices: int | list[int] = 1
     micro_batch_size: int = 1
     nvme_path: str | None = None
+    deepspeed: dict[str, Any] = field(default_factory=dict)
     fixed_length: bool = False
     batch_size: int = 1
     learning_rate: float = 0.0
@@ -44,6 +46,9 @@ class Config:
     schedule: str = ""
     warmup: float = 0.0
     weight_decay: float = 0.0
+    adam_beta1: float = 0.0
+    adam_beta2: float = 0.0
+    adam_epsilon: float = 0.0
     clip: float = 0.0
     seed: int = 0
     epochs: int = 1

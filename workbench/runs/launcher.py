@@ -52,14 +52,21 @@ def launch(spec_or_script: SpecLike, out: str | os.PathLike[str] | None = None) 
     from ..planning import plan  # Listing runs and supervising one should not pay for this import.
 
     spec = as_spec(spec_or_script)
-    return start(plan(spec).checked_script(), spec, out)
+    planned = plan(spec)
+    return start(planned.checked_script(), spec, out, predicted_memory=planned.predicted_memory)
 
 
 def is_script(source: SpecLike) -> bool:
     return isinstance(source, str | os.PathLike) and PurePath(source).suffix == ".py"
 
 
-def start(script: str, spec: Spec | None = None, out: str | os.PathLike[str] | None = None, label: str = "") -> Run:
+def start(
+    script: str,
+    spec: Spec | None = None,
+    out: str | os.PathLike[str] | None = None,
+    label: str = "",
+    predicted_memory: int | None = None,
+) -> Run:
     """Run exactly this text. `spec` is what it was generated from, and None for a script that someone has edited."""
     defaults = config_defaults(script)
     ranks = world_size(defaults)
@@ -77,6 +84,7 @@ def start(script: str, spec: Spec | None = None, out: str | os.PathLike[str] | N
         "command": ["torchrun", *arguments],
         "working_folder": str(Path.cwd()),
         "versions": _versions(),
+        "predicted_memory": predicted_memory,
         "host": socket.gethostname(),
         "supervisor": _start_supervisor(folder, ranks, arguments),
     }

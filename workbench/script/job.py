@@ -88,6 +88,7 @@ class Job:
             "objective.compiling": compile_blocks or parts.chosen["objective.loss"] == "fused",
             "devices.layer_rates": spec.lr_decay != 1,
             "devices.nvme": spec.offload == "nvme",
+            "devices.zero_settings": spec.deepspeed,
             "evaluation.keeping": spec.keep_best,
             "evaluation.patience": spec.patience,
             "evaluation.testing": data.tests,

@@ -3,8 +3,6 @@
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
-from dataclasses import asdict
-from pathlib import Path
 from typing import Any
 
 import traitlets
@@ -14,24 +12,22 @@ from ..hardware import detect
 from ..planning import plan
 from ..planning.result import Plan, Problem
 from ..presets import STARTER
-from ..runs import Run, list_runs
 from ..runs.launcher import start
-from ..runs.summary import summarize
 from ..spec import Spec, SpecLike, as_spec
-from . import assets, files, form, prediction
-from .background import Poller, explain, in_thread
+from . import assets, files, form
+from .background import explain, in_thread
 from .highlight import highlighted_lines
-from .monitor import Monitor
 from .plan_view import plan_view, starter_leftovers
+from .run_tabs import RunTabs
 
 STARTING_POINTS = {"A small GPT from scratch, with no download": STARTER, "A blank job on a pretrained model": Spec()}
 
 
-class Workbench(Monitor):
+class Workbench(RunTabs):
     """Pick a job, see its script, launch it and watch it. Setting `spec` fills the form, which changes `spec`."""
 
     _esm = assets.module("workbench.js")
-    _css = assets.styles("base.css", "monitor.css", "workbench.css", "setup.css", "script.css")
+    _css = assets.styles("base.css", "monitor.css", "workbench.css", "setup.css", "script.css", "runs.css")
 
     spec = traitlets.Any(STARTER)
 
@@ -39,10 +35,7 @@ class Workbench(Monitor):
     _form = traitlets.Dict().tag(sync=True)
     _plan = traitlets.Dict().tag(sync=True)
     _script = traitlets.Dict().tag(sync=True)
-    _runs = traitlets.List(traitlets.Dict()).tag(sync=True)
-    _prediction = traitlets.Dict().tag(sync=True)
     _launching = traitlets.Bool().tag(sync=True)
-    _tab = traitlets.Unicode("setup").tag(sync=True)
 
     def __init__(self, spec: SpecLike | None = None) -> None:
         first = STARTER if spec is None else as_spec(spec)
@@ -56,7 +49,6 @@ class Workbench(Monitor):
         self._edited: str | None = None
         self._edited_from = ""
         self._exporter = files.Exporter()
-        self._runs_poller = Poller(self._refresh_runs, 2, self._complain)
         super().__init__()
         self._layout = {"sections": form.sections(), "starts": list(STARTING_POINTS), "hardware": str(self._hardware)}
         self.spec = first
@@ -187,45 +179,3 @@ class Workbench(Monitor):
             self._launching = True
             launched = self._with_previewed(launch, to_run_here=True)
             launched.add_done_callback(lambda _: setattr(self, "_launching", False))
-
-    # Runs.
-
-    def _on_tab(self, name: str) -> None:
-        self._tab = name
-        self._runs_poller.wake()
-
-    def _on_open(self, folder: str) -> None:
-        self._watch(Run(folder).folder)
-        self._on_tab("monitor")
-        self.send({"kind": "tab", "name": "monitor"})
-
-    def _refresh_runs(self) -> bool:
-        summaries = [summarize(run.folder) for run in list_runs()]
-        self._runs = [asdict(summary) for summary in summaries]
-        active = [summary for summary in summaries if summary.status in ("running", "stopping")]
-        trained = [summary.folder for summary in summaries if summary.has_model]
-        if trained and self._tab == "predict" and self._prediction.get("folder") not in trained:
-            self._on_pick_model(trained[0])
-        if active and self._feed is None:  # As after a kernel's restart.
-            self._watch(Path(active[0].folder))
-        return bool(active) and self._tab in ("runs", "predict") and self._is_seen
-
-    # Prediction.
-
-    def _on_pick_model(self, folder: str) -> None:
-        self._prediction = {"folder": folder}
-        self._predict(folder, lambda: {"inputs": prediction.columns_of(Path(folder))})
-
-    def _on_predict_text(self, folder: str, row: dict[str, str]) -> None:
-        self._predict(folder, lambda: {"table": prediction.for_text(Path(folder), row)})
-
-    def _on_predict_file(self, folder: str, file: str) -> None:
-        self._predict(folder, lambda: {"table": prediction.for_file(Path(folder), file)})
-
-    def _predict(self, folder: str, work: Callable[[], dict[str, Any]]) -> None:
-        def show(outcome: dict[str, Any]) -> None:
-            if self._prediction.get("folder") == folder:
-                self._prediction = {**self._prediction, "busy": False, **outcome}
-
-        show({"busy": True, "table": None, "error": ""})
-        in_thread(lambda: show(work()), lambda message: show({"error": message}))

@@ -23,8 +23,9 @@ def group_weights(cfg: Config, model: Model) -> list[dict[str, Any]]:
     return [{"names": names, "scale": scale, "weight_decay": decay} for (scale, decay), names in groups.items()]
 
 
-def build_optimizer(groups: list[dict[str, Any]], weights: dict[str, Tensor]) -> torch.optim.AdamW:
-    return torch.optim.AdamW([group | {"params": [weights[n] for n in group["names"]]} for group in groups], fused=True)
+def build_optimizer(cfg: Config, groups: list[dict[str, Any]], weights: dict[str, Tensor]) -> torch.optim.AdamW:
+    groups = [group | {"params": [weights[name] for name in group["names"]]} for group in groups]
+    return torch.optim.AdamW(groups, betas=(cfg.adam_beta1, cfg.adam_beta2), eps=cfg.adam_epsilon, fused=True)
 
 
 def learning_rate(cfg: Config, step: int, total_steps: int) -> float:

@@ -17,7 +17,7 @@ class Trainer(Engine):
         super().__init__(cfg, fabric, model)
         self.module = fabric.setup_module(self.module)
         self.weights = dict(model.named_parameters())
-        self.optimizer = build_optimizer(group_weights(cfg, model), self.weights)
+        self.optimizer = build_optimizer(cfg, group_weights(cfg, model), self.weights)
 
     def accumulate(self, loss_of: Work, batch: Batch, last: bool) -> Tensor:
         with self.fabric.no_backward_sync(self.module, enabled=not last):

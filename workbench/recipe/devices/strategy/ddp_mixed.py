@@ -27,7 +27,7 @@ class Trainer(Engine):
         self.synced = fabric.world_size > 1
         if self.synced:
             self.module = fabric.setup_module(self.module)
-        self.optimizer = build_optimizer(group_weights(cfg, model), self.masters)
+        self.optimizer = build_optimizer(cfg, group_weights(cfg, model), self.masters)
         self.scale = LossScale(cfg)
 
     def accumulate(self, loss_of: Work, batch: Batch, last: bool) -> Tensor:

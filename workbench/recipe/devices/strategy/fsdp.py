@@ -42,7 +42,7 @@ class Trainer(Engine):
         assert dist.group.WORLD
         shard(cfg, self.module, DeviceMesh.from_group(dist.group.WORLD, fabric.device.type))
         self.weights = dict(model.named_parameters())
-        self.optimizer = build_optimizer(groups, self.weights)
+        self.optimizer = build_optimizer(cfg, groups, self.weights)
         self.scale = LossScale(cfg)
 
     def accumulate(self, loss_of: Work, batch: Batch, last: bool) -> Tensor:

@@ -2,7 +2,6 @@
 
 import math
 import os
-from typing import Any
 
 import deepspeed
 import torch
@@ -13,30 +12,8 @@ from torch import Tensor
 from ...config import Config
 from ...kinds import DTYPES, Batch, Model, Work
 from ..engine import Engine
-from ..nvme import offload_to_nvme
 from ..optimizer import build_optimizer, group_weights
-
-
-def deepspeed_config(cfg: Config, model: Model, rows: int, passes: int) -> dict[str, Any]:
-    bucket = min(model.num_parameters(), 200_000_000)
-    zero: dict[str, Any] = {"stage": int(cfg.strategy[-1]), "reduce_bucket_size": bucket, "sub_group_size": bucket}
-    zero["stage3_param_persistence_threshold"] = 10 * model.config.hidden_size  # Biases and norms stay gathered.
-    host = {"device": "cpu", "pin_memory": torch.cuda.is_available()}
-    if cfg.offload != "none":
-        zero["offload_optimizer"] = host
-    if cfg.offload == "all":
-        zero["offload_param"] = host
-    offload_to_nvme(cfg, model, zero)
-    return {
-        "train_micro_batch_size_per_gpu": rows,
-        "gradient_accumulation_steps": passes,
-        "gradient_clipping": cfg.clip,  # Left out, it would be 1.
-        "bf16": {"enabled": cfg.precision == "bf16"},
-        "fp16": {"enabled": cfg.precision == "fp16", "hysteresis": 1},
-        "data_types": {"grad_accum_dtype": "fp32"},
-        "zero_optimization": zero,
-        "zero_force_ds_cpu_optimizer": False,  # torch's fused AdamW runs on a CPU too, and needs no compiler.
-    }
+from ..zero_config import deepspeed_config
 
 
 class Trainer(Engine):
@@ -49,7 +26,7 @@ class Trainer(Engine):
         super().__init__(cfg, fabric, model)
         config, dtype = deepspeed_config(cfg, model, self.rows, self.passes), DTYPES[cfg.precision]
         self.weights = dict(model.named_parameters())
-        self.optimizer = build_optimizer(group_weights(cfg, model), self.weights)
+        self.optimizer = build_optimizer(cfg, group_weights(cfg, model), self.weights)
         for weight in self.weights.values():
             if weight.is_floating_point() and weight.dtype != dtype:
                 # Rank 0's values are about to be sent to the others, so these need not fill their memory.
