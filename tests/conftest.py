@@ -4,6 +4,7 @@ import time
 import pytest
 
 from workbench import list_runs
+from workbench.runs.status import read_state
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -40,9 +41,10 @@ def workplace(tmp_path, monkeypatch):
     """Each test works in its own folder, and leaves no run going."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("WORKBENCH_RUNS", str(tmp_path / "runs"))
+    monkeypatch.setenv("WORKBENCH_QUEUE", str(tmp_path / ".queue"))
     yield
     for run in list_runs():
-        if (run.folder / "processes.json").exists():
+        if read_state(run.folder).within_reach:
             run.stop(force=True)
 
 

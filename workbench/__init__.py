@@ -4,15 +4,24 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from .planning import export
-    from .runs import Run, launch, list_runs
+    from .planning import export, plan
+    from .runs import Run, launch, list_runs, sweep
     from .spec import Spec
     from .ui import Workbench
 
-__all__ = ["Run", "Spec", "Workbench", "export", "launch", "list_runs"]
+__all__ = ["Run", "Spec", "Workbench", "export", "launch", "list_runs", "plan", "sweep"]
 
 # Imported on first use, so that `import workbench` costs nothing and the command line never loads the widgets.
-_HOMES = {"Run": "runs", "Spec": "spec", "Workbench": "ui", "export": "planning", "launch": "runs", "list_runs": "runs"}
+_HOMES = {
+    "Run": "runs",
+    "Spec": "spec",
+    "Workbench": "ui",
+    "export": "planning",
+    "launch": "runs",
+    "list_runs": "runs",
+    "plan": "planning",
+    "sweep": "runs",
+}
 
 
 def __getattr__(name: str) -> Any:

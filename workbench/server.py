@@ -12,32 +12,36 @@ from tornado import web
 from .errors import UserError
 
 
-class StopHandler(APIHandler):
-    """POST {"folder": ..., "force": false}. Answers once the run has been asked, not once it has stopped."""
+class ControlHandler(APIHandler):
+    """POST {"folder": ..., "force": false} to stop or to save. Answers once the run has been asked, not when done."""
 
     auth_resource = "kernels"  # Whoever may interrupt a kernel may stop a run.
 
     @web.authenticated
     @authorized
-    async def post(self) -> None:
+    async def post(self, action: str) -> None:
         body = self.get_json_body()
         if not isinstance(body, dict) or not isinstance(body.get("folder"), str):
             raise web.HTTPError(400, "Give the run's folder.")
         try:
-            status = await asyncio.to_thread(_stop, body["folder"], body.get("force") is True)
+            status = await asyncio.to_thread(_ask, action, body["folder"], body.get("force") is True)
         except UserError as error:
             raise web.HTTPError(404, "%s", error) from None
         await self.finish({"status": status})
 
 
-def _stop(folder: str, force: bool) -> str:
+def _ask(action: str, name: str, force: bool) -> str:
     # Imported here, so that the server starts no slower for having the workbench installed.
-    from .runs import Run
-    from .runs.stopping import request_stop
+    from .runs.control import request_save, request_stop
+    from .runs.folder import find
+    from .runs.status import read_state
 
-    run = Run(folder)
-    request_stop(run.folder, force)
-    return run.status
+    folder = find(name)
+    if action == "save":
+        request_save(folder)
+    else:
+        request_stop(folder, force)
+    return read_state(folder).status
 
 
 def _jupyter_server_extension_points() -> list[dict[str, str]]:
@@ -47,5 +51,5 @@ def _jupyter_server_extension_points() -> list[dict[str, str]]:
 def _load_jupyter_server_extension(app: ServerApp) -> None:
     base = url_path_join(app.base_url, "workbench")
     plotly_folder = {"path": str(files("plotly") / "package_data")}
-    routes = [(f"{base}/stop", StopHandler), (rf"{base}/(plotly\.min\.js)", FileFindHandler, plotly_folder)]
+    routes = [(f"{base}/(stop|save)", ControlHandler), (rf"{base}/(plotly\.min\.js)", FileFindHandler, plotly_folder)]
     app.web_app.add_handlers(".*$", routes)

@@ -1,3 +1,5 @@
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -12,3 +14,14 @@ def toy(monkeypatch):
         return Path(__file__).with_name("toy_train.py")
 
     return choose
+
+
+@pytest.fixture
+def workbench():
+    """Runs the command."""
+
+    def run(*arguments, python_options=()):
+        command = [sys.executable, *python_options, "-m", "workbench", *map(str, arguments)]
+        return subprocess.run(command, capture_output=True, text=True, timeout=900, check=False)
+
+    return run

@@ -1,5 +1,3 @@
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -8,12 +6,7 @@ from workbench import Run, Spec
 from workbench.presets import STARTER
 
 
-def workbench(*arguments, python_options=()):
-    command = [sys.executable, *python_options, "-m", "workbench", *map(str, arguments)]
-    return subprocess.run(command, capture_output=True, text=True, timeout=600, check=False)
-
-
-def test_a_spec_is_exported_and_trained_without_loading_the_notebook_or_torch():
+def test_a_spec_is_exported_and_trained_without_loading_the_notebook_or_torch(workbench):
     STARTER.save("job.toml")
     settings = ["--set", "max_steps=3", "--set", "max_rows=300"]
 
@@ -31,13 +24,19 @@ def test_a_spec_is_exported_and_trained_without_loading_the_notebook_or_torch():
     assert not imported & {"torch", "ipywidgets", "anywidget", "plotly", "jupyter_server", "nbformat", "IPython"}
 
 
-def test_a_failed_run_exits_1_with_its_error(toy):
-    result = workbench("run", toy("raise"))
-    assert result.returncode == 1
-    assert "ValueError: rank one's own error" in result.stdout
+def test_a_failed_run_exits_1_with_its_diagnosis_and_the_fix_is_one_command(workbench, toy, until):
+    failed = workbench("run", toy("hungry"))
+    assert failed.returncode == 1
+    assert "The GPU ran out of memory" in failed.stdout
+    assert "Tried to allocate 20.00 GiB" in failed.stdout
+
+    title, command = failed.stdout.splitlines()[-1].split(": workbench ")
+    run = Run(workbench(*command.split(), "--detach").stdout.strip())
+    until(lambda: len(run.metrics))
+    assert (title, run.status) == ("Relaunch with micro-batch 2", "running")
 
 
-def test_a_detached_run_is_listed_read_stopped_and_watched(toy, until):
+def test_a_detached_run_is_listed_read_stopped_watched_and_resumed(workbench, toy, until):
     run = Run(workbench("run", toy(), "--detach").stdout.strip())
     name = run.folder.name
     until(lambda: len(run.metrics))
@@ -50,6 +49,13 @@ def test_a_detached_run_is_listed_read_stopped_and_watched(toy, until):
     assert "accuracy 0.7500" in watched.stdout
     assert watched.returncode == 1
 
+    stopped_at = len(run.metrics)
+    toy("short")
+    resumed = workbench("resume", name, "--set", "devices=1")
+    assert resumed.returncode == 0, resumed.stdout + resumed.stderr
+    assert f"Resumed at step {stopped_at}" in resumed.stdout
+    assert "rank 0 of 1" in (run.folder / "output.log").read_text()
+
 
 @pytest.mark.parametrize(
     ("arguments", "message"),
@@ -59,10 +65,12 @@ def test_a_detached_run_is_listed_read_stopped_and_watched(toy, until):
         (["run", "mine.py", "--set", "seed=1"], "Edit the Config class"),
         (["export", "job.toml", "--set", "stratgy=fsdp"], "Did you mean 'strategy'"),
         (["run", "job.toml", "--set", "strategy=ddp", "--set", "offload=all"], "ffload"),
+        (["sweep", "job.toml", "--grid", "seed=1,many"], "seed cannot be 'many'"),
+        (["export-cluster", "job.toml", "--set", "sync_path=s3://me:hunter2@bucket"], "sync_path holds a password"),
         (["stop", "[bold]nothing"], "There is no run '[bold]nothing'"),
     ],
 )
-def test_a_mistake_gives_one_message_and_exit_code_2(arguments, message):
+def test_a_mistake_gives_one_message_and_exit_code_2(workbench, arguments, message):
     STARTER.save("job.toml")
     result = workbench(*arguments)
     assert result.returncode == 2

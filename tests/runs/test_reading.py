@@ -6,12 +6,17 @@ import socket
 from pathlib import Path
 
 import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
 
 from workbench import Run, list_runs
 from workbench.errors import UserError
 from workbench.runs import events, log
 from workbench.runs.folder import claim
-from workbench.runs.summary import summarize
+from workbench.runs.progress import Progress
+from workbench.runs.summary import summarize, summarize_all
+from workbench.ui.feed import Feed
+from workbench.ui.run_table import table_view
 
 HISTORY = [
     {"event": "phase", "time": 1, "message": "Tökenizing"},
@@ -35,14 +40,84 @@ def write(name, **files):
     return folder
 
 
-def test_the_reader_takes_any_cut_of_its_file():
-    content, path = lines(HISTORY), Path("events.jsonl")
-    for cut in range(len(content) + 1):
-        reader = events.EventReader(path)
-        path.write_bytes(content[:cut])
-        first = list(reader.read())
-        path.write_bytes(content)
-        assert first + list(reader.read()) == HISTORY
+VALUES = st.none() | st.integers() | st.floats(allow_nan=False, allow_infinity=False) | st.text()
+EVENTS = st.fixed_dictionaries(
+    {"event": st.sampled_from(["start", "step", "eval", "phase", "checkpoint", "end"]), "step": st.integers(0, 9)},
+    optional=dict.fromkeys(["time", "loss", "message", "split", "status", "memory", "rows", "total_steps"], VALUES),
+)
+
+
+@settings(derandomize=True, database=None, deadline=None, max_examples=100, suppress_health_check=list(HealthCheck))
+@given(st.lists(EVENTS, max_size=8), st.lists(st.floats(0, 1), max_size=6))
+def test_the_reader_and_the_monitor_take_any_cut_of_the_file(history, shares):
+    content, path = lines(history), Path("events.jsonl")
+    reader, feed, seen = events.EventReader(path), Feed(Path.cwd()), []
+    for share in [*sorted(shares), 1]:
+        path.write_bytes(content[: round(share * len(content))])
+        seen += reader.read()
+        assert seen == history[: path.read_bytes().count(b"\n")]
+        json.dumps([feed.update().view(), feed.plots(), summarize(Path.cwd()).metrics], allow_nan=False)
+    assert feed.plots() == Feed(Path.cwd()).update().plots()
+
+
+def steps(numbers, loss=0.5):
+    return [{"event": "step", "step": step, "loss": loss, "tflops": 0.55, "memory": [9]} for step in numbers]
+
+
+def validation(step, loss):
+    return {"event": "eval", "step": step, "split": "validation", "loss": loss}
+
+
+def test_a_resume_takes_back_the_steps_after_its_checkpoint_everywhere():
+    first = [HISTORY[1], *steps([1, 2]), validation(2, 3.0), *steps([3, 4], loss=9.0), validation(4, 9.0)]
+    folder = write("resumed", events=lines(first) + b'{"event": "st')
+    feed = Feed(folder).update()
+    with (folder / "events.jsonl").open("ab") as file:
+        file.write(lines([{"event": "start", "step": 2, "total_steps": 10}, *steps([3])]))
+
+    assert Run(folder).metrics[["step", "loss"]].values.tolist() == [[1, 0.5], [2, 0.5], [3, 0.5]]
+    assert feed.update().plots()["loss"] == {"x": [1, 2, 3], "y": [0.5] * 3}
+    assert feed.plots()["validation"] == {"x": [2], "y": [3.0]}
+    assert [row[1] for row in feed.view()["evaluations"]["rows"]] == ["2"]
+    assert (summarize(folder).step, summarize(folder).metrics) == (3, {"loss": 0.5, "validation loss": 3.0})
+
+
+def test_a_long_backlog_is_skimmed_and_keeps_its_spikes_and_every_other_event():
+    history = [HISTORY[1], *steps(range(1, 80_001))]
+    history[12_345]["loss"], history[23_456]["loss"], history[34_567]["tflops"] = 0.55, 0.05, 0.5
+    history.insert(50_001, validation(50_000, 0.7))
+    history.insert(60_000, {"event": "start", "step": 55_000, "total_steps": 80_000})
+    history[58_000]["loss"] = 99.0
+    folder = write("long", events=lines(history))
+
+    plots = Feed(folder).update().plots()
+
+    assert sum(1 for _ in events.EventReader(folder / "events.jsonl", skim=True).read()) < 10_000
+    loss = dict(zip(plots["loss"]["x"], plots["loss"]["y"], strict=True))
+    assert (loss[12_345], loss[23_456], max(loss.values()), min(loss), max(loss)) == (0.55, 0.05, 0.55, 1, 80_000)
+    assert len(loss) <= 2000
+    assert 0.5 in plots["tflops"]["y"]
+    assert plots["validation"] == {"x": [50_000], "y": [0.7]}
+
+
+def test_a_replaced_file_is_read_from_its_start():
+    folder = write("synced", events=lines([HISTORY[1], *steps([1, 2, 3])]))
+    feed = Feed(folder).update()
+    (folder / "events.jsonl").write_bytes(lines([HISTORY[1], *steps([1, 2, 3, 4], loss=0.25)]))
+    assert feed.update().plots()["loss"] == {"x": [1, 2, 3, 4], "y": [0.25] * 4}
+
+
+def test_opening_and_listing_execute_nothing_from_the_folder(workbench):
+    folder = write("foreign", events=lines([*HISTORY, {"event": "end", "status": "failed", "error": "SIGKILL"}]))
+    trap = f"open({str(Path('sprung').absolute())!r}, 'w')"
+    for name in ("train", "json", "sitecustomize"):
+        (folder / f"{name}.py").write_text(f"{trap}\nclass Config:\n    micro_batch_size: int = {trap}\n")
+    (folder / "run.json").write_text(json.dumps({"command": ["touch", "sprung"], "working_folder": str(folder)}))
+
+    assert "was killed" in Feed(folder).update().view()["diagnosis"]["cause"]
+    assert "was killed" in workbench("watch", "foreign").stdout
+    assert summarize_all()[0].state.status == "failed"
+    assert not Path("sprung").exists()
 
 
 def test_an_end_is_readable_after_half_a_line():
@@ -53,7 +128,7 @@ def test_an_end_is_readable_after_half_a_line():
 
 
 def test_time_left_leaves_out_the_wait_for_the_first_step():
-    progress = events.Progress()
+    progress = Progress()
     for event in HISTORY:
         progress.add(event)
     assert progress.seconds_left == 8 * 3
@@ -61,10 +136,11 @@ def test_time_left_leaves_out_the_wait_for_the_first_step():
 
 
 def test_a_long_run_is_summed_up_from_its_two_ends():
-    steps = [{"event": "step", "step": step, "loss": 0.5} for step in range(1, 20_001)]
-    folder = write("long", events=lines([*HISTORY[:2], *steps, {"event": "end", "status": "finished"}]))
+    folder = write(
+        "long", events=lines([*HISTORY[:2], *steps(range(1, 20_001)), {"event": "end", "status": "finished"}])
+    )
     summary = summarize(folder)
-    assert (summary.status, summary.step, summary.total_steps, summary.loss) == ("finished", 20_000, 10, "0.5000")
+    assert (summary.state.status, summary.steps, summary.metrics) == ("finished", "20,000 of 10", {"loss": 0.5})
 
 
 def test_a_script_started_by_hand_runs_until_it_goes_silent():
@@ -92,9 +168,12 @@ def test_damaged_folders_break_nothing_else():
     write("empty")
     Path("runs/stray.txt").touch()
 
-    statuses = {summary.name: summary.status for summary in (summarize(run.folder) for run in list_runs())}
+    os.mkfifo(write("piped", run=b'{"settings": {"seed": [], "model_overrides": 3, "x": 1}}') / "events.jsonl")
 
-    assert statuses == {"sound": "finished", "binary": "running", "mistyped": "failed"}
+    statuses = {row["name"]: row["status"] for row in table_view(summarize_all(), "")["rows"]}
+
+    assert statuses == {"sound": "finished", "binary": "running", "mistyped": "failed", "piped": "running"}
+    assert {Feed(run.folder).update().view()["name"] for run in list_runs()} == statuses.keys()
 
 
 def test_a_mistyped_name_gets_the_nearest():

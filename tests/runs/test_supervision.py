@@ -13,8 +13,11 @@ import pytest
 
 from workbench import Run, launch, list_runs
 from workbench.errors import UserError
+from workbench.runs.control import request_save, stop_harder
+from workbench.runs.folder import newest_checkpoint
 from workbench.runs.processes import Crew
-from workbench.runs.stopping import stop_harder
+from workbench.runs.status import read_state
+from workbench.ui.feed import Feed
 
 
 @pytest.fixture
@@ -102,34 +105,66 @@ def test_an_error_on_another_rank_is_the_one_reported(toy):
     assert "rank one's own error" in repr(run)
 
 
-def test_a_killed_rank_fails_the_run_and_names_memory(training):
-    run, crew = training()
-    (run.folder / "peer-lost").touch()
+def test_a_run_comes_through_every_kill_with_a_true_status_no_orphan_and_no_doubled_step(toy, until):
+    def train_on():
+        """Past a checkpoint, so that a kill loses steps."""
+        until(lambda: Feed(run.folder).update().view()["can_save"])
+        before = newest_checkpoint(run.folder)
+        request_save(run.folder)
+        until(lambda: newest_checkpoint(run.folder) != before)
+        until(lambda: len(run.metrics) > newest_checkpoint(run.folder) + 2)
+        return Crew.of(run.folder)
+
+    def ends_as(status, crew):
+        assert run.wait(30).status == status
+        assert all(is_gone(process.pid) for process in [crew.supervisor, crew.torchrun, *crew.ranks])
+        return read_state(run.folder).error
+
+    run = launch(toy("deaf"))  # As a rank is that waits in a collective for its dead peer.
+    crew = train_on()
     crew.ranks[1].kill()
+    assert ends_as("failed", crew) == "Rank 1 was killed by SIGKILL."
+    assert "ran out of memory" in repr(run)
 
-    assert run.wait(180).status == "failed"
-    assert "Rank 1 was killed by SIGKILL" in last_event(run)["error"]
-    assert "memory" in last_event(run)["error"]
-
-
-def test_a_killed_torchrun_leaves_no_rank(training):
-    run, crew = training()
+    toy()
+    assert run.resume().status == "running"
+    with pytest.raises(UserError, match="still running"):
+        run.resume()
+    crew = train_on()
     crew.torchrun.kill()
+    assert ends_as("failed", crew) == "torchrun was killed by signal 9."
 
-    assert run.wait(180).status == "failed"
-    assert last_event(run)["error"] == "torchrun was killed by signal 9."
-    assert all(is_gone(rank.pid) for rank in crew.ranks)
-
-
-def test_a_run_goes_on_without_its_supervisor_and_can_still_be_stopped(training, until):
-    run, crew = training()
+    run.resume()
+    crew = train_on()
     crew.supervisor.kill()
     until(lambda: is_gone(crew.supervisor.pid))
+    train_on()
     assert run.status == "running"
-
     run.stop()
+    ends_as("stopped", crew)
 
-    assert run.status == "stopped"
+    steps = run.metrics.step.tolist()
+    assert steps == list(range(1, len(steps) + 1)) == Feed(run.folder).update().plots()["loss"]["x"]
+    assert (run.folder / "events.jsonl").read_text().count('"event": "step"') > len(steps)
+
+
+def test_a_run_whose_processes_were_all_killed_has_failed_and_resumes(training, toy):
+    run, crew = training()
+    for process in [crew.supervisor, crew.torchrun, *crew.ranks]:
+        process.kill()
+    assert "vanished" in repr(run.wait(30))
+
+    toy("short")
+    assert run.resume().wait(180).status == "finished"
+    assert run.metrics.step.tolist() == [1, 2, 3]
+    assert run.resume().status == "finished"
+
+
+def test_sigterm_to_torchrun_is_a_stop_with_a_checkpoint(training):
+    run, crew = training()
+    crew.torchrun.terminate()
+    assert run.wait(180).status == "stopped"
+    assert newest_checkpoint(run.folder) == len(run.metrics)
 
 
 def test_a_run_outlives_its_callers_group_and_descendants(toy, until):
@@ -174,6 +209,8 @@ def test_a_run_listens_on_loopback_only():
     ("script", "message"),
     [
         ("def broken(:\n", "line 1"),
+        ("class Config:\n    nodes: int = 2\n", "only Slurm can start other machines"),
+        (f"import os\nlogin('hf_{'a' * 34}')\n", "Line 2 of the script holds a token"),
         ("class Config:\n    devices: int = 0\n", "Config.devices is 0"),
         ("class Config:\n    devices: int = count()\n", r"Config.devices is count\(\)"),
     ],

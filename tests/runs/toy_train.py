@@ -1,10 +1,10 @@
 """Behaves as a generated script does towards its supervisor, with no torch and no training. TOY picks a fault."""
 
+import argparse
 import json
 import os
 import signal
 import subprocess
-import sys
 import time
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,10 +13,19 @@ from pathlib import Path
 @dataclass(frozen=True)
 class Config:
     devices: list[int] = field(default_factory=lambda: [0, 0])
+    batch_size: int = 8
+    micro_batch_size: int = 4
 
 
-out, rank, toy = Path(sys.argv[sys.argv.index("--out") + 1]), int(os.environ["RANK"]), os.environ.get("TOY")
-stops = []
+parser = argparse.ArgumentParser()
+parser.add_argument("--out", type=Path)
+parser.add_argument("--resume", action="store_true")
+parser.add_argument("--devices")
+parser.add_argument("--micro-batch-size", type=int, default=Config.micro_batch_size)
+flags = parser.parse_args()
+out, toy = flags.out, os.environ.get("TOY")
+rank, world = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
+stops, saves = [], []
 
 
 def emit(event, **values):
@@ -25,28 +34,40 @@ def emit(event, **values):
             print(json.dumps({"event": event, "time": time.time(), **values}), file=file)
 
 
-print(f"rank {rank} of {os.environ['WORLD_SIZE']} in {Path.cwd()}\n", end="")
+out.mkdir(exist_ok=True)
+print(f"rank {rank} of {world} in {Path.cwd()} sees GPUs [{os.environ.get('CUDA_VISIBLE_DEVICES', '')}]\n", end="")
 emit("phase", message="Tokenizing")
 if toy == "slow start":
     time.sleep(600)
 if toy == "helper":
     helper = subprocess.Popen(["sleep", "600"], start_new_session=True)
     (out / f"helper-{rank}").write_text(str(helper.pid))
-signal.signal(signal.SIGTERM, lambda *_: None if toy == "deaf" else stops.append(True))
-(out / f"ready-{rank}").touch()
-while len(list(out.glob("ready-*"))) < 2:
+if toy == "hungry" and flags.micro_batch_size > 2:
+    raise RuntimeError("CUDA out of memory. Tried to allocate 20.00 GiB. GPU 0 has a total capacity of 79.18 GiB")
+for stop in (signal.SIGTERM, signal.SIGUSR1):
+    signal.signal(stop, lambda *_: None if toy == "deaf" else stops.append(True))
+signal.signal(signal.SIGUSR2, lambda *_: saves.append(True))
+done = max((int(path.name.removeprefix("step-")) for path in out.glob("checkpoints/step-*") if flags.resume), default=0)
+ready = f"ready-{os.environ['MASTER_PORT']}"
+(out / f"{ready}-{rank}").touch()
+while len(list(out.glob(f"{ready}-*"))) < world:
     time.sleep(0.05)
 
-total = 3 if toy == "short" else 6000
-emit("start", format=1, world_size=2, total_steps=total, parameters=10, trainable_parameters=10, device="toy")
-for step in range(1, total + 1):
+total = done + 3 if toy == "short" else 6000
+emit("start", format=1, step=done, world_size=world, total_steps=total, parameters=10, device="toy")
+for step in range(done + 1, total + 1):
     emit("step", step=step, loss=1 / step, tokens_per_second=9.0, tflops=0.5, mfu=None, memory=[2**30, 2**29])
     if toy == "raise" and rank == 1:
         raise ValueError("rank one's own error")
-    if stops:
+    stopping = bool(stops)
+    if rank == 0 and (stopping or saves):
+        saves.clear()
+        (out / f"checkpoints/step-{step}").mkdir(parents=True)
+        emit("checkpoint", step=step)
+    if stopping:
         break
     time.sleep(0.1)
-if toy == "raise" or (out / "peer-lost").exists():
+if toy == "raise":
     raise RuntimeError("Connection closed by peer")
 emit("eval", step=step, split="validation", rows=4, loss=0.25, accuracy=0.75)
 emit("end", step=step, status="stopped" if stops else "finished")

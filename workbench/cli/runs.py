@@ -6,42 +6,85 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
-from rich.table import Table
 
+from ..credentials import refuse_credentials
 from ..errors import UserError
-from ..runs import Run, launch, list_runs
+from ..runs import Run, launch
+from ..runs.control import stop_harder
 from ..runs.folder import LOG, runs_root
 from ..runs.follow import Follower
 from ..runs.launcher import is_script, start
 from ..runs.status import read_state
-from ..runs.stopping import stop_harder
-from ..runs.summary import summarize
-from ..spec import Spec, with_settings
+from ..runs.summary import figure, summarize_all
+from ..runs.sweeps import Sweep, members, tally
+from ..spec import Spec, changed_keys, with_settings
 from .app import RunName, Settings, app, console
 from .jobs import plan_aloud
+from .listing import print_table
+from .sweeps import follow_sweep
 
-STATUS_STYLES = {"running": "cyan", "stopping": "yellow", "finished": "green", "failed": "red"}
+RunOrSweep = Annotated[str, typer.Argument(metavar="RUN", help="A run's name, folder or sync_path, or a sweep's name.")]
+Detach = Annotated[bool, typer.Option("--detach", help="Print the run's folder and return at once.")]
 
 
 @app.command()
 def run(
     source: Annotated[Path, typer.Argument(metavar="SPEC_OR_SCRIPT", help="A TOML spec, or a train.py.")],
     out: Annotated[Path | None, typer.Option(help="A new or empty folder for the run.")] = None,
-    detach: Annotated[bool, typer.Option("--detach", help="Print the run's folder and return at once.")] = False,
+    detach: Detach = False,
     settings: Settings = None,
 ) -> None:
-    """Launch a run and follow it. Ctrl-C stops it and keeps the model; closing the terminal does not stop it."""
+    """Launch a run and follow it. Ctrl-C stops it and keeps a checkpoint; closing the terminal does not stop it."""
     if not is_script(source):
         spec = with_settings(Spec.load(source), settings or [])
-        folder = start(plan_aloud(spec, to_run_here=True).checked_script(), spec, out).folder
+        refuse_credentials(changed_keys(spec))
+        planned = plan_aloud(spec, to_run_here=True)
+        folder = start(planned.checked_script(), spec, out, predicted_memory=planned.predicted_memory).folder
     elif settings:
         raise UserError(f"--set changes a spec, and {source} is a script. Edit the Config class at its top.")
     else:
         folder = launch(source, out).folder
+    _follow_or_detach(folder, "Launched", detach)
+
+
+@app.command()
+def resume(
+    name: RunOrSweep,
+    settings: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--set", metavar="KEY=VALUE", help="Change devices, micro_batch_size, hang_timeout or Slurm's keys."
+        ),
+    ] = None,
+    fix: Annotated[bool, typer.Option("--fix", help="Apply the fix that the failed run's diagnosis offers.")] = False,
+    out: Annotated[Path | None, typer.Option(help="For a run from a sync_path: a new or empty folder.")] = None,
+    detach: Detach = False,
+) -> None:
+    """Go on from a run's newest checkpoint, and follow it as `run` does."""
+    from ..runs import fixing, resuming
+
+    keys = {setting.partition("=")[0].partition(".")[0].strip() for setting in settings or []}
+    changes = with_settings(Spec(), settings or []).model_dump(include=keys)
+    if fix and (changes or out):
+        raise UserError("--fix chooses its own changes. Give either --fix, or --set and --out.")
+    if members(name):
+        if fix or out:
+            raise UserError(f"{name} is a sweep, and --fix and --out take one run, such as {name}.1.")
+        follow_sweep(Sweep(name).resume(**changes), detach, stop_on_interrupt=True)
+        return
+    found = Run(name)
+    if found.status == "finished":
+        console.print(f"{found.folder.name} has finished, so there is nothing to resume.")
+        return
+    folder = fixing.apply_fix(found.folder) if fix else resuming.resume(found.folder, changes, out)
+    _follow_or_detach(folder, "Going on in", detach)
+
+
+def _follow_or_detach(folder: Path, verb: str, detach: bool) -> None:
     if detach:
         console.print(str(folder))
         return
-    console.print(f"Launched {folder}")
+    console.print(f"{verb} {folder}")
     follower = Follower(folder, console)
     while True:
         try:
@@ -54,23 +97,24 @@ def run(
 @app.command()
 def ls() -> None:
     """List the runs, newest first."""
-    table = Table(box=None, pad_edge=False)
-    for title in ("Run", "Status", "Step", "Loss", "Started"):
-        table.add_column(title, overflow="fold", justify="right" if title in ("Step", "Loss") else "left")
-    for summary in (summarize(found.folder) for found in list_runs()):
-        steps = f"{summary.step}/{summary.total_steps}" if summary.total_steps else str(summary.step)
-        cells = (summary.name, summary.status, steps, summary.loss, summary.started)
-        table.add_row(*cells, style=STATUS_STYLES.get(summary.status))
-    if not table.row_count:
+    if not (runs := summarize_all()):
         console.print(f"There are no runs in {runs_root()}.")
-    else:
-        console.width = console.width if console.is_terminal else 500  # Piped names must stay whole.
-        console.print(table)
+        return
+    columns: dict[str, list[str]] = {
+        "Run": [run.folder.name for run in runs],
+        "Status": [run.state.status for run in runs],
+        "Step": [f"{run.step}/{run.total_steps}" if run.total_steps else str(run.step) for run in runs],
+        "Loss": [figure(run.metrics.get("loss")) for run in runs],
+        "Started": [run.started for run in runs],
+    }
+    print_table(columns, numeric={"Step", "Loss"})
 
 
 @app.command()
-def watch(name: RunName) -> None:
-    """Follow a run until it ends. Ctrl-C leaves it running."""
+def watch(name: RunOrSweep) -> None:
+    """Follow a run or a sweep until it ends. Ctrl-C leaves it running."""
+    if members(name):
+        follow_sweep(Sweep(name), detach=False, stop_on_interrupt=False)
     raise typer.Exit(0 if Follower(Run(name).folder, console).follow().status == "finished" else 1)
 
 
@@ -82,7 +126,9 @@ def logs(
     """Print a run's output."""
     folder = Run(name).folder
     if not (folder / LOG).is_file():
-        raise UserError(f"{name} has no {LOG}: a script started by hand prints to its own terminal.")
+        raise UserError(
+            f"{name} has no {LOG}: a script started by hand prints to its own terminal, and none is synced."
+        )
     with (folder / LOG).open("rb") as log:
         while True:
             more_to_come = follow and read_state(folder).active
@@ -96,10 +142,14 @@ def logs(
 
 @app.command()
 def stop(
-    name: RunName,
+    name: RunOrSweep,
     force: Annotated[bool, typer.Option("--force", help="Kill it without saving.")] = False,
 ) -> None:
-    """Stop a run at the end of its step, and wait until it has saved its model. A second stop kills it."""
+    """Stop a run at the end of its step, and wait until it has saved a checkpoint. A second stop kills it."""
+    if members(name):
+        (stopped := Sweep(name)).stop(force)
+        console.print(f"{name}: {tally(run.status for run in stopped)}")
+        return
     found = Run(name)
     found.stop(force)
     console.print(f"{found.folder.name}: {found.status}")

@@ -3,47 +3,102 @@
 import json
 import os
 import time
-from collections import deque
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
+
+from .folder import open_to_read
+from .skimming import telling_lines
 
 Event = dict[str, Any]
 
-# A run's `start` is within this many bytes of the file's head, and its last step and `end` within as many of its tail.
-EDGE = 1 << 16
+# Unread bytes beyond which a reader that may skim does so, in this many stretches; and what it leaves to read whole.
+SKIM_ABOVE = 1 << 22
+STRETCHES = 1000
+UNSKIMMED_END = 1 << 16
 
 
 class EventReader:
-    """Each `read` yields the events that are new since the last, and leaves a half-written line for the next."""
+    """Each `read` yields the events that are new since the last, and leaves a half-written line for the next.
 
-    def __init__(self, path: Path) -> None:
+    With `skim`, a long backlog yields only those of its steps that a plot would show, and all its other events.
+    """
+
+    def __init__(self, path: Path, skim: bool = False) -> None:
         self._path = path
+        self._skim = skim
         self._offset = 0
+        self._last_read = b""
 
     def read(self) -> Iterator[Event]:
         try:
-            with self._path.open("rb") as file:
-                file.seek(self._offset)
-                for line in file:
-                    if not line.endswith(b"\n"):
-                        return
-                    self._offset += len(line)
-                    if event := _parse(line):
+            with open_to_read(self._path) as file:
+                size = file.seek(0, os.SEEK_END)
+                self._find_place(file)
+                if self._skim and size - self._offset > SKIM_ABOVE:
+                    yield from self._skimmed(file, size)
+                while self._offset < size and (line := file.readline()).endswith(b"\n"):
+                    self._advance(line)
+                    if event := parse(line):
                         yield event
         except OSError:
             return
 
+    def _find_place(self, file: BinaryIO) -> None:
+        """A resume on another machine may replace the copy in `sync_path` by one with another ending."""
+        file.seek(self._offset - len(self._last_read))
+        if file.read(len(self._last_read)) != self._last_read:
+            self._offset, self._last_read = file.seek(0), b""
 
-def _parse(line: bytes) -> Event | None:
+    def _skimmed(self, file: BinaryIO, size: int) -> Iterator[Event]:
+        stretch = (size - self._offset) // STRETCHES
+        while size - self._offset > stretch + UNSKIMMED_END:
+            lines = file.read(stretch) + file.readline()
+            if not lines.endswith(b"\n"):
+                file.seek(self._offset)
+                return
+            self._advance(lines)
+            yield from parsed(telling_lines(lines))
+
+    def _advance(self, lines: bytes) -> None:
+        self._offset += len(lines)
+        self._last_read = lines[-256:]
+
+
+def parse(line: bytes) -> Event | None:
     try:
         event = json.loads(line)
     except (ValueError, RecursionError):
-        return None
+        # A whole event may have been appended to half a line that a killed writer left.
+        return parse(line[last:]) if (last := line.rfind(b'{"event"')) > 0 else None
     if not isinstance(event, dict) or not isinstance(event.get("event"), str):
         return None
-    return event if event["event"] not in ("step", "eval") or isinstance(event.get("step"), int) else None
+    return event if event["event"] not in ("step", "eval") or step_of(event) is not None else None
+
+
+def parsed(lines: Iterable[bytes]) -> Iterator[Event]:
+    return filter(None, map(parse, lines))
+
+
+def step_of(event: Event) -> int | None:
+    step = event.get("step")
+    return step if type(step) is int and 0 <= step < 2**53 else None
+
+
+def all_steps(path: Path) -> list[Event]:
+    """Without the steps that a resume went back over."""
+    steps: list[Event] = []
+    for event in EventReader(path).read():
+        if event["event"] == "step":
+            steps.append(event)
+        elif event["event"] == "start":
+            drop_after(steps, step_of(event) or 0)
+    return steps
+
+
+def drop_after(events: list[Event], step: int) -> None:
+    while events and events[-1]["step"] > step:
+        events.pop()
 
 
 def append(path: Path, kind: str, **values: Any) -> None:
@@ -62,80 +117,3 @@ def number(value: Any) -> float | None:
 def scores(evaluation: Event) -> dict[str, float]:
     bookkeeping = ("event", "time", "step", "split", "rows")
     return {key: value for key, value in evaluation.items() if key not in bookkeeping and number(value) is not None}
-
-
-@dataclass
-class Progress:
-    """What the events so far add up to. It stays small however many steps there are."""
-
-    start: Event = field(default_factory=dict)
-    end: Event = field(default_factory=dict)
-    phase: str = ""
-    notes: list[str] = field(default_factory=list)
-    evaluations: list[Event] = field(default_factory=list)
-    recent_steps: deque[Event] = field(default_factory=lambda: deque(maxlen=200))
-
-    def add(self, event: Event) -> None:
-        match event["event"]:
-            case "step":
-                self.recent_steps.append(event)
-                self.phase = ""
-            case "phase":
-                self.phase = str(event.get("message", ""))
-            case "note":
-                self.notes.append(str(event.get("message", "")))
-            case "eval":
-                self.evaluations.append(event)
-            case "start":
-                self.start, self.end = event, {}
-            case "end":
-                self.end, self.phase = event, ""
-
-    @property
-    def latest(self) -> Event:
-        return self.recent_steps[-1] if self.recent_steps else {}
-
-    @property
-    def step(self) -> int:
-        return self.latest.get("step", 0)
-
-    @property
-    def total_steps(self) -> int | None:
-        total = number(self.start.get("total_steps"))
-        return int(total) if total and total > 0 else None
-
-    @property
-    def seconds_left(self) -> float | None:
-        """At the recent pace by the clock, which takes in validations and leaves out the first step's compiling."""
-        if not self.total_steps or not self.recent_steps:
-            return None
-        first, last = self.recent_steps[0], self.recent_steps[-1]
-        began, now = number(first.get("time")), number(last.get("time"))
-        if began is None or now is None or last["step"] <= first["step"]:
-            return None
-        return max(self.total_steps - last["step"], 0) * (now - began) / (last["step"] - first["step"])
-
-
-def glance(path: Path) -> Progress:
-    """The start, the last step and what followed it, at a cost that does not grow with the file."""
-    progress = Progress()
-    try:
-        with path.open("rb") as file:
-            head = file.read(EDGE)
-            file.seek(max(file.seek(0, os.SEEK_END) - EDGE, 0))
-            tail = file.read(EDGE)
-    except OSError:
-        return progress
-    progress.start = next((event for event in _parsed(head.splitlines()) if event["event"] == "start"), {})
-    closing = []
-    for event in _parsed(reversed(tail.splitlines())):
-        closing.append(event)
-        if event["event"] == "step":
-            break
-    for event in reversed(closing):
-        progress.add(event)
-    return progress
-
-
-def _parsed(lines: Iterable[bytes]) -> Iterator[Event]:
-    return filter(None, map(_parse, lines))

@@ -5,10 +5,9 @@ import json
 import os
 import re
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from ..errors import UserError
-from ..spec import suggestion
 
 FORMAT = 1
 SCRIPT = "train.py"
@@ -17,9 +16,14 @@ RECORD = "run.json"
 EVENTS = "events.jsonl"
 LOG = "output.log"
 PROCESSES = "processes.json"
+QUEUED = "queued"
 STOP_REQUEST = "stop-requested"
 KILL_REQUEST = "kill-requested"
 MODEL = "model"
+CHECKPOINTS = "checkpoints"
+STACKS = "stacks"
+
+LARGEST_RECORD = 1 << 22
 
 
 def runs_root() -> Path:
@@ -28,11 +32,13 @@ def runs_root() -> Path:
 
 def is_run(folder: Path) -> bool:
     # Unlike Path.is_file, this never raises, be the name too long or the folder unreadable.
-    return any(os.path.isfile(folder / name) for name in (RECORD, EVENTS))  # noqa: PTH113
+    return any(os.path.isfile(f"{folder}/{name}") for name in (RECORD, EVENTS))  # noqa: PTH113
 
 
-def run_folders(root: Path) -> list[Path]:
-    return [folder for folder in root.glob("*") if is_run(folder)]
+def run_folders() -> list[Path]:
+    """With links resolved, as `find` gives them."""
+    found = (folder for folder in runs_root().resolve().glob("*") if is_run(folder))
+    return [folder.resolve() if folder.is_symlink() else folder for folder in found]
 
 
 def find(name_or_folder: str | os.PathLike[str]) -> Path:
@@ -41,35 +47,38 @@ def find(name_or_folder: str | os.PathLike[str]) -> Path:
     for folder in [given, runs_root() / given] if is_name else [given]:
         if is_run(folder):
             return folder.resolve()
-    nearest = suggestion(given.name, [folder.name for folder in run_folders(runs_root())])
+
+    from ..spec import suggestion  # The supervisor has no use for pydantic.
+
+    nearest = suggestion(given.name, [folder.name for folder in run_folders()])
     raise UserError(f"There is no run {str(given)!r}.{nearest} Give a run's folder, or a name from `workbench ls`.")
 
 
-def claim(out: str | os.PathLike[str] | None, label: str) -> Path:
+def claim(out: str | os.PathLike[str] | None, label: str, suffix: str = "") -> Path:
     """Make the folder of a new run. Of two launches that want the same one, only one gets it."""
     try:
         if out is None:
-            return _claim_numbered(label)
+            return _claim_numbered(label, suffix)
         folder = Path(out).expanduser().absolute()
         folder.mkdir(parents=True, exist_ok=True)
         if any(folder.iterdir()):
             raise FileExistsError
         (folder / LOG).touch(exist_ok=False)
-        return folder
+        return folder.resolve()
     except FileExistsError:
         raise UserError(f"{out or runs_root()} is already in use. Give a new or empty folder for the run.") from None
     except OSError as error:
         raise UserError(f"Cannot make a run in {out or runs_root()}: {error.strerror}. Give another folder.") from None
 
 
-def _claim_numbered(label: str) -> Path:
-    root = runs_root()
+def _claim_numbered(label: str, suffix: str) -> Path:
+    root = runs_root().resolve()
     root.mkdir(parents=True, exist_ok=True)
     stem = re.sub(r"[^\w.]+", "-", label).strip("-.")[:48] or "run"
-    taken = [int(match[1]) for folder in root.iterdir() if (match := re.search(r"-(\d{1,6})$", folder.name))]
+    taken = [int(match[1]) for folder in root.iterdir() if (match := re.search(r"-(\d{1,6})(\.\d+)?$", folder.name))]
     numbers = itertools.count(max(taken, default=0) + 1)
     while True:
-        folder = root / f"{stem}-{next(numbers)}"
+        folder = root / f"{stem}-{next(numbers)}{suffix}"
         try:
             folder.mkdir()
         except FileExistsError:
@@ -77,11 +86,30 @@ def _claim_numbered(label: str) -> Path:
         return folder
 
 
+def newest_checkpoint(folder: Path) -> int | None:
+    names = (re.fullmatch(r"step-(\d+)", path.name) for path in (folder / CHECKPOINTS).glob("step-*"))
+    return max((int(name[1]) for name in names if name), default=None)
+
+
+def open_to_read(path: Path) -> BinaryIO:
+    """A named pipe in a file's place would make a plain `open` wait for ever."""
+    return open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK))
+
+
+def read_bytes(path: Path) -> bytes:
+    """A small file's content. A missing one reads as empty."""
+    try:
+        with open_to_read(path) as file:
+            return file.read(min(os.fstat(file.fileno()).st_size, LARGEST_RECORD))
+    except OSError:
+        return b""
+
+
 def read_json(path: Path) -> dict[str, Any]:
     """A missing or damaged file reads as empty."""
     try:
-        content = json.loads(path.read_bytes())
-    except (OSError, ValueError, RecursionError):
+        content = json.loads(read_bytes(path))
+    except (ValueError, RecursionError):
         return {}
     return content if isinstance(content, dict) else {}
 

@@ -1,27 +1,45 @@
 """Following a run in a terminal."""
 
+import shlex
 import time
 from pathlib import Path
 
 from rich import progress as bars
 from rich.console import Console
 
-from .events import Event, EventReader, Progress
-from .folder import EVENTS, LOG, MODEL
-from .status import State, read_state
+from .diagnosis import diagnose
+from .events import Event, EventReader
+from .folder import EVENTS, LOG, MODEL, newest_checkpoint
+from .mirror import url_of
+from .progress import Progress
+from .record import Record
+from .status import State, is_current, read_state
 from .summary import describe_evaluation, describe_step, duration
 
 # Where the output is a file or a pipe, a line this many seconds apart stands in for the bar.
 LINE_EVERY = 10
+VALIDATIONS_RECALLED = 5
 
 
 class Follower:
     def __init__(self, folder: Path, console: Console) -> None:
         self._folder = folder
         self._console = console
-        self._reader = EventReader(folder / EVENTS)
+        self._reader = EventReader(folder / EVENTS, skim=True)
         self._progress = Progress()
+        self._state = State("running")
         self._last_line = (0, -float("inf"))  # Its step and its time.
+        self._catch_up()
+
+    def _catch_up(self) -> None:
+        """Of what has already happened, only what still holds is worth a line."""
+        progress = self._progress
+        for event in self._reader.read():
+            progress.add(event)
+        for note in progress.notes:
+            self._console.print(f"Note: {note}", style="yellow")
+        for evaluation in [*progress.validations[-VALIDATIONS_RECALLED:], *progress.tests.values()]:
+            self._console.print(describe_evaluation(evaluation))
 
     def follow(self) -> State:
         """Show the run until it ends. After an interruption, a second call carries on from where this one was."""
@@ -31,6 +49,9 @@ class Follower:
             task = bar.add_task("Starting", total=None)
             while True:
                 state = read_state(self._folder)  # Before the events, so that an ended run's are all there.
+                if state.waiting_for != self._state.waiting_for and state.waiting_for and not live:
+                    self._console.print(f"Waiting for {state.waiting_for}")
+                self._state = state
                 for event in self._reader.read():
                     self._take(event, live)
                 if not state.active:
@@ -50,30 +71,48 @@ class Follower:
             self._console.print(f"Note: {event.get('message')}", style="yellow")
         elif event["event"] == "eval":
             self._console.print(describe_evaluation(event))
-        elif event["event"] == "phase" and not live and not self._progress.step:
+        elif event["event"] == "checkpoint":
+            self._console.print(f"Saved a checkpoint at step {event.get('step')}")
+        elif event["event"] == "start" and self._progress.step:
+            self._console.print(f"Resumed at step {self._progress.step}")
+            self._last_line = (self._progress.step, time.monotonic())
+        elif event["event"] == "phase" and not live and not self._is_training():
             self._console.print(self._progress.phase)
+
+    def _is_training(self) -> bool:
+        return is_current(self._progress.latest, Record.read(self._folder))
 
     def _line(self) -> str:
         progress = self._progress
-        if not progress.step:
+        if self._state.waiting_for:
+            return f"Waiting for {self._state.waiting_for}"
+        if not progress.latest or (self._state.active and not self._is_training()):
             return progress.phase or "Starting"
         total = f"/{progress.total_steps}" if progress.total_steps else ""
         left = f", {duration(seconds)} left" if (seconds := progress.seconds_left) and not progress.end else ""
         return f"step {progress.step}{total}: {progress.phase or describe_step(progress.latest) + left}"
 
     def _print_step(self) -> None:
-        if self._progress.step > self._last_line[0]:
+        if self._progress.step > self._last_line[0] and (self._is_training() or not self._state.active):
             self._console.print(self._line())
             self._last_line = (self._progress.step, time.monotonic())
 
     def _print_end(self, state: State) -> None:
-        name, reason = self._folder.name, self._progress.end.get("reason")
+        folder, reason = self._folder, self._progress.end.get("reason")
+        place = url_of(folder) or str(folder)
         if state.status == "failed":
-            self._console.print(f"{name} failed: {state.error}", style="red")
-            self._console.print(f"Its whole output is in {self._folder / LOG}")
+            found = diagnose(folder, state.error)
+            self._console.print(f"{folder.name} failed: {found}", style="red")
+            if (folder / LOG).exists():
+                self._console.print(f"Its whole output is in {folder / LOG}")
+            if found.fix:
+                self._console.print(f"{found.fix.title}: workbench resume {shlex.quote(place)} --fix")
+                return
         elif state.status == "unknown":
-            self._console.print(f"{name} has gone silent without recording its end.", style="yellow")
+            self._console.print(f"{folder.name} has gone silent without recording its end.", style="yellow")
         else:
-            self._console.print(f"{name} {state.status}{f' ({reason})' if reason else ''}.", style="green")
-            if (self._folder / MODEL).is_dir():
-                self._console.print(f"The model is in {self._folder / MODEL}")
+            self._console.print(f"{folder.name} {state.status}{f' ({reason})' if reason else ''}.", style="green")
+            if (folder / MODEL).is_dir():
+                self._console.print(f"The model is in {folder / MODEL}")
+        if state.status != "finished" and (step := newest_checkpoint(folder)):
+            self._console.print(f"Go on from step {step}: workbench resume {shlex.quote(place)}")

@@ -1,24 +1,26 @@
-"""Starting a run that outlives its caller."""
+"""Making a run's folder and setting it going."""
 
 import contextlib
 import os
 import platform
+import shutil
 import socket
-import subprocess
-import sys
 import time
+from dataclasses import replace
+from functools import cache
 from importlib import metadata
 from pathlib import Path, PurePath
 
-import psutil
-
-from .. import hardware
+from ..credentials import refuse_credentials, refuse_token_in
 from ..errors import UserError
-from ..spec import PATH_KEYS, Spec, SpecLike, anchor_paths, as_spec
-from .folder import FORMAT, LOG, RECORD, SCRIPT, SPEC, claim, write_json
-from .processes import identify
+from ..spec import PATH_KEYS, Spec, SpecLike, anchor_paths, as_spec, changed_keys
+from .cluster import sbatch_options, start_through_slurm
+from .folder import LOG, SCRIPT, SPEC, claim
+from .job import Job
+from .local import need_of, start_supervised
+from .record import Record
 from .run import Run
-from .script_config import config_defaults, world_size
+from .script_config import config_defaults
 
 LIBRARIES = (
     "training-workbench",
@@ -31,27 +33,21 @@ LIBRARIES = (
     "bitsandbytes",
 )
 
-# Jupyter ends a kernel together with its process group and all its descendants. The supervisor is started by a
-# go-between that exits at once, so it is in neither.
-GO_BETWEEN = """
-import subprocess, sys
-print(subprocess.Popen(sys.argv[1:], stdout=sys.stderr, start_new_session=True).pid)
-"""
-
 
 def launch(spec_or_script: SpecLike, out: str | os.PathLike[str] | None = None) -> Run:
-    """Start training in the background, and return at once.
+    """Start training in the background, or queue it until its GPUs are free, and return at once.
 
     Takes a `Spec`, a dict of its keys, or the path of a TOML spec or of a script. The run gets a new folder under
     `./runs` (or `$WORKBENCH_RUNS`) unless `out` names a new or empty one.
     """
     if is_script(spec_or_script):
         assert isinstance(spec_or_script, str | os.PathLike)
-        return start(_read_script(Path(spec_or_script)), out=out, label=Path(spec_or_script).stem)
+        return start(read_script(Path(spec_or_script)), out=out, label=Path(spec_or_script).stem)
 
-    from ..planning import plan  # Listing runs and supervising one should not pay for this import.
+    from ..planning import plan  # Listing runs should not pay for this import.
 
     spec = as_spec(spec_or_script)
+    refuse_credentials(changed_keys(spec))
     planned = plan(spec)
     return start(planned.checked_script(), spec, out, predicted_memory=planned.predicted_memory)
 
@@ -66,33 +62,81 @@ def start(
     out: str | os.PathLike[str] | None = None,
     label: str = "",
     predicted_memory: int | None = None,
+    *,
+    cluster: Spec | None = None,
+    sweep: str = "",
 ) -> Run:
-    """Run exactly this text. `spec` is what it was generated from, and None for a script that someone has edited."""
-    defaults = config_defaults(script)
-    ranks = world_size(defaults)
-    model = defaults.get("model")
-    folder = claim(out, PurePath(model).name if isinstance(model, str) else label)
-    (folder / SCRIPT).write_text(script, encoding="utf-8")
-    if spec:
-        # So that the copy names the same files wherever it is read from.
-        spec.replace(**{key: anchor_paths(getattr(spec, key), Path.cwd()) for key in PATH_KEYS}).save(folder / SPEC)
+    """Run exactly this text. `spec` is what it was generated from, and None for a script that someone has edited.
 
-    arguments = [f"--nproc-per-node={ranks}", str(folder / SCRIPT), "--out", str(folder)]
-    record = {
-        "format": FORMAT,
-        "created": time.time(),
-        "command": ["torchrun", *arguments],
-        "working_folder": str(Path.cwd()),
-        "versions": _versions(),
-        "predicted_memory": predicted_memory,
-        "host": socket.gethostname(),
-        "supervisor": _start_supervisor(folder, ranks, arguments),
-    }
-    write_json(folder / RECORD, record)
+    For such a script, `cluster` may give the keys that say where it runs: nodes, slurm, slurm_options and gpu.
+    """
+    config, job = config_defaults(script), job_for(script, spec or cluster)
+    check(job)
+    model = config.get("model")
+    folder = claim(out, PurePath(model).name if isinstance(model, str) else label)
+    try:
+        (folder / SCRIPT).write_text(script, encoding="utf-8")
+        record = replace(new_record(folder, spec), predicted_memory=predicted_memory, sweep=sweep)
+        if cluster and not spec:
+            record = replace(record, changes=cluster.model_dump(include={"nodes", "slurm", "slurm_options", "gpu"}))
+        dispatch(folder, record, job)
+    except (UserError, OSError) as error:
+        release(folder, keep_empty=out is not None)
+        if isinstance(error, UserError):
+            raise
+        raise UserError(f"Cannot start a run in {folder}: {error.strerror}. Give another folder.") from None
     return Run(folder)
 
 
-def _read_script(path: Path) -> str:
+def job_for(script: str, spec: Spec | None) -> Job:
+    config = config_defaults(script)
+    refuse_credentials(config | (changed_keys(spec) if spec else {}))
+    refuse_token_in(script)
+    return Job.of(script, config, spec)
+
+
+def check(job: Job) -> None:
+    """Refuse what cannot start, before any file has changed."""
+    job.require_launcher()
+    if job.through_slurm:
+        sbatch_options(job)
+    else:
+        need_of(job, in_sweep=False)
+
+
+def new_record(folder: Path, spec: Spec | None) -> Record:
+    """Also saves the spec."""
+    if spec:
+        # So that the copy names the same files wherever it is read from.
+        spec = spec.replace(**{key: anchor_paths(getattr(spec, key), Path.cwd()) for key in PATH_KEYS})
+        spec.save(folder / SPEC)
+    return Record(created=time.time(), working_folder=str(Path.cwd()), settings=changed_keys(spec) if spec else {})
+
+
+def dispatch(folder: Path, record: Record, job: Job) -> None:
+    (folder / LOG).touch()
+    record = replace(
+        record,
+        launched=time.time(),
+        log_offset=(folder / LOG).stat().st_size,
+        folder=str(folder),
+        versions=_versions(),
+        host=socket.gethostname(),
+        supervisor={},
+        slurm_job=0,
+    )
+    (start_through_slurm if job.through_slurm else start_supervised)(folder, record, job)
+
+
+def release(folder: Path, keep_empty: bool) -> None:
+    """Undo a launch that was refused. The folder was empty when it was claimed."""
+    if not keep_empty:
+        shutil.rmtree(folder, ignore_errors=True)
+    for file in folder.glob("*"):
+        file.unlink()
+
+
+def read_script(path: Path) -> str:
     try:
         return path.read_text(encoding="utf-8-sig")
     except OSError as error:
@@ -101,41 +145,7 @@ def _read_script(path: Path) -> str:
         raise UserError(f"The script {path} is not in UTF-8. Save it as UTF-8 and try again.") from None
 
 
-def _start_supervisor(folder: Path, ranks: int, arguments: list[str]) -> dict[str, float] | None:
-    here = Path(__file__).absolute()
-    torchrun = [sys.executable, "-P", str(here.with_name("torchrun.py")), *arguments]
-    supervisor = [sys.executable, "-m", "workbench.runs.supervisor", str(folder), str(Path.cwd()), str(ranks)]
-    with (folder / LOG).open("ab") as log:
-        pid = subprocess.check_output(
-            [sys.executable, "-I", "-S", "-c", GO_BETWEEN, *supervisor, *torchrun],
-            stdin=subprocess.DEVNULL,
-            stderr=log,
-            env=run_environment(ranks),
-            cwd=here.parents[2],  # Where `-m` finds this very package, and no file of the user's can shadow a module.
-        )
-    try:
-        return identify(psutil.Process(int(pid)))
-    except psutil.NoSuchProcess:
-        return None  # The log says why, and the run reads as failed.
-
-
-def run_environment(ranks: int) -> dict[str, str]:
-    loopback = "lo" if psutil.LINUX else "lo0"
-    machine = hardware.detect()
-    return {
-        "OMP_NUM_THREADS": str(max(machine.cores // ranks, 1)),
-        # Threads that spin while they wait make a CPU run several times slower once a browser shares its cores.
-        **({} if machine.gpus else {"OMP_WAIT_POLICY": "PASSIVE"}),
-        **os.environ,
-        # DeepSpeed builds its kernels with ninja, which lies beside the interpreter.
-        "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", os.defpath)]),
-        "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
-        "PYTHONUNBUFFERED": "1",
-        "GLOO_SOCKET_IFNAME": loopback,
-        "NCCL_SOCKET_IFNAME": loopback,
-    }
-
-
+@cache
 def _versions() -> dict[str, str]:
     versions = {"python": platform.python_version()}
     for library in LIBRARIES:

@@ -4,6 +4,8 @@ import os
 import re
 from pathlib import Path
 
+from .folder import open_to_read
+
 _COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _RANK_PREFIX = re.compile(r"(\[rank\d+\]: ?)?(.*)")
 _TORCH_LOG_LINE = re.compile(r"\[?[IWE]\d{3,4} \d\d:\d\d:\d\d")
@@ -15,37 +17,38 @@ _ECHO = re.compile(
 )
 # Written by torchrun.py.
 _RANK_EXIT = re.compile(r"Rank \d+ (was killed by (\w+)|exited with code \d+)\.")
+# Written by Slurm, and by plain torchrun on several nodes.
+_CLUSTER_EXIT = re.compile(r"Detected \d+ oom.kill event.*|Signal \d+ \(SIG\w+\) received by PID \d+")
 
 
-def tail(path: Path, size: int = 1 << 14) -> list[str]:
+def tail(path: Path, size: int = 1 << 14, since: int = 0) -> list[str]:
     """The last lines as a terminal would leave them: without colours, and each progress bar in its latest state."""
     try:
-        with path.open("rb") as file:
-            offset = file.seek(max(file.seek(0, os.SEEK_END) - size, 0))
+        with open_to_read(path) as file:
+            offset = file.seek(max(file.seek(0, os.SEEK_END) - size, since))
             text = file.read(size).decode(errors="replace")
     except OSError:
         return []
     lines = [line.rstrip("\r").rpartition("\r")[2] for line in _COLOUR.sub("", text).rstrip().split("\n")]
-    return lines[1:] if offset and len(lines) > 1 else lines
+    return lines[1:] if offset > since and len(lines) > 1 else lines
 
 
 def is_echo(error: str) -> bool:
     return bool(_ECHO.search(error))
 
 
-def first_exception(path: Path) -> str | None:
-    return next((error for error in _exceptions(tail(path, 1 << 18)) if not is_echo(error)), None)
+def first_exception(path: Path, since: int = 0) -> str | None:
+    return next((error for error in _exceptions(tail(path, 1 << 18, since)) if not is_echo(error)), None)
 
 
-def last_words(path: Path) -> str | None:
+def last_words(path: Path, since: int = 0) -> str | None:
     """How a rank ended that raised nothing: by a signal, or by exiting with a message."""
-    lines = [line for line in tail(path) if line.strip() and not _TORCH_LOG_LINE.match(line)]
+    lines = [line for line in tail(path, since=since) if line.strip() and not _TORCH_LOG_LINE.match(line)]
     for index, line in enumerate(lines):
-        if not (match := _RANK_EXIT.fullmatch(line)):
-            continue
-        if match[2] == "SIGKILL":
-            return f"{line} Unless someone killed it, the machine ran out of memory: offload less, or use fewer ranks."
-        return f"{line} The last output was: {lines[index - 1]}" if index else line
+        if match := _RANK_EXIT.fullmatch(line):
+            return f"{line} The last output was: {lines[index - 1]}" if index and not match[2] else line
+        if (match := _CLUSTER_EXIT.search(line)) and "SIGTERM" not in line:
+            return match[0]
     return None
 
 

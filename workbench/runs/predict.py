@@ -14,7 +14,8 @@ from ..errors import UserError
 from ..planning.prediction import SavedModel, open_model, prediction_script
 from ..recipe.output.tables import write_csv
 from ..spec import Spec, anchor_paths
-from .launcher import run_environment
+from .local import run_environment
+from .mirror import fetch_model
 
 
 def input_columns(folder: Path) -> list[str]:
@@ -36,6 +37,7 @@ def predict_to_file(folder: Path, data: Any, out: str | os.PathLike[str], readin
 
 
 def _predict_columns(folder: Path, data: Any, reading: Spec) -> dict[str, list[Any]]:
+    fetch_model(folder)
     model = open_model(folder)
     with tempfile.TemporaryDirectory() as name:
         script, result = Path(name, "predict.py"), Path(name, "predictions.json")

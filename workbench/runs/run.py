@@ -6,10 +6,14 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from .events import EventReader, number
-from .folder import EVENTS, RECORD, find, read_json, run_folders, runs_root
+from ..errors import UserError
+from . import mirror
+from .control import stop_harder
+from .diagnosis import diagnose
+from .events import EventReader, all_steps, number
+from .folder import EVENTS, find, run_folders
+from .record import Record
 from .status import Status, read_state
-from .stopping import stop_harder
 
 if TYPE_CHECKING:
     import pandas
@@ -18,10 +22,10 @@ STEP_COLUMNS = ["step", "loss", "grad_norm", "learning_rate", "tokens_per_second
 
 
 class Run:
-    """A run, by its folder or its name. In a notebook it shows as its live monitor."""
+    """A run, by its name, its folder or its `sync_path`. In a notebook it shows as its live monitor."""
 
     def __init__(self, folder: str | os.PathLike[str]) -> None:
-        self._folder = find(folder)
+        self._folder = mirror.open_url(str(folder)) if mirror.is_url(folder) else find(folder)
 
     @property
     def folder(self) -> Path:
@@ -30,7 +34,7 @@ class Run:
 
     @property
     def status(self) -> Status:
-        """running, stopping, finished, stopped or failed; unknown for a run started by hand that has gone silent."""
+        """queued, running, stopping, finished, stopped or failed; unknown for one out of sight that has gone silent."""
         return read_state(self._folder).status
 
     @property
@@ -38,7 +42,8 @@ class Run:
         """One row for each step so far."""
         import pandas
 
-        steps = [event for event in EventReader(self._folder / EVENTS).read() if event["event"] == "step"]
+        mirror.refresh(self._folder)
+        steps = all_steps(self._folder / EVENTS)
         columns = dict.fromkeys([*STEP_COLUMNS, *(key for step in steps for key in step if key != "event")])
         return pandas.DataFrame(steps, columns=list(columns))
 
@@ -52,9 +57,20 @@ class Run:
         return self
 
     def stop(self, force: bool = False) -> None:
-        """End the step, save the model, and return once the run has stopped. A second stop, or `force`, kills it."""
+        """Save a checkpoint and the model at the step's end, and wait for that. A second stop, or `force`, kills."""
         stop_harder(self._folder, force)
         self.wait()
+
+    def resume(self, **changes: Any) -> Self:
+        """Go on from the newest checkpoint, in the background, and return the run.
+
+        `changes` may set devices, micro_batch_size, hang_timeout, nodes, slurm and slurm_options. A run that was opened
+        by its `sync_path` goes on in a new folder, which becomes its `folder`.
+        """
+        from .resuming import resume
+
+        self._folder = resume(self._folder, changes)
+        return self
 
     def predict(self, data: Any) -> "pandas.DataFrame":
         """The input's columns and a `prediction` for each row of a file, a DataFrame, or a list of texts or pairs."""
@@ -70,7 +86,8 @@ class Run:
 
     def __repr__(self) -> str:
         state = read_state(self._folder)
-        return f"<Run {self._folder.name}: {state.status}{'. ' * bool(state.error)}{state.error}>"
+        why = f". {diagnose(self._folder, state.error)}" if state.status == "failed" else ""
+        return f"<Run {self._folder.name}: {state.status}{why}>"
 
     def _repr_mimebundle_(self, **_: Any) -> Any:
         # By name, because the widgets build on this package, and only a notebook has any use for them.
@@ -79,10 +96,17 @@ class Run:
 
 def list_runs() -> list[Run]:
     """The runs in `./runs` (or `$WORKBENCH_RUNS`), newest first."""
-    return [Run(folder) for folder in sorted(run_folders(runs_root()), key=created, reverse=True)]
+    folders = sorted(run_folders(), key=lambda folder: created(folder, Record.read(folder)), reverse=True)
+    return [run for run in map(_unless_deleted, folders) if run]
 
 
-def created(folder: Path) -> float:
-    recorded = number(read_json(folder / RECORD).get("created"))
-    first_event = {} if recorded else next(EventReader(folder / EVENTS).read(), {})
-    return recorded or number(first_event.get("time")) or 0.0
+def _unless_deleted(folder: Path) -> Run | None:
+    try:
+        return Run(folder)
+    except UserError:
+        return None
+
+
+def created(folder: Path, record: Record) -> float:
+    first_event = {} if record.created else next(EventReader(folder / EVENTS).read(), {})
+    return record.created or number(first_event.get("time")) or 0.0

@@ -12,7 +12,7 @@ def config_defaults(script: str) -> dict[str, Any]:
         module = ast.parse(script)
     except SyntaxError as error:
         raise UserError(f"The script is not valid Python: {error.msg} (line {error.lineno}). Mend it first.") from None
-    except ValueError as error:
+    except (ValueError, RecursionError, MemoryError) as error:
         raise UserError(f"The script is not valid Python: {error}. Mend it first.") from None
     classes = [node for node in module.body if isinstance(node, ast.ClassDef) and node.name == "Config"]
     defaults = {}
@@ -45,3 +45,7 @@ def world_size(defaults: dict[str, Any]) -> int:
     if type(count) is not int or count < 1:
         raise UserError(f"The script's Config.devices is {devices}. Write it as a count, or a list of GPU indices.")
     return count
+
+
+def largest_micro_batch(rows_a_device: int, at_most: int) -> int:
+    return max((rows for rows in range(1, min(rows_a_device, at_most) + 1) if rows_a_device % rows == 0), default=1)

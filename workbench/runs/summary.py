@@ -1,42 +1,76 @@
 """Runs in the few words that the terminal and the notebook both show."""
 
+import contextlib
 import time
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from .events import Event, glance, number, scores
-from .folder import EVENTS, MODEL
+from ..errors import UserError
+from ..spec import Spec, changed_keys
+from .events import Event, number, scores
+from .folder import MODEL, SPEC, run_folders
+from .progress import Progress
+from .record import Record
 from .run import created
-from .status import read_state
+from .status import State, look
 
 
 @dataclass(frozen=True)
 class Summary:
     """One line of a list of runs."""
 
-    name: str
-    folder: str
-    status: str
+    folder: Path
+    state: State
     step: int
     total_steps: int | None
-    loss: str
-    started: str
-    has_model: bool
+    created: float
+    sweep: str
+    settings: dict[str, Any] | None  # The keys that are not at their defaults. None for a run without a spec.
+    metrics: dict[str, float]
+
+    @property
+    def started(self) -> str:
+        return time.strftime("%Y-%m-%d %H:%M", time.localtime(self.created)) if 0 < self.created < 1e11 else ""
+
+    @property
+    def steps(self) -> str:
+        return f"{self.step:,} of {self.total_steps:,}" if self.total_steps else f"{self.step:,}"
+
+    @property
+    def has_model(self) -> bool:
+        return self.state.status in ("finished", "stopped") and (self.folder / MODEL).is_dir()
+
+
+def summarize_all() -> list[Summary]:
+    """Newest first."""
+    return sorted(map(summarize, run_folders()), key=lambda summary: summary.created, reverse=True)
 
 
 def summarize(folder: Path) -> Summary:
-    state, progress = read_state(folder), glance(folder / EVENTS)
-    began = created(folder)
+    record = Record.read(folder)
+    state, progress = look(folder, record)
+    began, settings = created(folder, record), _settings(folder, record)
     return Summary(
-        name=folder.name,
-        folder=str(folder),
-        status=state.status,
-        step=progress.step,
-        total_steps=progress.total_steps,
-        loss=figure(progress.latest.get("loss")),
-        started=time.strftime("%Y-%m-%d %H:%M", time.localtime(began)) if 0 < began < 1e11 else "",
-        has_model=state.status in ("finished", "stopped") and (folder / MODEL).is_dir(),
+        folder, state, progress.step, progress.total_steps, began, record.sweep, settings, _metrics(progress)
     )
+
+
+def _settings(folder: Path, record: Record) -> dict[str, Any] | None:
+    if record.settings:
+        return record.settings | record.changes
+    with contextlib.suppress(UserError, OSError, TypeError):
+        if (folder / SPEC).is_file():
+            return changed_keys(Spec.load(folder / SPEC)) | record.changes
+    return None
+
+
+def _metrics(progress: Progress) -> dict[str, float]:
+    """The last training loss, and the scores of the model that the run saved or would save."""
+    loss = number(progress.latest.get("loss"))
+    evaluations = {"validation": progress.kept or (progress.validations or [{}])[-1], **progress.tests}
+    found = {f"{split} {name}": value for split, event in evaluations.items() for name, value in scores(event).items()}
+    return found if loss is None else {"loss": loss, **found}
 
 
 def figure(value: object, digits: int = 4) -> str:

@@ -4,17 +4,44 @@ Whatever address it is given, torchrun's store listens on every interface. So th
 socket that is already bound; torchrun's static rendezvous then shares it.
 """
 
+import os
 import signal
 import socket
 import sys
 
 from torch.distributed import TCPStore, run
+from torch.distributed.elastic.multiprocessing.api import PContext, SignalException
 from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
 
 LOOPBACK = "127.0.0.1"
+# torchrun gives ranks 30 s to end, whatever the reason. That is too long for those that wait on a dead rank, and too
+# short for those that were asked to stop and are writing a checkpoint.
+SECONDS_AFTER_A_FAILURE = 5
+SECONDS_AFTER_A_SIGNAL = 3600
+
+
+def set_grace_periods(survivors: set[int]) -> None:
+    """Also adds to `survivors` the ranks that torchrun itself goes on to end."""
+    close = PContext.close
+
+    def close_in_time(self: PContext, death_sig: signal.Signals | None = None, timeout: int = 0) -> None:
+        survivors.update(filter(is_alive, self.pids().values()))
+        close(self, death_sig, SECONDS_AFTER_A_SIGNAL if death_sig else SECONDS_AFTER_A_FAILURE)
+
+    PContext.close = close_in_time  # type: ignore[method-assign]
+
+
+def is_alive(pid: int) -> bool:
+    try:
+        os.kill(pid, 0)
+    except OSError:
+        return False
+    return True
 
 
 def main(arguments: list[str]) -> int:
+    survivors: set[int] = set()
+    set_grace_periods(survivors)
     listener = socket.create_server((LOOPBACK, 0))
     port = listener.getsockname()[1]
     store = TCPStore(
@@ -24,12 +51,16 @@ def main(arguments: list[str]) -> int:
     try:
         run.run(run.parse_args([*rendezvous, *arguments]))
     except ChildFailedError as error:
-        # One line a rank, in place of a traceback that would bury theirs. SIGTERM is how torchrun ends the survivors.
-        for rank, failure in sorted(error.failures.items(), key=lambda item: item[1].exitcode == -signal.SIGTERM):
+        # One line a rank, the first to die first, in place of a traceback that would bury theirs.
+        for rank, failure in sorted(
+            error.failures.items(), key=lambda item: (item[1].pid in survivors, item[1].exitcode > 0)
+        ):
             code = failure.exitcode
             fate = f"was killed by {failure.signal_name()}" if code < 0 else f"exited with code {code}"
             print(f"Rank {rank} {fate}.", file=sys.stderr)
         return 1
+    except SignalException as error:
+        return 128 + error.sigval
     return 0
 
 

@@ -2,13 +2,16 @@
 
 import time
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from ..runs import log
-from ..runs.events import EventReader, Progress, number, scores
-from ..runs.folder import EVENTS, LOG, MODEL
+from ..runs.diagnosis import diagnose
+from ..runs.events import EventReader, number, scores
+from ..runs.folder import EVENTS, LOG, MODEL, SCRIPT, newest_checkpoint
+from ..runs.progress import Progress
+from ..runs.record import Record
 from ..runs.run import created
-from ..runs.status import State, read_state
+from ..runs.status import State, is_current, read_state
 from ..runs.summary import duration, figure, memory_by_rank
 from .curves import Curves
 from .wording import count, short_path
@@ -21,20 +24,23 @@ class Feed:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.state = State("unknown")
-        self._created = created(folder)
-        self._reader = EventReader(folder / EVENTS)
+        self._record = Record()
+        self._reader = EventReader(folder / EVENTS, skim=True)
         self._progress = Progress()
         self._curves = Curves()
 
-    def update(self) -> None:
+    def update(self) -> Self:
         self.state = read_state(self.folder)  # Before the events, so that an ended run's are all there.
+        self._record = Record.read(self.folder)
         for event in self._reader.read():
             self._progress.add(event)
             self._curves.add(event)
+        return self
 
     def plots(self) -> dict[str, Any]:
-        capacity = number(self._progress.start.get("capacity"))
-        return {"run": str(self.folder), "capacity": capacity and capacity / 2**30, **self._curves.traces()}
+        levels = {"capacity": number(self._progress.start.get("capacity")), "predicted": self._record.predicted_memory}
+        in_gibibytes = {name: size and size / 2**30 for name, size in levels.items()}
+        return {"run": str(self.folder), **in_gibibytes, **self._curves.traces()}
 
     def view(self) -> dict[str, Any]:
         progress = self._progress
@@ -49,12 +55,31 @@ class Feed:
             "step": progress.step,
             "total": progress.total_steps,
             "error": self.state.error,
-            "notes": list(dict.fromkeys(progress.notes)),
+            "diagnosis": self._diagnosis(),
+            "can_save": self.state.status == "running" and self._is_training(),
+            "within_reach": self.state.within_reach,
+            "resume": self._resume_label(),
+            "notes": list(progress.notes),
             "model": short_path(self.folder / MODEL) if has_model else "",
             "tiles": self._tiles(),
             "evaluations": self._evaluations(),
             "log": "\n".join(log.tail(self.folder / LOG)[-LOG_LINES:]),
         }
+
+    def _is_training(self) -> bool:
+        return is_current(self._progress.start, self._record) or is_current(self._progress.latest, self._record)
+
+    def _diagnosis(self) -> dict[str, str] | None:
+        found = diagnose(self.folder, self.state.error) if self.state.error else None
+        if not (found and found.cause):
+            return None
+        return {"cause": found.cause, "cure": found.cure, "fix": found.fix.title if found.fix else ""}
+
+    def _resume_label(self) -> str:
+        if self.state.active or self.state.status == "finished" or not (self.folder / SCRIPT).is_file():
+            return ""
+        step = newest_checkpoint(self.folder) or self._progress.checkpoint
+        return f"Resume from step {step:,}" if step else "Start again"
 
     def _about(self) -> str:
         start = self._progress.start
@@ -70,28 +95,36 @@ class Feed:
         steps = f"Step {progress.step:,}{total}" if progress.step else ""
         if not self.state.active:
             doing = str(progress.end.get("reason") or "")
+        elif self.state.status == "queued":
+            doing = f"Waiting for {self.state.waiting_for}"
         elif self.state.status == "stopping":
-            doing = progress.phase or "Ending the step, then saving the model"
+            doing = progress.phase or "Ending the step, then saving a checkpoint and the model"
+        elif self._is_training():
+            doing = progress.phase or ("" if progress.recent_steps else "Taking the first step")
         else:
-            before_steps = (
-                "Taking the first step" if progress.start else "Starting the processes and importing libraries"
-            )
-            doing = progress.phase or ("" if steps else before_steps)
-        return " · ".join(filter(None, [steps, doing]))
+            doing = progress.phase or "Starting the processes and importing libraries"
+        saved = f"Checkpoint at step {progress.checkpoint:,}" if progress.checkpoint and self.state.active else ""
+        return " · ".join(filter(None, [steps, saved, doing]))
 
     def _clock(self) -> str:
-        progress = self._progress
+        progress, record = self._progress, self._record
+        began = record.launched or created(self.folder, record)
+        was_resumed = bool(progress.start.get("step"))
         if not self.state.active:
             ended = number(progress.end.get("time"))
-            return f"Took {duration(ended - self._created)}" if ended and 0 < self._created < ended else ""
-        elapsed = f"{duration(max(time.time() - self._created, 0))} so far" if self._created else ""
-        left = progress.seconds_left if self.state.status == "running" else None
+            return (
+                f"Took {duration(ended - began)}{' since resuming' * was_resumed}"
+                if ended and 0 < began < ended
+                else ""
+            )
+        elapsed = f"{duration(max(time.time() - began, 0))} so far" if began else ""
+        left = progress.seconds_left if self.state.status == "running" and self._is_training() else None
         return f"{elapsed} · {duration(left)} left" if left else elapsed
 
     def _tiles(self) -> list[dict[str, str]]:
         progress = self._progress
         latest = progress.latest
-        validations = [event for event in progress.evaluations if event.get("split") == "validation"]
+        validations = progress.validations
         validation = f"validation {figure(validations[-1].get('loss'))}" if validations else ""
         loss = "not finite" if latest and latest.get("loss", 0) is None else figure(latest.get("loss"))
         mfu, capacity = number(latest.get("mfu")), number(progress.start.get("capacity"))
@@ -106,9 +139,7 @@ class Feed:
         return [{"title": title, "value": value, "detail": detail} for title, value, detail in tiles]
 
     def _evaluations(self) -> dict[str, Any]:
-        everything = self._progress.evaluations
-        shown = [event for event in everything if event.get("split") == "validation"][-VALIDATIONS_SHOWN:]
-        shown += [event for event in everything if event.get("split") != "validation"]
+        shown = [*self._progress.validations[-VALIDATIONS_SHOWN:], *self._progress.tests.values()]
         metrics = list(dict.fromkeys(name for event in shown for name in scores(event)))
         rows = [
             [str(event.get("split")), f"{event['step']:,}", f"{number(event.get('rows')) or 0:,}"]

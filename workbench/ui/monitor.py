@@ -1,6 +1,8 @@
 """A run's live monitor: a widget by itself, and the base of the workbench."""
 
+import time
 import weakref
+from collections.abc import Callable
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -9,10 +11,15 @@ import anywidget
 import traitlets
 
 from ..runs import Run
-from ..runs.stopping import request_stop
+from ..runs.control import request_save, request_stop
+from ..runs.fixing import apply_fix
+from ..runs.resuming import resume
 from . import assets
-from .background import Poller, explain
+from .background import Poller, explain, in_thread
 from .feed import Feed
+
+# A run that has ended is still looked at this often while it is on screen, since it may be resumed from elsewhere.
+IDLE_SECONDS = 3
 
 
 class Monitor(anywidget.AnyWidget):
@@ -24,9 +31,11 @@ class Monitor(anywidget.AnyWidget):
     _monitor = traitlets.Dict().tag(sync=True)
     _plots = traitlets.Dict().tag(sync=True)
     _notice = traitlets.Dict().tag(sync=True)
+    _relaunching = traitlets.Bool().tag(sync=True)
 
     def __init__(self) -> None:
         self._feed: Feed | None = None
+        self._idle_until = 0.0
         self._views = 0
         self._abandoned = False  # Its last view is gone, as when its cell is run again.
         self._feed_poller = Poller(self._refresh_monitor, 0.4, self._complain)
@@ -47,7 +56,7 @@ class Monitor(anywidget.AnyWidget):
         self._notice = {}
 
     def _watch(self, folder: Path) -> None:
-        self._feed = Feed(folder)
+        self._feed, self._idle_until = Feed(folder), 0.0
         self._abandoned = False
         self._feed_poller.wake()
 
@@ -64,12 +73,30 @@ class Monitor(anywidget.AnyWidget):
         feed = self._feed
         if feed is None or not self._is_seen:
             return False
-        feed.update()
-        self._monitor, self._plots = feed.view(), feed.plots()
-        return feed.state.active
+        if time.monotonic() >= self._idle_until:
+            feed.update()
+            self._monitor, self._plots = feed.view(), feed.plots()
+            if not feed.state.active and feed is self._feed:
+                self._idle_until = time.monotonic() + IDLE_SECONDS
+        return feed.state.active or self._views > 0
 
     def _on_stop(self, folder: str, force: bool) -> None:
         request_stop(Path(folder), force)
+
+    def _on_save(self, folder: str) -> None:
+        request_save(Path(folder))
+
+    def _on_resume(self, folder: str) -> None:
+        self._go_on(lambda: resume(Path(folder), {}))
+
+    def _on_fix(self, folder: str) -> None:
+        self._go_on(lambda: apply_fix(Path(folder)))
+
+    def _go_on(self, relaunch: Callable[[], Path]) -> None:
+        if not self._relaunching:
+            self._relaunching, self._notice = True, {}
+            done = in_thread(lambda: self._watch(relaunch()), self._complain)
+            done.add_done_callback(lambda _: setattr(self, "_relaunching", False))
 
     def _on_plotly(self) -> None:
         """For front ends with no Jupyter Server of ours behind them, such as VS Code and Colab."""

@@ -1,27 +1,50 @@
-"""The workbench's tabs for what has been launched: Runs and Predict."""
+"""The workbench's tabs for what has been launched, and for launching many: Runs and Predict."""
 
 from collections.abc import Callable
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import traitlets
 
-from ..runs import Run, list_runs
+from ..credentials import refuse_credentials
+from ..errors import UserError
+from ..planning import plan
+from ..runs import Run
+from ..runs.cluster import BATCH_FILE, export_files, node_commands
+from ..runs.comparison import Comparison
+from ..runs.control import delete
+from ..runs.fixing import spec_of
+from ..runs.grid import expand, parse_grid
+from ..runs.launcher import job_for
 from ..runs.summary import summarize
+from ..runs.sweeps import Sweep, request_sweep_stop, start_sweep
+from ..spec import Spec, changed_keys
 from . import prediction
 from .background import Poller, in_thread
+from .files import free_path
 from .monitor import Monitor
+from .run_table import Overlay, RunList, table_view
+from .wording import counted, short_path
 
 
 class RunTabs(Monitor):
-    _runs = traitlets.List(traitlets.Dict()).tag(sync=True)
+    spec: Any  # The form's, which the workbench adds.
+
+    _runs = traitlets.Dict().tag(sync=True)
+    _overlay = traitlets.List(traitlets.Dict()).tag(sync=True)
+    _sweep = traitlets.Dict().tag(sync=True)
+    _cluster = traitlets.Dict().tag(sync=True)
+    _models = traitlets.List(traitlets.Dict()).tag(sync=True)
     _prediction = traitlets.Dict().tag(sync=True)
     _tab = traitlets.Unicode("setup").tag(sync=True)
 
     def __init__(self) -> None:
         self._runs_poller = Poller(self._refresh_runs, 2, self._complain)
+        self._run_list, self._picked_curves = RunList(), Overlay()
+        self._shown_sweep = ""
+        self._picked: list[Path] = []
         super().__init__()
+        self._sweep = {"keys": {key: field.description for key, field in Spec.model_fields.items()}}
 
     # Runs.
 
@@ -29,21 +52,114 @@ class RunTabs(Monitor):
         self._tab = name
         self._runs_poller.wake()
 
+    def _show_tab(self, name: str) -> None:
+        self._on_tab(name)
+        self.send({"kind": "tab", "name": name})
+
     def _on_open(self, folder: str) -> None:
         self._watch(Run(folder).folder)
-        self._on_tab("monitor")
-        self.send({"kind": "tab", "name": "monitor"})
+        self._show_tab("monitor")
 
     def _refresh_runs(self) -> bool:
-        summaries = [summarize(run.folder) for run in list_runs()]
-        self._runs = [asdict(summary) for summary in summaries]
-        active = [summary for summary in summaries if summary.status in ("running", "stopping")]
-        trained = [summary.folder for summary in summaries if summary.has_model]
-        if trained and self._tab == "predict" and self._prediction.get("folder") not in trained:
-            self._on_pick_model(trained[0])
+        runs = self._run_list.read()
+        active = [run.folder for run in runs if run.state.active]
+        if self._tab == "runs":
+            self._runs = table_view(runs, self._shown_sweep)
+            self._overlay = self._picked_curves.view([folder for folder in self._picked if folder.exists()])
+        if self._tab == "predict":
+            self._models = [{"name": run.folder.name, "folder": str(run.folder)} for run in runs if run.has_model]
+            if self._models and self._prediction.get("folder") not in [model["folder"] for model in self._models]:
+                self._on_pick_model(self._models[0]["folder"])
         if active and self._feed is None:  # As after a kernel's restart.
-            self._watch(Path(active[0].folder))
-        return bool(active) and self._tab in ("runs", "predict") and self._is_seen
+            self._watch(next((run.folder for run in runs if run.state.status == "running"), active[-1]))
+        return (bool(active) or self._views > 0) and self._tab in ("runs", "predict") and self._is_seen
+
+    def _on_show_sweep(self, name: str) -> None:
+        self._shown_sweep = name
+        self._runs_poller.wake()
+
+    def _on_pick(self, folders: list[str]) -> None:
+        self._picked = list(map(Path, folders))
+        self._runs_poller.wake()
+
+    def _on_to_form(self, folder: str) -> None:
+        spec = spec_of(Path(folder))
+        # Planning would run the model's code at once, and the folder may be a stranger's.
+        self.spec = spec.replace(trust_remote_code=False)
+        caution = " It ran the model's own code: turn that on again if you trust it." * spec.trust_remote_code
+        self._tell(f"The form now holds the settings of {Path(folder).name}.{caution}")
+        self._show_tab("setup")
+
+    def _on_export_runs(self, folders: list[str]) -> None:
+        def write() -> None:
+            path = free_path(Path(f"{self._runs.get('sweep') or 'runs'}.csv").absolute())
+            try:
+                Comparison.of([summarize(Path(folder)) for folder in folders]).write_csv(path)
+            except OSError as error:
+                raise UserError(f"Cannot write {path}: {error.strerror}.") from None
+            self._tell(f"Wrote {counted(len(folders), 'run')} to {short_path(path)}.")
+
+        in_thread(write, self._complain)
+
+    def _on_delete(self, folders: list[str]) -> None:
+        def remove() -> None:
+            for folder in map(Path, folders):
+                delete(folder)
+                if self._feed and self._feed.folder == folder:
+                    self._feed, self._monitor = None, {}
+
+        self._then_list(remove)
+
+    def _then_list(self, work: Callable[[], object]) -> None:
+        in_thread(work, self._complain).add_done_callback(lambda _: self._runs_poller.wake())
+
+    def _tell(self, message: str) -> None:
+        self._notice = {"severity": "note", "message": message}
+
+    # Sweeps and clusters, both of the job in the form.
+
+    def _on_grid(self, axes: list[str]) -> None:
+        try:
+            outcome = {"size": len(expand(self.spec, parse_grid(axes))) if axes else 0, "mistake": ""}
+        except UserError as error:
+            outcome = {"size": 0, "mistake": str(error)}
+        self._sweep = self._sweep | outcome
+
+    def _on_sweep(self, axes: list[str]) -> None:
+        def show(doing: str) -> None:
+            self._sweep = self._sweep | {"doing": doing}
+
+        def launch() -> None:
+            try:
+                self._shown_sweep = start_sweep(specs, lambda n: show(f"Planning run {n} of {len(specs)}…")).name
+            finally:
+                show("")
+            self.send({"kind": "swept"})
+
+        if not self._sweep.get("doing"):
+            specs = expand(self.spec, parse_grid(axes))
+            self._notice = {}
+            show("Planning…")
+            self._then_list(launch)
+
+    def _on_stop_sweep(self, name: str) -> None:
+        self._then_list(lambda: request_sweep_stop(name))
+
+    def _on_resume_sweep(self, name: str) -> None:
+        self._then_list(lambda: Sweep(name).resume())
+
+    def _on_export_cluster(self, folder: str) -> None:
+        def write(spec: Spec) -> None:
+            refuse_credentials(changed_keys(spec))
+            planned = plan(spec)
+            script = planned.script or planned.checked_script()
+            job, place = job_for(script, spec), Path(folder.strip() or "cluster-job").expanduser()
+            names = export_files(script, job, place)
+            commands = ["# With Slurm:", f"sbatch {BATCH_FILE}", "", "# Without it:", *node_commands(job)]
+            self._cluster = {"message": f"Wrote {', '.join(names)} in {place}.", "commands": "\n".join(commands)}
+
+        self._cluster, spec = {"busy": True}, self.spec
+        in_thread(lambda: write(spec), lambda message: setattr(self, "_cluster", {"error": message}))
 
     # Prediction.
 

@@ -1,23 +1,44 @@
 import { callout, h, redraw, statusBadge, table } from "./dom.js";
 import { plotsView } from "./plots.js";
-import { stopRun } from "./server.js";
+import { controlRun } from "./server.js";
 
-function stopButton(kernel) {
-  const button = h("button.button.danger", {
-    onclick() {
-      const { folder, status } = kernel.get("monitor");
-      stopRun(kernel, folder, status === "stopping");
-      // It is about to become "Kill", which the second half of a double click must not hit.
-      button.disabled = true;
-      setTimeout(() => (button.disabled = false), 2000);
-    },
-  });
-  kernel.watch(["monitor"], ({ status }) => {
-    button.hidden = status !== "running" && status !== "stopping";
-    redraw(button, status === "stopping", (stopping) => (stopping ? "Kill without saving" : "Stop"));
-    button.title = status === "stopping" ? "" : "Ends the step, saves the model and exits";
-  });
-  return button;
+function runButtons(kernel) {
+  // Each is about to change or to vanish, and the second half of a double click must not hit what takes its place.
+  let resting = false;
+  const button = (kind, act) =>
+    h(`button.button${kind}`, {
+      onclick() {
+        act(kernel.get("monitor"));
+        rest(true);
+        setTimeout(() => rest(false), 2000);
+      },
+    });
+  const save = button("", ({ folder }) => controlRun(kernel, "save", { folder }));
+  const stop = button(".danger", ({ folder, status }) => controlRun(kernel, "stop", { folder, force: status === "stopping" }));
+  const resume = button("", ({ folder }) => kernel.send("resume", { folder }));
+  save.append("Save now");
+  save.title = "Writes a checkpoint at the end of this step, and goes on";
+
+  function rest(now) {
+    resting = now;
+    show(kernel.get("monitor"), kernel.get("relaunching"));
+  }
+
+  function show(run, relaunching) {
+    stop.hidden = !run.within_reach;
+    save.hidden = stop.hidden || run.status !== "running";
+    resume.hidden = !run.resume;
+    stop.disabled = resting;
+    save.disabled = resting || !run.can_save;
+    resume.disabled = resting || relaunching;
+    resume.classList.toggle("wb-primary", !run.diagnosis?.fix);
+    redraw(stop, run.status === "stopping" ? "Kill without saving" : "Stop", String);
+    redraw(resume, run.resume, String);
+    stop.title = run.status === "running" ? "Ends the step, saves a checkpoint and the model, and exits" : "";
+  }
+
+  kernel.watch(["monitor", "relaunching"], show);
+  return h("div.buttons", {}, save, stop, resume);
 }
 
 function logView(kernel) {
@@ -35,9 +56,21 @@ function logView(kernel) {
   return root;
 }
 
-function runMessages([error, notes, model]) {
+function failure(kernel, { folder, error, diagnosis }, relaunching) {
+  if (!diagnosis) return callout("error", h("pre", {}, error));
+  const onclick = () => kernel.send("fix", { folder });
+  return callout(
+    "error",
+    h("p", {}, h("strong", {}, diagnosis.cause), "\n", diagnosis.cure),
+    diagnosis.fix && h("button.button.primary", { onclick, disabled: relaunching }, diagnosis.fix),
+    h("pre.raw-error", {}, error),
+  );
+}
+
+function runMessages(kernel, run, relaunching) {
+  const { error, notes, model } = run;
   return [
-    error && callout("error", h("pre", {}, error)),
+    error && failure(kernel, run, relaunching),
     notes.map((note) => callout("warning", h("p", {}, note))),
     model && callout("success", h("p", {}, "The model is in ", h("code", {}, model))),
   ];
@@ -56,7 +89,7 @@ export function monitorView(kernel, emptyText) {
   const body = h(
     "div.monitor",
     {},
-    h("div.spread", {}, heading, stopButton(kernel)),
+    h("div.spread", {}, heading, runButtons(kernel)),
     h("div", {}, bar, h("div.spread", {}, activity, clock)),
     messages,
     tiles,
@@ -64,7 +97,7 @@ export function monitorView(kernel, emptyText) {
     evaluations,
     logView(kernel),
   );
-  kernel.watch(["monitor"], (run) => {
+  kernel.watch(["monitor", "relaunching"], (run, relaunching) => {
     body.hidden = !run.name;
     empty.hidden = !body.hidden;
     if (!run.name) return;
@@ -80,7 +113,7 @@ export function monitorView(kernel, emptyText) {
     else bar.value = run.total ? run.step / run.total : Number(run.status === "finished");
     redraw(activity, run.activity, String);
     redraw(clock, run.clock, String);
-    redraw(messages, [run.error, run.notes, run.model], runMessages);
+    redraw(messages, [run.folder, run.error, run.diagnosis, run.notes, run.model, relaunching], () => runMessages(kernel, run, relaunching));
     redraw(tiles, run.tiles, (all) => all.map(tile));
     redraw(evaluations, run.evaluations, ({ columns, rows }) => rows.length > 0 && [h("h4", {}, "Evaluation"), table(columns, rows)]);
   });

@@ -28,8 +28,7 @@ export function predictView(kernel) {
     h("section.section", {}, h("h4", {}, "Or pick a file"), labelled("File", file, pathSuggestions(kernel, file)), h("div.field", {}, h("span"), h("div", {}, forFile))),
     outcome,
   );
-  kernel.watch(["runs", "prediction"], (runs, prediction) => {
-    const trained = runs.filter((run) => run.has_model);
+  kernel.watch(["models", "prediction"], (trained, prediction) => {
     body.hidden = !trained.length;
     empty.hidden = !body.hidden;
     redraw(select, trained.map(({ folder }) => folder), () => trained.map(({ folder, name }) => h("option", { value: folder }, name)));

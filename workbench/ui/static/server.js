@@ -9,9 +9,10 @@ async function askServer(route, options = {}) {
   return response?.ok ? response : null;
 }
 
-export async function stopRun(kernel, folder, force) {
-  const answered = await askServer("stop", { method: "POST", body: JSON.stringify({ folder, force }) });
-  if (!answered) kernel.send("stop", { folder, force });
+// A refusal goes to the kernel too, which shows its reason.
+export async function controlRun(kernel, action, details) {
+  const answered = await askServer(action, { method: "POST", body: JSON.stringify(details) });
+  if (!answered) kernel.send(action, details);
 }
 
 async function plotlySource(kernel) {

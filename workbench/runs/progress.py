@@ -1,0 +1,131 @@
+"""What a run's events add up to."""
+
+import os
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import BinaryIO
+
+from .events import Event, drop_after, number, parse, step_of
+from .folder import open_to_read
+
+# How far from the file's ends a glance looks: first near, and then, for what it has not found, far.
+REACHES = (1 << 13, 1 << 20)
+
+
+@dataclass
+class Progress:
+    """No question to it costs more for a long run than for a short one."""
+
+    start: Event = field(default_factory=dict)
+    end: Event = field(default_factory=dict)
+    latest: Event = field(default_factory=dict)
+    kept: Event = field(default_factory=dict)
+    step: int = 0
+    checkpoint: int | None = None
+    phase: str = ""
+    notes: dict[str, None] = field(default_factory=dict)  # A set that keeps its order.
+    validations: list[Event] = field(default_factory=list)
+    tests: dict[str, Event] = field(default_factory=dict)
+    recent_steps: deque[Event] = field(default_factory=lambda: deque(maxlen=200))  # Since the latest start.
+
+    def add(self, event: Event) -> None:
+        match event["event"]:
+            case "step":
+                self.recent_steps.append(event)
+                self.latest, self.step, self.phase = event, event["step"], ""
+            case "phase":
+                self.phase = str(event.get("message", ""))
+                if self.end.get("status") != "failed":  # Rank 0 may go on for a moment after another has failed.
+                    self.end = {}
+            case "note":
+                self.notes[str(event.get("message", ""))] = None
+            case "eval" if event.get("split") == "validation":
+                drop_after(self.validations, event["step"] - 1)
+                self.validations.append(event)
+            case "eval":
+                self.tests[str(event.get("split"))] = event
+            case "kept":
+                self.kept = event
+            case "checkpoint":
+                self.checkpoint = step_of(event)
+            case "start":
+                self._go_back_to(step_of(event) or 0)
+                self.start, self.end = event, {}
+            case "end":
+                self.end, self.phase = event, ""
+
+    def _go_back_to(self, step: int) -> None:
+        self.latest = next((event for event in self.recent_steps if event["step"] == step), {})
+        self.step, self.checkpoint, self.kept, self.tests = step, step or None, {}, {}
+        self.recent_steps.clear()
+        drop_after(self.validations, step)
+
+    @property
+    def total_steps(self) -> int | None:
+        total = number(self.start.get("total_steps"))
+        return int(total) if total and total > 0 else None
+
+    @property
+    def seconds_left(self) -> float | None:
+        """At the recent pace by the clock, which takes in validations and leaves out the first step's compiling."""
+        if not self.total_steps or not self.recent_steps:
+            return None
+        first, last = self.recent_steps[0], self.recent_steps[-1]
+        began, now = number(first.get("time")), number(last.get("time"))
+        if began is None or now is None or last["step"] <= first["step"]:
+            return None
+        return max(self.total_steps - last["step"], 0) * (now - began) / (last["step"] - first["step"])
+
+
+def glance(path: Path) -> Progress:
+    """The start, the last validation, and the last step with what followed it, at a cost that has a bound."""
+    progress = Progress()
+    try:
+        with open_to_read(path) as file:
+            size = file.seek(0, os.SEEK_END)
+            progress.start = _first_start(file, size)
+            for event in _closing_events(file, size):
+                progress.add(event)
+    except OSError:
+        pass
+    return progress
+
+
+def _first_start(file: BinaryIO, size: int) -> Event:
+    for reach in REACHES:
+        file.seek(0)
+        head = file.read(min(reach, size))
+        if (position := head.find(b'"start"')) >= 0 and (event := _event_at(head, position)):
+            return event if event["event"] == "start" else {}
+    return {}
+
+
+def _closing_events(file: BinaryIO, size: int) -> list[Event]:
+    for reach in REACHES:
+        file.seek(max(size - reach, 0))
+        tail = file.read(min(reach, size))
+        closing: list[Event] = []
+        for event in _backwards(tail, b"}"):
+            closing.append(event)
+            if event["event"] == "step":
+                break
+        step = step_of(closing[-1]) if closing else None
+        earlier = (e for e in _backwards(tail, b'"validation"') if e["event"] == "eval" and e["step"] <= (step or 0))
+        if (validation := next(earlier, None)) or size <= reach:
+            break
+    return [validation, *reversed(closing)] if validation else closing[::-1]
+
+
+def _backwards(lines: bytes, marker: bytes) -> Iterator[Event]:
+    end = len(lines)
+    while (position := lines.rfind(marker, 0, end)) >= 0:
+        if event := _event_at(lines, position):
+            yield event
+        end = max(lines.rfind(b"\n", 0, position), 0)
+
+
+def _event_at(lines: bytes, position: int) -> Event | None:
+    end = lines.find(b"\n", position)
+    return parse(lines[lines.rfind(b"\n", 0, position) + 1 : end if end >= 0 else None])

@@ -1,0 +1,107 @@
+"""The machine's queue for devices: a folder of tickets, shared by all users and all runs folders, with no daemon.
+
+A ticket is a file that its holder keeps locked, so the system itself voids it however the holder dies. It names no
+run and no path, and nothing in it is executed.
+"""
+
+import contextlib
+import fcntl
+import json
+import os
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from .folder import open_to_read, read_json
+from .processes import living
+
+
+def queue_folder() -> Path:
+    # Not $TMPDIR, which often differs from user to user.
+    return Path(os.environ.get("WORKBENCH_QUEUE") or "/tmp/training-workbench-queue").absolute()
+
+
+@dataclass(frozen=True)
+class Ticket:
+    """A place in the queue, and then a hold on devices. Whoever inherits the descriptor inherits the ticket."""
+
+    path: str
+    descriptor: int
+
+    @classmethod
+    def take(cls, count: int, candidates: list[str]) -> "Ticket":
+        """Ask for any `count` of the candidates."""
+        with _alone_in(queue_folder()):
+            path = queue_folder() / f"{time.time_ns():020}-{os.getpid()}.ticket"
+            ticket = cls(str(path), os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL))
+            os.fchmod(ticket.descriptor, 0o644)
+            fcntl.flock(ticket.descriptor, fcntl.LOCK_EX)
+            ticket._write({"count": count, "candidates": candidates, "holds": []})
+        return ticket
+
+    def admit(self, best_first: Callable[[list[str]], list[str]] = list) -> list[str]:
+        """The devices that are now this ticket's, or none if it must wait. It never passes an earlier ticket."""
+        path = Path(self.path)
+        with _alone_in(path.parent):
+            own = self._read()
+            if own["holds"]:
+                return own["holds"]
+            free = own["candidates"]
+            others = sorted(path.parent.glob("*.ticket"), key=lambda other: (other < path, other), reverse=True)
+            for other in others:  # The one just ahead comes first, and in a long queue it settles the matter.
+                taken = _claimed_by(other, is_ahead=other < path) if other != path else []
+                free = [device for device in free if device not in taken]
+                if len(free) < own["count"]:
+                    return []
+            holds = best_first(free)[: own["count"]]
+            self._write(own | {"holds": holds})
+            return holds
+
+    def extend_to(self, processes: list[dict[str, float]]) -> None:
+        """The devices stay held while any of these lives, even if the ticket's holder is killed."""
+        with _alone_in(Path(self.path).parent):
+            self._write(self._read() | {"processes": processes})
+
+    def _read(self) -> dict[str, Any]:
+        return json.loads(os.pread(self.descriptor, 1 << 20, 0))
+
+    def _write(self, content: dict[str, Any]) -> None:
+        os.ftruncate(self.descriptor, os.pwrite(self.descriptor, json.dumps(content).encode(), 0))
+
+
+@contextlib.contextmanager
+def _alone_in(folder: Path) -> Iterator[None]:
+    with contextlib.suppress(FileExistsError):
+        folder.mkdir(parents=True)
+        folder.chmod(0o1777)
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        fcntl.flock(descriptor, fcntl.LOCK_UN)  # A fork in another thread may hold a copy of the descriptor.
+        os.close(descriptor)
+
+
+def _claimed_by(path: Path, is_ahead: bool) -> list[Any]:
+    ticket = read_json(path)
+    if not (_is_locked(path) or any(map(living, _listed(ticket, "processes")))):
+        with contextlib.suppress(OSError):  # Another user's is theirs to remove.
+            path.unlink()
+        return []
+    return _listed(ticket, "holds") or (_listed(ticket, "candidates") if is_ahead else [])
+
+
+def _listed(ticket: dict[str, Any], key: str) -> list[Any]:
+    return ticket[key] if isinstance(ticket.get(key), list) else []
+
+
+def _is_locked(path: Path) -> bool:
+    try:
+        with open_to_read(path) as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False

@@ -1,0 +1,100 @@
+"""What the Runs tab shows: a table of runs, and the curves of those that are picked."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from ..runs.comparison import Comparison, setting_text
+from ..runs.events import EventReader
+from ..runs.folder import EVENTS, run_folders
+from ..runs.summary import Summary, figure, summarize
+from ..runs.sweeps import tally
+from .curves import Curves
+
+OVERLAY_POINTS = 600
+
+
+class RunList:
+    """Reads a run that has ended again only once its files have changed."""
+
+    def __init__(self) -> None:
+        self._known: dict[Path, tuple[object, Summary]] = {}
+
+    def read(self) -> list[Summary]:
+        """Newest first."""
+        found = {}
+        for folder in run_folders():
+            stamp = _stamp(folder)
+            known_stamp, summary = self._known.get(folder, (None, None))
+            found[folder] = (
+                stamp,
+                summary if summary and known_stamp == stamp and _has_ended(summary) else summarize(folder),
+            )
+        self._known = found
+        return sorted((summary for _, summary in found.values()), key=lambda summary: summary.created, reverse=True)
+
+
+def _has_ended(summary: Summary) -> bool:
+    return summary.state.status in ("finished", "stopped", "failed")
+
+
+def _stamp(folder: Path) -> object:
+    try:
+        return folder.stat().st_mtime_ns, os.stat(f"{folder}/{EVENTS}").st_size  # noqa: PTH116 - twice as fast
+    except OSError:
+        return object()
+
+
+def table_view(runs: list[Summary], sweep: str) -> dict[str, Any]:
+    """Of one sweep, or of all runs. Each cell is its text and the value to sort by."""
+    sweeps = list(dict.fromkeys(run.sweep for run in runs if run.sweep))
+    sweep = sweep if sweep in sweeps else ""
+    shown = [run for run in reversed(runs) if run.sweep == sweep] if sweep else runs
+    compared = Comparison.of(shown)
+    columns: list[tuple[str, str, list[Any]]] = [
+        ("Steps", "steps", [(run.steps, run.step) for run in shown]),
+        *((key, "setting", [(setting_text(v), v) for v in values]) for key, values in compared.settings.items()),
+        *((name, "metric", [(figure(v), v) for v in values]) for name, values in compared.metrics.items()),
+        ("Started", "date", [(run.started, run.created) for run in shown]),
+    ]
+    rows = [
+        {
+            "name": run.folder.name,
+            "folder": str(run.folder),
+            "status": run.state.status,
+            "active": run.state.active,
+            "has_spec": run.settings is not None,
+            "cells": cells,
+        }
+        for run, *cells in zip(shown, *(cells for _, _, cells in columns), strict=True)
+    ]
+    return {
+        "sweep": sweep,
+        "sweeps": sweeps,
+        "tally": tally(run.state.status for run in shown),
+        "columns": [{"title": title, "kind": kind} for title, kind, _ in columns],
+        "rows": rows,
+    }
+
+
+class Overlay:
+    def __init__(self) -> None:
+        self._followed: dict[Path, tuple[EventReader, Curves]] = {}
+
+    def view(self, picked: list[Path]) -> list[dict[str, Any]]:
+        self._followed = {
+            folder: self._followed.get(folder) or (EventReader(folder / EVENTS, skim=True), Curves(OVERLAY_POINTS))
+            for folder in picked
+        }
+        for reader, curves in self._followed.values():
+            for event in reader.read():
+                curves.add(event)
+        return [
+            {
+                "name": folder.name,
+                "folder": str(folder),
+                "loss": curves.loss.trace(),
+                "validation": {name: curve.trace() for name, curve in curves.validation.items()},
+            }
+            for folder, (_, curves) in self._followed.items()
+        ]

@@ -1,0 +1,72 @@
+// What the monitor's plots and the comparison of runs share.
+import { loadPlotly } from "./server.js";
+
+// Legible on white and on black, and to colour-blind readers.
+export const COLOURS = ["#2f8ae0", "#ee8a1d", "#1fa588", "#c263b8", "#d9534f", "#8a7be0", "#a08a3c", "#5cb8d6"];
+
+export function curve(points, name, colour, extra = {}) {
+  const mode = points.x.length === 1 ? "markers" : "lines";
+  return { ...points, name, mode, line: { color: colour, width: 1.6 }, marker: { color: colour, size: 6 }, ...extra };
+}
+
+// Each level is a labelled line across the chart. Their labels take turns at its two ends, so that none hides another.
+function levelLine({ label, value }, index, colour) {
+  const text = { text: label, textposition: index % 2 ? "end" : "start", yanchor: "bottom", padding: 1, font: { size: 10, color: colour } };
+  const line = { color: colour, width: 1, dash: index % 2 ? "dot" : "dash" };
+  return { type: "line", xref: "paper", x0: 0, x1: 1, y0: value, y1: value, line, label: text };
+}
+
+function chartLayout(element, { traces, top, levels = [], legend, hovermode = "x unified", revision }) {
+  const style = getComputedStyle(element);
+  const [muted, grid, paper, ink] = ["muted", "line", "paper", "ink"].map((key) => style.getPropertyValue(`--wb-${key}`).trim());
+  const axis = { gridcolor: grid, linecolor: grid, zeroline: false, automargin: true };
+  const lastStep = Math.max(0, ...traces.map((trace) => trace.x.at(-1)));
+  return {
+    width: element.clientWidth,
+    height: element.clientHeight,
+    margin: { l: 44, r: 12, t: 24, b: 28 },
+    font: { family: style.fontFamily, size: 11, color: muted },
+    paper_bgcolor: "transparent",
+    plot_bgcolor: "transparent",
+    xaxis: { ...axis, showgrid: false, showline: true, rangemode: "tozero", dtick: lastStep < 8 ? 1 : undefined },
+    yaxis: { ...axis, nticks: 6, ...(top ? { range: [0, top * 1.2] } : {}) },
+    shapes: levels.flatMap((level, index) => (level.value ? [levelLine(level, index, muted)] : [])),
+    showlegend: legend ?? (traces.length > 1 && traces.length <= 4),
+    legend: { orientation: "h", x: 1, xanchor: "right", y: 1, yanchor: "bottom" },
+    hovermode,
+    hoverlabel: { bgcolor: paper, bordercolor: grid, font: { color: ink }, namelength: -1 },
+    uirevision: revision, // Keeps the user's zoom while points arrive.
+  };
+}
+
+// `describe` gives a chart for each canvas, or nothing. Returns the function that draws them anew.
+export function liveCharts(kernel, root, canvases, describe) {
+  let plotly = null;
+  let scheduled = false;
+
+  // However fast data comes, only the newest is drawn; and nothing is drawn while hidden, when there is no width.
+  async function draw() {
+    if (scheduled || !root.clientWidth) return;
+    scheduled = true;
+    plotly ??= await loadPlotly(kernel);
+    await new Promise(requestAnimationFrame);
+    scheduled = false;
+    if (!root.clientWidth) return;
+    describe()?.forEach((chart, index) => {
+      const [element, traces] = [canvases[index], chart.traces.filter((trace) => trace.x.length)];
+      element.toggleAttribute("data-empty", !traces.length);
+      plotly.react(element, traces, chartLayout(element, { ...chart, traces }), { displayModeBar: false });
+    });
+  }
+
+  const size = new ResizeObserver(draw);
+  const theme = new MutationObserver(draw);
+  size.observe(root);
+  theme.observe(document.body, { attributeFilter: ["data-jp-theme-name", "data-vscode-theme-kind"] });
+  kernel.onClose(() => {
+    size.disconnect();
+    theme.disconnect();
+    canvases.forEach((element) => plotly?.purge(element));
+  });
+  return draw;
+}

@@ -1,0 +1,44 @@
+// The curves of the runs that are picked, over one another. The swatches in the table are their legend.
+import { COLOURS, curve, liveCharts } from "./charts.js";
+import { h, redraw } from "./dom.js";
+
+const DASHES = ["solid", "dash", "dot", "dashdot"];
+
+export function lineStyle(slot) {
+  return { color: COLOURS[slot % COLOURS.length], dash: DASHES[Math.floor(slot / COLOURS.length) % DASHES.length], width: 1.6 };
+}
+
+// `slots` maps each picked folder to its line style's number.
+export function overlayView(kernel, slots) {
+  const canvases = ["loss", "validation"].map((name) => h("div.overlay-plot", { "data-overlay": name }));
+  const metric = h("select.caption-choice", { "aria-label": "Validation metric", onchange: () => draw() });
+  const root = h(
+    "div.overlay",
+    {},
+    h("figure.chart", {}, h("figcaption", {}, "Training loss"), canvases[0]),
+    h("figure.chart", {}, h("figcaption", {}, "Validation ", metric), canvases[1]),
+  );
+  const chart = (pointsOf, extra) => ({
+    traces: kernel.get("overlay").flatMap((run) => {
+      const [points, line] = [pointsOf(run), lineStyle(slots.get(run.folder))];
+      // Plotly reads a few tags in a name.
+      const name = run.name.replaceAll("&", "&amp;").replaceAll("<", "&lt;");
+      return points && slots.has(run.folder) ? [curve(points, name, line.color, { line, ...extra })] : [];
+    }),
+    legend: false,
+    hovermode: slots.size > 8 ? "closest" : "x unified",
+    revision: metric.value,
+  });
+  const draw = liveCharts(kernel, root, canvases, () => [
+    chart((run) => run.loss),
+    chart((run) => run.validation[metric.value], { mode: "lines+markers" }),
+  ]);
+  kernel.watch(["overlay"], (runs) => {
+    const [names, chosen] = [[...new Set(runs.flatMap((run) => Object.keys(run.validation)))], metric.value];
+    redraw(metric, names, () => names.map((name) => h("option", { value: name, selected: name === chosen }, name)));
+    metric.hidden = !names.length;
+    root.hidden = !runs.length;
+    draw();
+  });
+  return root;
+}
