@@ -8,7 +8,8 @@ import tomllib
 from pathlib import Path
 
 import pytest
-from support.jobs import Result, environment
+from support.jobs import Result
+from support.launching import environment
 from support.tiny import write_rows
 
 from workbench import Spec, export

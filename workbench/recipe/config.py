@@ -9,6 +9,7 @@ from typing import Any
 @dataclass(frozen=True)
 class Config:
     out: str = "output"
+    resume: bool = False
     model: str = ""
     model_overrides: dict[str, Any] = field(default_factory=dict)
     trust_remote_code: bool = False
@@ -36,6 +37,7 @@ class Config:
     precision: str = ""
     offload: str = ""
     devices: int | list[int] = 1
+    nodes: int = 1
     micro_batch_size: int = 1
     nvme_path: str | None = None
     deepspeed: dict[str, Any] = field(default_factory=dict)
@@ -54,6 +56,10 @@ class Config:
     epochs: int = 1
     max_steps: int | None = None
     time_limit: float | None = None
+    checkpoint_every: int | None = None
+    keep_checkpoints: int = 1
+    sync_path: str = ""
+    hang_timeout: float = 0.0
     eval_every: int | None = None
     metric: str = ""
     patience: int = 0
@@ -71,7 +77,8 @@ def parse_flags() -> Config:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     for name, default in asdict(Config()).items():
         kind = str if isinstance(default, str) or name.endswith("path") else json.loads
-        parser.add_argument("--" + name.replace("_", "-"), type=kind, default=default)
+        bare: dict[str, Any] = {"nargs": "?", "const": True} if isinstance(default, bool) else {}
+        parser.add_argument("--" + name.replace("_", "-"), type=kind, default=default, **bare)
     values = vars(parser.parse_args())
     for name, choices in CHOICES.items():
         if values[name] not in choices:

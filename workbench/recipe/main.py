@@ -2,7 +2,11 @@
 
 import math
 import signal
+import sys
 import time
+import traceback
+from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 
 import psutil
@@ -11,10 +15,16 @@ from datasets import Dataset
 from lightning.fabric import Fabric
 from torch import Tensor
 
+from .checkpoints.opening import open_run
+from .checkpoints.requests import SAVE, STOP, listen, take_request
+from .checkpoints.restoring import restore_checkpoint
+from .checkpoints.sameness import fingerprint
+from .checkpoints.saving import save_checkpoint
+from .checkpoints.syncing import start_syncing, sync_events, sync_files
 from .config import Config, parse_flags
-from .devices.batches import shuffled_steps, take_pass
+from .devices.batches import seed_dropout, shuffled_steps, take_pass
 from .devices.loading import load_model
-from .devices.nvme import build_disk_op
+from .devices.nvme import build_disk_op, clear_swap
 from .devices.optimizer import learning_rate
 from .devices.processes import start_processes
 from .devices.strategy import Trainer
@@ -35,6 +45,9 @@ from .output.flops import FlopCounter, peak_tflops
 from .output.log import Log
 from .output.publishing import save_model
 from .output.tracking import attach_logger
+from .output.watchdog import Watchdog
+
+CHECKPOINT_SECONDS = 1800  # Where checkpoint_every is unset.
 
 
 def weighted_loss(weight: float, model: Model, batch: Batch) -> Tensor:
@@ -78,6 +91,7 @@ def train(cfg: Config, fabric: Fabric, log: Log) -> None:
     total_steps = cfg.max_steps or cfg.epochs * per_epoch
 
     build_disk_op(log)
+    clear_swap(cfg, fabric)
     log("phase", message="Downloading and loading the model")
     model = load_model(cfg, fabric)
     sizes = {"parameters": model.num_parameters(), "trainable_parameters": model.num_parameters(only_trainable=True)}
@@ -87,30 +101,43 @@ def train(cfg: Config, fabric: Fabric, log: Log) -> None:
     compile_blocks(cfg, model)
     log("phase", message="Placing the model on the devices")
     trainer = Trainer(cfg, fabric, model)
-    torch.manual_seed(cfg.seed + 1 + fabric.global_rank)  # Each rank draws its own dropout.
+    progress = restore_checkpoint(cfg, trainer, log, fingerprint(examples, validation))
 
-    signals: list[int] = []
-    for stop in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(stop, lambda number, _: signals.append(number))
+    listen(STOP, "SIGTERM", "SIGINT")  # Until here there was nothing to save, and these ended the process at once.
     gpu = torch.cuda.get_device_properties(fabric.device) if fabric.device.type == "cuda" else None
     device, capacity = (gpu.name, gpu.total_memory) if gpu else ("CPU", None)
     peak = peak_tflops(device) if cfg.precision != "fp32" else None
     shape = {"world_size": fabric.world_size, "total_steps": total_steps, "train_rows": len(examples)}
-    log("start", format=1, **shape, **sizes, device=device, capacity=capacity)
+    log("start", format=1, step=progress.step, **shape, **sizes, device=device, capacity=capacity)
+
+    def validate_if_due() -> None:
+        step, history = progress.step, progress.history
+        due = step % (cfg.eval_every or per_epoch) == 0 or step == total_steps or progress.reason
+        if validation and due and step and step not in history:
+            log("phase", message="Validating")
+            history[step] = assess(cfg, trainer, tokenizer, validation)[0]
+            log("eval", step=step, split="validation", **history[step])
+            keep_if_best(cfg, trainer, history)
+            progress.reason = progress.reason or out_of_patience(cfg, history)
+
+    began, saved, request = time.monotonic() - progress.seconds, time.monotonic(), 0
+    validate_if_due()  # A stop does not wait for one.
     log("phase", message="Taking the first step")
     announce_compiling(log)
-
-    history: dict[int, dict[str, float]] = {}
-    reason, began = None, time.monotonic()
-    for step, indices in enumerate(shuffled_steps(cfg, len(examples), total_steps), start=1):
+    steps = shuffled_steps(cfg, len(examples), progress.step)
+    while progress.step < total_steps and not progress.reason and request != STOP:
+        step, indices = progress.step + 1, next(steps)
+        seed_dropout(cfg, step, fabric.global_rank)
         started, rate = time.monotonic(), learning_rate(cfg, step, total_steps)
         for group in trainer.optimizer.param_groups:
             group["lr"] = rate * group["scale"]
         totals, norm = take_step(trainer, examples, indices, count)
-        # The ranks decide together whether to go on, or some would wait for ever on those that had left.
-        state = [peak_memory(fabric.device), len(signals), started - began]
-        loss, tokens, flops, memory, stops, ages = trainer.gather(torch.cat([totals, totals.new_tensor(state)])).T.cpu()
-        seconds, log.step = time.monotonic() - started, step
+        due = step % cfg.checkpoint_every == 0 if cfg.checkpoint_every else started - saved >= CHECKPOINT_SECONDS
+        # The ranks decide together whether to save and go on, or some would wait for ever on those that had left.
+        state = [peak_memory(fabric.device), max(take_request(), SAVE * due), started - began]
+        loss, tokens, flops, memory, asked, ages = trainer.gather(torch.cat([totals, totals.new_tensor(state)])).T.cpu()
+        seconds, request = time.monotonic() - started, int(asked.max())
+        progress.step = log.step = step
         tflops = flops.mean().item() / seconds / 1e12
         report_compiling(log)
         log(
@@ -118,37 +145,45 @@ def train(cfg: Config, fabric: Fabric, log: Log) -> None:
             tokens_per_second=tokens.sum().item() / seconds, tflops=tflops, mfu=peak and tflops / peak,
             memory=memory.long().tolist(), seconds=seconds,
         )  # fmt: skip
-        if stops.any():
-            break
         if cfg.time_limit and ages.max() >= cfg.time_limit:
-            reason = "the time limit was reached"
-        if validation and (step % (cfg.eval_every or per_epoch) == 0 or step == total_steps or reason):
-            log("phase", message="Validating")
-            history[step] = assess(cfg, trainer, tokenizer, validation)[0]
-            log("eval", step=step, split="validation", **history[step])
-            keep_if_best(cfg, trainer, history)
-            reason = reason or out_of_patience(cfg, history)
-        if reason:
-            break
+            progress.reason = "the time limit was reached"
+        if request != STOP:
+            validate_if_due()
+        if request:
+            progress.seconds = time.monotonic() - began
+            save_checkpoint(cfg, trainer, log, progress)
+            saved = time.monotonic()
 
-    restore_best(cfg, trainer, tokenizer, log, validation, history)
+    restore_best(cfg, trainer, tokenizer, log, validation, progress.history)
     log("phase", message="Saving the model")
     save_model(cfg, trainer, tokenizer)
     discard_kept(cfg, trainer)
-    if stops.any():
+    if request == STOP:
+        sync_files(log)
         log("end", step=log.step, status="stopped")
         return
     score_tests(cfg, trainer, tokenizer, log)
-    log("end", step=log.step, status="finished", reason=reason)
+    sync_files(log)
+    log("end", step=log.step, status="finished", reason=progress.reason)
 
 
 def main() -> None:
+    listen(STOP, "SIGUSR1")  # Slurm's warning.
+    listen(SAVE, "SIGUSR2")
     cfg = parse_flags()
     fabric = start_processes(cfg)
-    log = Log(cfg, fabric)
-    try:
-        attach_logger(cfg, fabric)
-        train(cfg, fabric, log)
-    except Exception as error:
-        log.fail(error)
-        raise
+    with ExitStack() as held:
+        log = Log(cfg, fabric, open_run(cfg, fabric, held))
+        watchdog = Watchdog(cfg, fabric, log)
+        try:
+            attach_logger(cfg, fabric)
+            start_syncing(cfg, fabric, log)
+            train(replace(cfg, resume=False), fabric, log)  # The settings are the key to the cached tokens.
+        except Exception as error:
+            watchdog.fail(f"{type(error).__name__}: {error}", traceback.format_exc())
+            raise
+        finally:
+            watchdog.close()
+            sync_events()
+            if sys.exception():  # Leaving a broken process group can hang, so torchrun's signal must end this.
+                signal.signal(signal.SIGTERM, signal.SIG_DFL)

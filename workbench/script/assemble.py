@@ -12,7 +12,7 @@ from pathlib import Path
 
 RECIPE = Path(__file__).parent.parent / "recipe"
 # The script's sections, in order. Each is a folder of the recipe, titled by its docstring.
-SECTIONS = ("reading", "encoding", "model", "objective", "devices", "evaluation", "output")
+SECTIONS = ("reading", "encoding", "model", "objective", "devices", "evaluation", "output", "checkpoints")
 
 
 @dataclass

@@ -37,6 +37,7 @@ class Job:
             dialects["test"] = {name: split.dialect for name, split in data.tests.items()}
         return spec.model_dump() | {
             "out": "output",
+            "resume": False,
             "model_overrides": self.config_changes | spec.model_overrides,
             "tokenizer": spec.tokenizer or spec.model,
             "train": data.train.location,
@@ -89,6 +90,8 @@ class Job:
             "devices.layer_rates": spec.lr_decay != 1,
             "devices.nvme": spec.offload == "nvme",
             "devices.zero_settings": spec.deepspeed,
+            "devices.strategy.loss_scale": parts.chosen["devices.strategy"] != "ddp",
+            "checkpoints.syncing": spec.sync_path,
             "evaluation.keeping": spec.keep_best,
             "evaluation.patience": spec.patience,
             "evaluation.testing": data.tests,

@@ -10,6 +10,7 @@ WIDTH = 116
 # For the settings that the workbench derives, and that are no keys of Spec.
 DERIVED = {
     "out": "The folder for events, the model and predictions.",
+    "resume": "Go on from the newest checkpoint, if there is one.",
     "dialects": "How each file is read.",
     "labels": "The names of the head's outputs.",
     "fixed_length": "Pad every row to max_length, so that compiled code sees one shape.",

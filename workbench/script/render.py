@@ -1,9 +1,11 @@
 """The whole text of train.py."""
 
+import ast
+import textwrap
 from dataclasses import replace
 from typing import Any
 
-from .assemble import Assembly, Parts
+from .assemble import Assembly, Parts, read_module
 from .card import model_card
 from .job import Job
 from .literals import config_class, literal
@@ -33,7 +35,15 @@ def assemble(parts: Parts, values: dict[str, Any], *entry_points: str) -> Assemb
     wanted = Assembly(parts, entry_points).settings_read
     choices = {key: options for key, options in _choices(parts).items() if key in wanted}
     rewritten = {"Config": config_class(values, wanted), "CHOICES": f"CHOICES = {literal(choices, used=10)}"}
+    rewritten["MAY_CHANGE"] = _among(read_module("checkpoints.sameness").definitions["MAY_CHANGE"], wanted)
     return Assembly(replace(parts, rewritten=parts.rewritten | rewritten), entry_points)
+
+
+def _among(definition: str, fields: set[str]) -> str:
+    """A list of settings with its comment, less those that this script lacks."""
+    head, _, names = definition.partition(" = ")
+    kept = ", ".join(literal(name) for name in ast.literal_eval(names) if name in fields)
+    return f"{head} = [\n{textwrap.indent(textwrap.fill(kept, 112), '    ')},\n]"
 
 
 def _choices(parts: Parts) -> dict[str, list[str]]:
@@ -71,19 +81,35 @@ def render(job: Job) -> str:
         '# mypy: disable-error-code="import-untyped"',
         f'"""Train {TITLES[job.data.task]} with {STRATEGIES[spec.strategy]} in {spec.precision}.',
         "",
-        "    python train.py --out DIR",
-        f"    torchrun --nproc-per-node {count} train.py --out DIR",
+        *_commands(spec.nodes, count),
         "",
-        "SIGTERM or Ctrl-C ends training after the current step, and saves the model.",
+        "SIGTERM, SIGUSR1 or Ctrl-C ends training after the current step, with a checkpoint and the model.",
+        "SIGUSR2 saves a checkpoint and goes on. With --resume, a run goes on from its newest checkpoint.",
         '"""',
     ]
     return "\n".join(header) + "\n\n" + with_main(assembly)
 
 
+def _commands(nodes: int, devices: int) -> list[str]:
+    if nodes == 1:
+        return ["    python train.py --out DIR", f"    torchrun --nproc-per-node {devices} train.py --out DIR"]
+    node = "--node-rank RANK --master-addr HOST"
+    return [
+        f"On each of the {nodes} nodes, with RANK from 0 to {nodes - 1} and HOST the address of node 0:",
+        "",
+        f"    torchrun --nnodes {nodes} --nproc-per-node {devices} {node} train.py --out DIR",
+    ]
+
+
 def _indirect_needs(job: Job) -> set[str]:
     """Packages that the libraries import on the script's behalf."""
     spec = job.spec
+    protocol = (spec.sync_path or "").partition("://")[0]
     needs = {
+        ("s3fs",): protocol in ("s3", "s3a"),
+        ("gcsfs",): protocol in ("gs", "gcs"),
+        ("adlfs",): protocol in ("az", "abfs"),
+        ("paramiko",): protocol in ("sftp", "ssh"),
         ("sentencepiece", "protobuf"): spec.tokenizer != "bytes",
         ("bitsandbytes", "accelerate"): spec.quantize != "none",
         ("tensorboard",): spec.logger == "tensorboard",

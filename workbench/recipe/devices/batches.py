@@ -1,5 +1,6 @@
 """Which rows each rank takes in each pass, and how they become tensors."""
 
+import itertools
 import math
 from collections.abc import Iterator
 
@@ -13,19 +14,29 @@ from torch.nn.utils.rnn import pad_sequence
 from ..config import Config
 from ..kinds import IGNORE, Batch, Work
 from .engine import Engine
+from .heartbeat import heartbeat
 
 
-def shuffled_steps(cfg: Config, count: int, total_steps: int) -> Iterator[list[int]]:
-    """The rows of each step, settled by the seed and the batch size alone. An epoch's last step takes what is left."""
-    per_epoch = math.ceil(count / cfg.batch_size)
-    for epoch in range(math.ceil(total_steps / per_epoch)):
+def shuffled_steps(cfg: Config, count: int, done: int) -> Iterator[list[int]]:
+    """The rows of each step after `done`, settled by seed and batch size alone. An epoch's last takes what is left."""
+    first_epoch, skipped = divmod(done, math.ceil(count / cfg.batch_size))
+    for epoch in itertools.count(first_epoch):
         order = np.random.default_rng([cfg.seed, epoch]).permutation(count)
-        for start in range(0, count, cfg.batch_size)[: total_steps - epoch * per_epoch]:
+        for start in range(0, count, cfg.batch_size)[skipped if epoch == first_epoch else 0 :]:
             yield order[start : start + cfg.batch_size].tolist()
+
+
+def seed_dropout(cfg: Config, step: int, rank: int) -> None:
+    """Each step and rank draws its own, so a checkpoint needs no generator's state."""
+    seed = int(np.random.SeedSequence([cfg.seed, step, rank]).generate_state(1)[0])
+    torch.default_generator.manual_seed(seed)  # torch.manual_seed would record a traceback for each absent backend.
+    if torch.cuda.is_initialized():
+        torch.cuda.manual_seed(seed)
 
 
 def take_pass(cfg: Config, engine: Engine, examples: Dataset, indices: list[int], number: int) -> Batch:
     """This rank's rows in one pass over `indices`. Every rank must run every pass, so copies fill up a short one."""
+    heartbeat.set()
     start = (number * engine.fabric.world_size + engine.fabric.global_rank) * engine.rows
     mine = indices[start : start + engine.rows]
     columns = examples[mine + indices[:1] * (engine.rows - len(mine))]

@@ -1,5 +1,6 @@
 """What every strategy offers the training loop."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -25,12 +26,21 @@ class Root(nn.Module):
 class Engine:
     """The model on its devices."""
 
+    weights: dict[str, Any]
+
     def __init__(self, cfg: Config, fabric: Fabric, model: Model) -> None:
         self.cfg, self.fabric, self.model = cfg, fabric, model
         self.module: Any = Root(model).train()  # from_pretrained leaves dropout off.
         share = cfg.batch_size // fabric.world_size
         self.rows = max(rows for rows in range(1, cfg.micro_batch_size + 1) if share % rows == 0)
         self.passes = share // self.rows
+
+    def trained(self) -> Iterator[str]:
+        return (name for name, weight in self.weights.items() if weight.requires_grad)
+
+    def master(self, name: str) -> Tensor:
+        """The tensor through which the optimizer updates this weight."""
+        return self.weights[name]
 
     def gather(self, tensor: Tensor) -> Tensor:
         """Every rank's tensor, stacked by rank."""

@@ -11,6 +11,8 @@ from ..config import Config
 from ..kinds import Model
 from .layer_rates import slow_lower_layers
 
+MOMENTS = ("exp_avg", "exp_avg_sq")
+
 
 def group_weights(cfg: Config, model: Model) -> list[dict[str, Any]]:
     """The trained weights' names, grouped by their settings. Biases and norms do not decay."""
@@ -26,6 +28,14 @@ def group_weights(cfg: Config, model: Model) -> list[dict[str, Any]]:
 def build_optimizer(cfg: Config, groups: list[dict[str, Any]], weights: dict[str, Tensor]) -> torch.optim.AdamW:
     groups = [group | {"params": [weights[name] for name in group["names"]]} for group in groups]
     return torch.optim.AdamW(groups, betas=(cfg.adam_beta1, cfg.adam_beta2), eps=cfg.adam_epsilon, fused=True)
+
+
+def set_updates(optimizer: torch.optim.AdamW, master: Tensor, updates: int) -> None:
+    """AdamW makes a weight's state only at its first update, so a resumed run must make it here."""
+    if updates:
+        state = optimizer.state[master]
+        state |= {moment: torch.zeros_like(master) for moment in MOMENTS if moment not in state}
+        state["step"] = torch.tensor(float(updates), device=master.device)
 
 
 def learning_rate(cfg: Config, step: int, total_steps: int) -> float:

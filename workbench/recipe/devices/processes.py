@@ -16,6 +16,10 @@ def start_processes(cfg: Config) -> Fabric:
     indices = list(range(cfg.devices)) if isinstance(cfg.devices, int) else cfg.devices
     per_node = int(os.environ.get("LOCAL_WORLD_SIZE", len(indices)))
     nodes = int(os.environ.get("GROUP_WORLD_SIZE", "1"))
+    if nodes != cfg.nodes and not TorchElasticEnvironment.detect():
+        raise SystemExit(f"This job is for {cfg.nodes} nodes. Start torchrun on each (see --help), or pass --nodes 1.")
+    if nodes < cfg.nodes:
+        print(f"This job is for {cfg.nodes} nodes, but torchrun has {nodes}. The result will be the same.", flush=True)
     indices = indices if len(indices) == per_node else list(range(per_node))
     gpus = torch.cuda.device_count()
     if gpus and max(indices) >= gpus:
@@ -28,7 +32,8 @@ def start_processes(cfg: Config) -> Fabric:
     strategy = DDPStrategy(
         parallel_devices=[torch.device("cuda", index) if gpus else torch.device("cpu") for index in indices],
         process_group_backend=backend,
-        timeout=timedelta(hours=2),  # The others wait while rank 0 downloads and tokenizes.
+        # The others wait while rank 0 downloads and tokenizes. Once training starts, the watchdog comes first.
+        timeout=timedelta(hours=2, seconds=cfg.hang_timeout),
         find_unused_parameters=True,  # Some architectures hold weights that a task never uses.
         broadcast_buffers=False,
     )

@@ -10,6 +10,7 @@ from torch.nn.functional import pad
 from ..config import Config
 from ..devices.batches import each_row
 from ..devices.engine import Engine
+from ..devices.heartbeat import heartbeat
 from ..encoding.examples import encode_prompts
 from ..kinds import Batch, Model, Tokenizer
 
@@ -21,8 +22,9 @@ def answer_tokens(cfg: Config, filler: int, synced: bool, model: Model, batch: B
         order = mask.argsort(dim=1, stable=True)
         ids, mask, room = ids.gather(1, order), mask.gather(1, order), min(room, cfg.max_length // 2)
     greedy = {"do_sample": False, "num_beams": 1, "use_cache": True, "pad_token_id": filler}
-    # Under a sharded strategy a rank that has finished must keep serving its weights to the others.
-    tokens = model.generate(input_ids=ids, attention_mask=mask, max_new_tokens=room, synced_gpus=synced, **greedy)
+    with model.register_forward_hook(lambda *_: heartbeat.set()):
+        # Under a sharded strategy a rank that has finished must keep serving its weights to the others.
+        tokens = model.generate(input_ids=ids, attention_mask=mask, max_new_tokens=room, synced_gpus=synced, **greedy)
     tokens = tokens[:, 1 if model.config.is_encoder_decoder else ids.size(1) :]
     return pad(tokens, (0, cfg.max_target_length - tokens.size(1)), value=filler)
 

@@ -1,6 +1,5 @@
 """Optional: the model made from the best validations, in place of the last step."""
 
-import shutil
 from pathlib import Path
 
 import torch
@@ -10,8 +9,10 @@ from safetensors import safe_open
 from safetensors.torch import save_file
 
 from ..config import Config
+from ..devices.heartbeat import heartbeat
 from ..devices.strategy import Trainer, write_weight
 from ..kinds import Tokenizer
+from ..output.folders import discard, link_tree
 from ..output.log import Log
 from ..output.saving.collect import collect_weights
 from .ranking import History, best_first, merit
@@ -30,12 +31,13 @@ def keep_if_best(cfg: Config, trainer: Trainer, history: History) -> None:
 def load_mean(cfg: Config, trainer: Trainer, steps: list[int]) -> None:
     """Rank 0 alone has the files, and averages one weight at a time."""
     files = [Path(cfg.out, "best", f"{step}.safetensors") for step in steps]
-    for name in [name for name, weight in trainer.weights.items() if weight.requires_grad]:
+    for name in trainer.trained():
         value = trainer.read(name).to(trainer.fabric.device, copy=True)
         if trainer.fabric.is_global_zero:
             value.copy_(torch.stack([safe_open(file, "pt").get_tensor(name) for file in files]).mean(0))
         dist.broadcast(value, 0)
         write_weight(trainer, name, value)
+        heartbeat.set()
 
 
 def restore_best(
@@ -58,4 +60,15 @@ def restore_best(
 
 def discard_kept(cfg: Config, trainer: Trainer) -> None:
     if trainer.fabric.is_global_zero:
-        shutil.rmtree(Path(cfg.out, "best"), ignore_errors=True)
+        discard(Path(cfg.out, "best"))
+
+
+def attach_kept(cfg: Config, checkpoint: Path) -> None:
+    """A checkpoint has links of its own, since later validations may drop these weights."""
+    if Path(cfg.out, "best").exists():
+        link_tree(Path(cfg.out, "best"), checkpoint / "best")
+
+
+def recover_kept(cfg: Config, trainer: Trainer, checkpoint: Path) -> None:
+    if trainer.fabric.is_global_zero and (checkpoint / "best").exists():
+        link_tree(checkpoint / "best", Path(cfg.out, "best"))

@@ -3,8 +3,8 @@
 import contextlib
 import json
 import math
+import shutil
 import time
-import traceback
 from pathlib import Path
 from typing import Any
 
@@ -17,14 +17,12 @@ from .tracking import track
 class Log:
     """Appends to events.jsonl, which the workbench's monitor follows, and prints the same for people."""
 
-    def __init__(self, cfg: Config, fabric: Fabric) -> None:
-        self.fabric = fabric
+    def __init__(self, cfg: Config, fabric: Fabric, step: int) -> None:
+        self.fabric, self.step = fabric, step
         self.path = Path(cfg.out, "events.jsonl")
-        self.step = 0
-        if self.path.exists() and '"event": "start"' in self.path.read_text():
-            raise SystemExit(f"{cfg.out} already holds a run. Choose another folder with --out.")
         self.path.parent.mkdir(parents=True, exist_ok=True)
         self.path.with_name("error.txt").unlink(missing_ok=True)
+        shutil.rmtree(self.path.with_name("stacks"), ignore_errors=True)
         fabric.barrier()
 
     def __call__(self, event: str, **values: Any) -> None:
@@ -41,8 +39,12 @@ class Log:
         with self.path.open("a") as file:
             file.write(json.dumps({"event": event, "time": time.time(), **values}) + "\n")
 
-    def fail(self, error: Exception) -> None:
-        """Only the first rank to fail is heard: the others then fail merely for its absence."""
-        with contextlib.suppress(FileExistsError), self.path.with_name("error.txt").open("x") as file:
-            file.write(traceback.format_exc())
-            self.write("end", step=self.step, status="failed", error=f"{type(error).__name__}: {error}")
+    def fail(self, error: str, trace: str, stacks: list[str]) -> None:
+        """Of the ranks that share a disk, the first to come writes. A full disk must not hide the error."""
+        with contextlib.suppress(OSError), self.path.with_name("error.txt").open("x") as file:
+            file.write(trace)
+            file.flush()
+            for rank, stack in enumerate(stacks):
+                self.path.with_name("stacks").mkdir(exist_ok=True)
+                (self.path.with_name("stacks") / f"rank-{rank}.txt").write_text(stack)
+            self.write("end", step=self.step, status="failed", error=error)

@@ -8,12 +8,15 @@ from ..config import Config
 from ..devices.strategy import Trainer
 from ..kinds import Tokenizer
 from .card import JOB, MODEL_CARD
+from .folders import discard, publish
 from .saving import save_weights
 
 
 def save_model(cfg: Config, trainer: Trainer, tokenizer: Tokenizer) -> None:
     """Written aside and then renamed, so that a model/ which exists is whole."""
     folder = Path(cfg.out, "model.partial")
+    if trainer.fabric.is_global_zero:
+        discard(folder)
     save_weights(cfg, trainer, folder)
     if trainer.fabric.is_global_zero:
         tokenizer.save_pretrained(folder)
@@ -23,5 +26,5 @@ def save_model(cfg: Config, trainer: Trainer, tokenizer: Tokenizer) -> None:
         inputs = {"format": 1, **JOB, **{key: value for key, value in asdict(cfg).items() if key in kept}}
         inputs["columns"] = list(cfg.dialects["train"]["convert"])
         (folder / "inputs.json").write_text(json.dumps(inputs, indent=2))
-        folder.rename(folder.with_name("model"))
+        publish(folder)
     trainer.fabric.barrier()

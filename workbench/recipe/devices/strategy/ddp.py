@@ -29,9 +29,9 @@ class Trainer(Engine):
         gradients = [weight.grad for weight in self.weights.values() if weight.grad is not None]
         return clip_and_update(self.cfg, self.optimizer, gradients, total_norm(gradients).item())
 
-    def read(self, name: str) -> Tensor:
-        return self.weights[name].detach()
+    def read(self, name: str, moment: str | None = None) -> Tensor:
+        return self.optimizer.state[self.weights[name]][moment] if moment else self.weights[name].detach()
 
 
-def write_weight(trainer: Trainer, name: str, value: Tensor) -> None:
-    trainer.weights[name].data.copy_(value)
+def write_weight(trainer: Trainer, name: str, value: Tensor, moment: str | None = None) -> None:
+    trainer.read(name, moment).copy_(value)

@@ -37,7 +37,7 @@ class Trainer(Engine):
                 weight.grad, master.grad = master.grad.to(weight.dtype), None
         with self.fabric.no_backward_sync(self.module, enabled=not last) if self.synced else torch.enable_grad():
             loss = self.module(loss_of, batch)
-            (loss * self.scale.value).backward()
+            (loss * self.scale.cur_scale).backward()
         for weight, master in self.pairs:
             if weight.grad is not None:
                 master.grad = weight.grad.float() if master.grad is None else master.grad.add_(weight.grad)
@@ -46,16 +46,22 @@ class Trainer(Engine):
 
     def step(self) -> float:
         gradients = [master.grad for master in self.masters.values() if master.grad is not None]
-        norm = clip_and_update(self.cfg, self.optimizer, gradients, total_norm(gradients).item(), self.scale.value)
+        norm = clip_and_update(self.cfg, self.optimizer, gradients, total_norm(gradients).item(), self.scale.cur_scale)
         self.scale.update(norm)
         for weight, master in self.pairs:
             weight.data.copy_(master)
         return norm
 
-    def read(self, name: str) -> Tensor:
+    def master(self, name: str) -> Tensor:
+        return self.masters[name]
+
+    def read(self, name: str, moment: str | None = None) -> Tensor:
+        if moment:
+            return self.optimizer.state[self.masters[name]][moment]
         return self.masters.get(name, self.weights[name].data).float()
 
 
-def write_weight(trainer: Trainer, name: str, value: Tensor) -> None:
-    trainer.masters[name].copy_(value)
-    trainer.weights[name].data.copy_(value)
+def write_weight(trainer: Trainer, name: str, value: Tensor, moment: str | None = None) -> None:
+    trainer.read(name, moment).copy_(value)
+    if not moment:
+        trainer.weights[name].data.copy_(value)

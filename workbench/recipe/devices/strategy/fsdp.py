@@ -48,26 +48,29 @@ class Trainer(Engine):
     def accumulate(self, loss_of: Work, batch: Batch, last: bool) -> Tensor:
         """Every pass syncs: holding the gradients back would keep them whole on each device."""
         loss = self.module(loss_of, batch)
-        (loss * self.scale.value).backward()
+        (loss * self.scale.cur_scale).backward()
         return loss.detach()
 
     def step(self) -> float:
         shards = [weight.grad.to_local() for weight in self.weights.values() if weight.grad is not None]
         norm = self.gather(total_norm(shards).to(self.fabric.device)).norm().item()
-        norm = clip_and_update(self.cfg, self.optimizer, shards, norm, self.scale.value)
+        norm = clip_and_update(self.cfg, self.optimizer, shards, norm, self.scale.cur_scale)
         self.scale.update(norm)
         return norm
 
-    def read(self, name: str) -> Tensor:
-        weight = self.weights[name].detach()
+    def sharded(self, name: str, moment: str | None) -> DTensor:
+        return self.optimizer.state[self.weights[name]][moment] if moment else self.weights[name].detach()
+
+    def read(self, name: str, moment: str | None = None) -> Tensor:
+        weight = self.sharded(name, moment)
         local = weight.to_local().to(self.fabric.device)
         missing = math.ceil(len(weight) / self.fabric.world_size) - len(local)  # The last shards may be shorter.
         shares = self.gather(torch.cat([local, local.new_zeros(missing, *local.shape[1:])]))
         return shares.flatten(0, 1)[: len(weight)].float()
 
 
-def write_weight(trainer: Trainer, name: str, value: Tensor) -> None:
+def write_weight(trainer: Trainer, name: str, value: Tensor, moment: str | None = None) -> None:
     trainer.module.reshard()  # An evaluation leaves the root's old weights gathered.
-    local = trainer.weights[name].detach().to_local()
+    local = trainer.sharded(name, moment).to_local()
     start = trainer.fabric.global_rank * math.ceil(len(value) / trainer.fabric.world_size)
     local.copy_(value[start : start + len(local)])

@@ -1,4 +1,5 @@
 import math
+from typing import Any
 
 from ...config import Config
 
@@ -7,10 +8,23 @@ class LossScale:
     """Lifts small gradients into fp16's range. torch's GradScaler races with gradients that are offloaded to a CPU."""
 
     def __init__(self, cfg: Config) -> None:
-        self.adapts, self.good_steps = cfg.precision == "fp16", 0
-        self.value = 2.0**16 if self.adapts else 1.0
+        self.adapts = cfg.precision == "fp16"
+        # DeepSpeed's names, so that a checkpoint treats its scaler and this one alike.
+        self.cur_scale, self.cur_iter, self.last_overflow_iter = 2.0**16 if self.adapts else 1.0, 0, -1
 
     def update(self, norm: float) -> None:
-        self.good_steps = self.good_steps + 1 if math.isfinite(norm) else 0
-        if self.adapts and self.good_steps % 1000 == 0:
-            self.value *= 2 if self.good_steps else 0.5
+        if not math.isfinite(norm):
+            self.last_overflow_iter = self.cur_iter
+        if self.adapts and (self.cur_iter - self.last_overflow_iter) % 1000 == 0:
+            self.cur_scale *= 2 if math.isfinite(norm) else 0.5
+        self.cur_iter += 1
+
+
+def read_scale(cfg: Config, trainer: Any) -> dict[str, float]:
+    names = ("cur_scale", "cur_iter", "last_overflow_iter") if cfg.precision == "fp16" else ()
+    return {name: getattr(trainer.scale, name) for name in names if hasattr(trainer.scale, name)}
+
+
+def write_scale(trainer: Any, saved: dict[str, float] | None) -> None:
+    for name, value in (saved or {}).items():
+        setattr(trainer.scale, name, value)

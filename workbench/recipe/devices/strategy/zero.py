@@ -2,16 +2,18 @@
 
 import math
 import os
+from collections.abc import Iterator
 
 import deepspeed
 import torch
-from deepspeed.utils import safe_get_full_fp32_param, safe_set_full_fp32_param
+from deepspeed.utils import safe_get_full_optimizer_state, safe_set_full_optimizer_state
 from lightning.fabric import Fabric
 from torch import Tensor
 
 from ...config import Config
 from ...kinds import DTYPES, Batch, Model, Work
 from ..engine import Engine
+from ..nvme import swapped_in
 from ..optimizer import build_optimizer, group_weights
 from ..zero_config import deepspeed_config
 
@@ -41,6 +43,7 @@ class Trainer(Engine):
             for buffer in model.buffers():
                 buffer.data = buffer.data.to(device)
         self.module = deepspeed.initialize(model=self.module, optimizer=self.optimizer, config=config)[0]
+        self.scale = getattr(self.module.optimizer, "loss_scaler", None)
 
     def accumulate(self, loss_of: Work, batch: Batch, last: bool) -> Tensor:
         loss = self.module(loss_of, batch)
@@ -55,16 +58,43 @@ class Trainer(Engine):
         norm = self.module.get_global_grad_norm()
         return float(norm) if self.module.was_step_applied() and norm >= 0 else math.inf
 
-    def read(self, name: str) -> Tensor:
+    def trained(self) -> Iterator[str]:
+        names = super().trained()
+        names = swapped_in(self, names)
+        yield from names
+
+    def place(self, name: str) -> tuple[int, int, int]:
+        """Under ZeRO-3: the flat tensor that holds this rank's share of a weight, and the share's start and size."""
+        return self.module.optimizer.grad_position[self.module.optimizer.get_param_id(self.weights[name])]
+
+    def master(self, name: str) -> Tensor:
+        if self.cfg.strategy == "zero3":
+            return self.module.optimizer.fp32_partitioned_groups_flat[self.place(name)[0]]
+        return next(group["params"][0] for group in self.optimizer.param_groups if name in group["names"])
+
+    def link_moments(self, name: str) -> None:
+        """ZeRO-1 and 2 link their views of the moments once, when only the first group of weights has any."""
+        if mapping := getattr(self.weights[name], "_hp_mapping", None):
+            mapping.set_optim_state_fragment(self.master(name), self.optimizer.state[self.master(name)])
+
+    def read(self, name: str, moment: str | None = None) -> Tensor:
         weight = self.weights[name]
         if weight.requires_grad:
-            return safe_get_full_fp32_param(weight)
+            self.link_moments(name)
+            return safe_get_full_optimizer_state(weight, moment)
         with deepspeed.zero.GatheredParameters(weight):
             return weight.data.to(torch.float32, copy=True)
 
 
-def write_weight(trainer: Trainer, name: str, value: Tensor) -> None:
+def write_weight(trainer: Trainer, name: str, value: Tensor, moment: str | None = None) -> None:
     weight = trainer.weights[name]
-    safe_set_full_fp32_param(weight, value)
-    with deepspeed.zero.GatheredParameters(weight, modifier_rank=0):
-        weight.data.copy_(value)
+    if trainer.cfg.strategy == "zero3":  # DeepSpeed's own setter fails on a weight that does not divide evenly.
+        flat, (_, start, size) = trainer.master(name), trainer.place(name)
+        share = value.flatten()[trainer.fabric.global_rank * size :][:size]
+        (trainer.optimizer.state[flat][moment] if moment else flat.data)[start : start + len(share)].copy_(share)
+    else:
+        trainer.link_moments(name)
+        safe_set_full_optimizer_state(weight, value, moment)
+    if not moment:
+        with deepspeed.zero.GatheredParameters(weight, modifier_rank=0):
+            weight.data.copy_(value)

@@ -1,0 +1,60 @@
+"""Whether a run may start in its folder, or go on there."""
+
+import contextlib
+import re
+from pathlib import Path
+from typing import BinaryIO
+
+from lightning.fabric import Fabric
+
+from ..config import Config
+from .listing import whole_checkpoints
+from .sameness import require_same_settings
+from .syncing import fetch_run
+
+
+def lock_run(cfg: Config, events: BinaryIO) -> None:
+    """The system lets go when the process ends, however it ends. Some file systems have no locks."""
+    with contextlib.suppress(ImportError, OSError):
+        import fcntl
+
+        try:
+            fcntl.flock(events, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise SystemExit(f"A run is still going in {cfg.out}. Stop it first, or choose another folder.") from None
+
+
+def check_run(cfg: Config, events: BinaryIO) -> int:
+    """The steps done so far."""
+    lock_run(cfg, events)
+    path = Path(events.name)
+    if not cfg.resume and (b'"event": "start"' in path.read_bytes() or whole_checkpoints(cfg)):
+        raise SystemExit(f"{cfg.out} already holds a run. Go on with --resume, or choose another folder with --out.")
+    if path.read_bytes()[-1:] not in b"\n":
+        events.write(b"\n")  # A kill has cut the last line short.
+    fetch_run(cfg)
+    marks = re.findall(rb'"event": "(?:start|end)".*', path.read_bytes())
+    if cfg.resume and marks and b'"status": "finished"' in marks[-1]:
+        print(f"The run in {cfg.out} has already finished.")
+        raise SystemExit(0)
+    states = whole_checkpoints(cfg)
+    if states:
+        require_same_settings(cfg, states[0])
+    return states[0]["step"] if states else 0
+
+
+def open_run(cfg: Config, fabric: Fabric, held: contextlib.ExitStack) -> int:
+    """Rank 0 decides for all, since the other nodes may not see its disk. Returns the steps done so far."""
+    outcome: int | SystemExit = 0
+    if fabric.is_global_zero:
+        try:
+            Path(cfg.out).mkdir(parents=True, exist_ok=True)
+            path = Path(cfg.out, "events.jsonl")
+            outcome = check_run(cfg, held.enter_context(path.open("ab", buffering=0)))
+        except SystemExit as refusal:
+            outcome = refusal
+        except OSError as error:
+            outcome = SystemExit(f"Cannot use {cfg.out}: {error}. Mend that, or choose another folder with --out.")
+    if isinstance(outcome := fabric.broadcast(outcome), SystemExit):
+        raise outcome
+    return outcome

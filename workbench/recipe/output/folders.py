@@ -1,0 +1,34 @@
+"""Folders that are whole or absent, whenever the process or the machine dies."""
+
+import contextlib
+import os
+import shutil
+from pathlib import Path
+
+
+def discard(folder: Path) -> None:
+    """Renamed first, so that no half of it keeps the name."""
+    old = folder.with_suffix(".old")
+    shutil.rmtree(old, ignore_errors=True)
+    if folder.exists():
+        shutil.rmtree(folder.rename(old), ignore_errors=True)
+
+
+def publish(draft: Path) -> None:
+    """NAME.partial takes the place of NAME, once it is really on the disk."""
+    for path in filter(Path.is_file, draft.rglob("*")):
+        with path.open("rb+") as file:
+            os.fsync(file)
+    discard(draft.with_suffix(""))
+    draft.rename(draft.with_suffix(""))
+
+
+def link_tree(source: Path, target: Path) -> None:
+    """A copy that takes no room, where the file system has hard links."""
+
+    def link(file: str, name: str) -> None:
+        with contextlib.suppress(OSError):
+            return os.link(file, name)
+        shutil.copyfile(file, name)
+
+    shutil.copytree(source, target, copy_function=link)
