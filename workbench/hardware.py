@@ -1,9 +1,12 @@
 """This machine's GPUs and memory, read through NVML and psutil so that CUDA never starts in the caller."""
 
 import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import psutil
 import pynvml
@@ -24,12 +27,21 @@ class Gpu:
 class Hardware:
     gpus: tuple[Gpu, ...]
     cores: int
-    memory: int
+    memory: int | None  # None for a machine that is elsewhere, and whose memory the user has not given.
+    here: bool = True
 
     def __str__(self) -> str:
         names = [gpu.name.removeprefix("NVIDIA ") for gpu in self.gpus]
         cards = " + ".join(f"{names.count(name)} × {name}" for name in dict.fromkeys(names))
-        return f"{cards or f'No GPU · {self.cores} cores'} · {self.memory / 2**30:.0f} GiB RAM"
+        memory = f" · {self.memory / 2**30:.0f} GiB RAM" if self.memory else ""
+        return (cards or f"No GPU · {self.cores} cores") + memory
+
+
+@dataclass(frozen=True)
+class Driver:
+    version: str = ""
+    cuda: tuple[int, int] | None = None  # The newest that it serves.
+    fault: str = ""
 
 
 def detect() -> Hardware:
@@ -39,29 +51,66 @@ def detect() -> Hardware:
 
 @cache
 def _gpus(visible: str | None) -> tuple[Gpu, ...]:
-    """The GPUs that a run would see, in its order, given that it runs with CUDA_DEVICE_ORDER=PCI_BUS_ID."""
+    return tuple(_each_gpu(visible, _describe))
+
+
+def free_gpu_memory() -> list[int]:
+    return _each_gpu(os.environ.get("CUDA_VISIBLE_DEVICES"), lambda gpu: pynvml.nvmlDeviceGetMemoryInfo(gpu).free)
+
+
+@cache
+def driver() -> Driver:
     try:
-        pynvml.nvmlInit()
-    except pynvml.NVMLError:
-        return ()
+        with _nvml():
+            cuda = pynvml.nvmlSystemGetCudaDriverVersion()
+            return Driver(pynvml.nvmlSystemGetDriverVersion(), (cuda // 1000, cuda % 1000 // 10))
+    except pynvml.NVMLError as error:
+        return Driver(fault=str(error))
+
+
+def has_nvidia_card() -> bool:
+    """Seen on the PCI bus, which needs no driver."""
+    devices = [path.parent for path in Path("/sys/bus/pci/devices").glob("*/vendor") if "0x10de" in path.read_text()]
+    return any((device / "class").read_text().startswith("0x03") for device in devices)
+
+
+def runs_folder() -> Path:
+    return Path(os.environ.get("WORKBENCH_RUNS") or "runs").expanduser().absolute()
+
+
+@contextmanager
+def _nvml() -> Iterator[None]:
+    pynvml.nvmlInit()
     try:
-        handles = [pynvml.nvmlDeviceGetHandleByIndex(index) for index in range(pynvml.nvmlDeviceGetCount())]
-        if visible is not None:
-            everything, handles = handles, []
-            for name in map(str.strip, visible.split(",")):
-                if name.isdigit() and int(name) < len(everything):
-                    handles.append(everything[int(name)])
-                elif name.startswith("GPU-"):
-                    handles += [gpu for gpu in everything if pynvml.nvmlDeviceGetUUID(gpu).startswith(name)]
-                elif name.startswith("MIG-"):
-                    handles.append(pynvml.nvmlDeviceGetHandleByUUID(name))
-                else:
-                    break  # CUDA too ignores everything from the first bad entry on.
-        return tuple(map(_describe, handles))
-    except pynvml.NVMLError:
-        return ()
+        yield
     finally:
         pynvml.nvmlShutdown()
+
+
+def _each_gpu(visible: str | None, read: Callable[[Any], Any]) -> list[Any]:
+    """The GPUs that a run would see, in its order, given that it runs with CUDA_DEVICE_ORDER=PCI_BUS_ID."""
+    try:
+        with _nvml():
+            return list(map(read, _handles(visible)))
+    except pynvml.NVMLError:
+        return []
+
+
+def _handles(visible: str | None) -> list[Any]:
+    everything = [pynvml.nvmlDeviceGetHandleByIndex(index) for index in range(pynvml.nvmlDeviceGetCount())]
+    if visible is None:
+        return everything
+    handles = []
+    for name in map(str.strip, visible.split(",")):
+        if name.isdigit() and int(name) < len(everything):
+            handles.append(everything[int(name)])
+        elif name.startswith("GPU-"):
+            handles += [gpu for gpu in everything if pynvml.nvmlDeviceGetUUID(gpu).startswith(name)]
+        elif name.startswith("MIG-"):
+            handles.append(pynvml.nvmlDeviceGetHandleByUUID(name))
+        else:
+            break  # CUDA too ignores everything from the first bad entry on.
+    return handles
 
 
 def _describe(handle: object) -> Gpu:
@@ -73,9 +122,19 @@ def _describe(handle: object) -> Gpu:
 
 
 def _memory_limit() -> int:
-    """A container's limit is what gets a run killed, and psutil reports only the host's memory."""
-    limits = [psutil.virtual_memory().total]
-    for file in map(Path, ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")):
-        if file.is_file() and (text := file.read_text().strip()).isdigit():
-            limits.append(int(text))
-    return min(limits)
+    """A container's or a Slurm job's limit is what gets a run killed, and psutil reports only the host's memory."""
+    return min([psutil.virtual_memory().total, *cgroup_limits(Path("/proc/self/cgroup"), Path("/sys/fs/cgroup"))])
+
+
+def cgroup_limits(membership: Path, root: Path) -> list[int]:
+    """Those of this process's own group and of each group above it, in both versions of cgroups."""
+    limits = []
+    for line in membership.read_text().splitlines() if membership.exists() else []:
+        _, controllers, path = line.split(":", 2)
+        base, name = (root / "memory", "memory.limit_in_bytes") if controllers else (root, "memory.max")
+        if not controllers or "memory" in controllers.split(","):
+            for group in (Path(path), *Path(path).parents):
+                file = base / group.relative_to("/") / name
+                if os.access(file, os.R_OK) and (text := file.read_text().strip()).isdigit():
+                    limits.append(int(text))
+    return limits

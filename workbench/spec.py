@@ -199,10 +199,9 @@ class Spec(BaseModel):
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write every key that has a value as TOML, so that the file outlasts a change of defaults."""
         try:
-            text = tomli_w.dumps(self.model_dump(exclude_none=True))
-        except TypeError:
-            raise UserError("TOML has no null: take None out of model_overrides and logger_options.") from None
-        Path(path).write_text(text, encoding="utf-8")
+            Path(path).write_text(as_toml(self.model_dump(exclude_none=True)), encoding="utf-8")
+        except OSError as error:
+            raise UserError(f"Cannot write {path}: {error.strerror}. Choose another file.") from None
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
@@ -226,6 +225,13 @@ def as_spec(source: SpecLike) -> Spec:
     if isinstance(source, Spec):
         return source
     return Spec(**source) if isinstance(source, dict) else Spec.load(source)
+
+
+def as_toml(values: dict[str, Any]) -> str:
+    try:
+        return tomli_w.dumps(values)
+    except TypeError:
+        raise UserError("TOML has no null: take None out of the spec's tables.") from None
 
 
 def group_of(key: str) -> str:

@@ -10,6 +10,7 @@ from workbench import Spec, export, launch
 from workbench.errors import UserError
 from workbench.hardware import Gpu, Hardware
 from workbench.planning import plan
+from workbench.planning.planner import plan_on
 from workbench.presets import STARTER
 
 GIB = 2**30
@@ -47,9 +48,9 @@ def server(*gpus):
 )
 def test_a_refusal_names_the_cause_and_its_fix_cures_it(changes, words):
     spec = STARTER.replace(**changes)
-    (error,) = plan(spec, LAPTOP).errors
+    (error,) = plan_on(LAPTOP, spec).errors
     assert words in error.message
-    assert not plan(spec.replace(**error.fix), LAPTOP).errors
+    assert not plan_on(LAPTOP, spec.replace(**error.fix)).errors
 
 
 @pytest.mark.parametrize(
@@ -71,7 +72,7 @@ def test_a_refused_job_leaves_no_run(changes, words, tmp_path):
 
 def test_nvme_without_a_compiler_is_refused_before_launch(monkeypatch):
     monkeypatch.setenv("CXX", "/bin/false")
-    (error,) = plan(STARTER.replace(offload="nvme"), LAPTOP).errors
+    (error,) = plan_on(LAPTOP, STARTER.replace(offload="nvme")).errors
     assert "needs a C++ compiler" in error.message
 
 
@@ -97,18 +98,20 @@ def test_counts_parameters_without_the_weights(rows_file, model, overrides, targ
 
 def test_auto_takes_the_tuned_path_on_a_gpu_and_shards_or_offloads_only_when_it_must():
     xl = STARTER.replace(model_overrides=GPT2_XL, max_length=1024, batch_size=32)
-    tuned = plan(xl, server(H100))
+    tuned = plan_on(server(H100), xl)
     assert (tuned.spec.strategy, tuned.spec.precision, tuned.spec.compile) == ("ddp", "bf16", True)
     assert all(name in tuned.script for name in ("compile_blocks", "fused_head_losses", "masters", "fused=True"))
-    sharded, offloaded = plan(xl, server(*[V100] * 4)).spec, plan(xl, server(V100)).spec
+    sharded, offloaded = plan_on(server(*[V100] * 4), xl).spec, plan_on(server(V100), xl).spec
     assert (sharded.strategy, sharded.devices, sharded.precision) == ("fsdp", 4, "fp16")
     assert (offloaded.strategy, offloaded.offload) == ("zero2", "optimizer")
 
 
 def test_auto_keeps_t5_out_of_fp16(tiny, rows_file):
     spec = Spec(model=tiny["t5"], train=rows_file(24), text="text", target="answer")
-    assert [plan(spec, server(gpu)).spec.precision for gpu in (H100, V100)] == ["bf16", "fp32"]
-    assert any("overflow" in problem.message for problem in plan(spec.replace(precision="fp16"), server(V100)).problems)
+    assert [plan_on(server(gpu), spec).spec.precision for gpu in (H100, V100)] == ["bf16", "fp32"]
+    assert any(
+        "overflow" in problem.message for problem in plan_on(server(V100), spec.replace(precision="fp16")).problems
+    )
 
 
 @pytest.mark.parametrize(

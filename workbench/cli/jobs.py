@@ -1,38 +1,111 @@
 """The commands for a job that has not been launched."""
 
+import json
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ..spec import Spec, with_settings
+from ..errors import UserError
+from ..spec import Spec, as_toml, changed_keys, with_settings
 from .app import Settings, app, console, errors
 
 if TYPE_CHECKING:
     from ..planning import Plan
 
+SpecFile = Annotated[Path, typer.Argument(help="A TOML spec.")]
+GpuName = Annotated[
+    str | None,
+    typer.Option("--gpu", metavar="NAME", help="Plan for a GPU that is not here, such as V100-32GB or 48GB."),
+]
+CHECK_STYLES = {"ok": "green", "warning": "yellow", "error": "red"}
+
+
+@app.command()
+def plan(
+    spec: SpecFile,
+    gpu: GpuName = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the plan as JSON.")] = False,
+    settings: Settings = None,
+) -> None:
+    """Say whether a job fits, how fast each strategy would be, and what to change."""
+    planned = _plan(_load(spec, gpu, settings))
+    if as_json:
+        print(json.dumps(planned.to_dict(), indent=2))
+    elif planned.fit:
+        console.print(repr(planned))
+    if not planned.fit:
+        planned.checked_script()
+
 
 @app.command()
 def export(
-    spec: Annotated[Path, typer.Argument(help="A TOML spec.")],
-    output: Annotated[Path, typer.Option("--output", "-o", help="The script to write.")] = Path("train.py"),
+    spec: SpecFile,
+    output: Annotated[
+        Path, typer.Option("--output", "-o", help="The script to write; or a .json file, for its DeepSpeed config.")
+    ] = Path("train.py"),
+    gpu: GpuName = None,
     settings: Settings = None,
 ) -> None:
     """Write the standalone training script for a spec."""
     from .. import planning
 
-    job = with_settings(Spec.load(spec), settings or [])
+    job = _load(spec, gpu, settings)
     plan_aloud(job, to_run_here=False)
     planning.export(job, output)
-    console.print(f"Wrote {output}. Run it with: python {output} --out DIR")
+    console.print(f"Wrote {output}." + f" Run it with: python {output} --out DIR" * (output.suffix != ".json"))
+
+
+@app.command("import")
+def import_config(
+    config: Annotated[Path, typer.Argument(help="A DeepSpeed config in JSON.")],
+    spec: Annotated[Path | None, typer.Option(help="A TOML spec to start from, with the model and the data.")] = None,
+    output: Annotated[Path | None, typer.Option("--output", "-o", help="The spec to write. Unset: print it.")] = None,
+    settings: Settings = None,
+) -> None:
+    """Turn a DeepSpeed config into a spec, and say what was changed or has no effect."""
+    from ..planning.deepspeed_import import import_config
+
+    imported = import_config(config, _load(spec, None, settings))
+    job = with_settings(imported.spec, settings or [])
+    for note in imported.notes:
+        errors.print(f"Note: {note}")
+    if not output:
+        print(as_toml(changed_keys(job)), end="")
+        return
+    if output.exists() and not (spec and output.samefile(spec)):
+        raise UserError(f"{output} exists. Choose another name, or give it as --spec too in order to update it.")
+    job.save(output)
+    console.print(f"Wrote {output}. See whether it fits with: workbench plan {output}")
+
+
+@app.command()
+def doctor() -> None:
+    """Check this machine's GPUs, driver, memory, compiler and disks. Exits with 1 if no job could run well."""
+    from ..planning.doctor import examine
+
+    checks = examine()
+    for check in checks:
+        console.print(f"{check.state:8}", style=CHECK_STYLES[check.state], end="")
+        console.print(f"{check.name:15}{check.finding} {check.cure}".rstrip())
+    raise typer.Exit(any(check.state == "error" for check in checks))
+
+
+def _load(spec: Path | None, gpu: str | None, settings: list[str] | None) -> Spec:
+    job = with_settings(Spec.load(spec) if spec else Spec(), settings or [])
+    return job.replace(gpu=gpu) if gpu else job
+
+
+def _plan(spec: Spec) -> "Plan":
+    from .. import planning
+
+    with errors.status("Reading the model's config and the data"):
+        return planning.plan(spec)
 
 
 def plan_aloud(spec: Spec, to_run_here: bool) -> "Plan":
     """Print the problems that will not stop the command. Those that will are raised by whoever asks for the script."""
-    from ..planning import plan
-
-    with errors.status("Reading the model's config and the data"):
-        planned = plan(spec)
+    planned = _plan(spec)
     for problem in planned.problems:
         if problem.severity == "note":
             errors.print(f"Note: {problem.message}")

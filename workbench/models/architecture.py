@@ -10,6 +10,7 @@ from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_N
 from ..errors import UserError
 from ..spec import Spec, suggestion
 from .facts import Architecture, Kind
+from .shapes import shipped_shape
 
 
 def read_config(spec: Spec) -> Any:
@@ -41,6 +42,8 @@ def read_config(spec: Spec) -> Any:
 def _read_settings(spec: Spec) -> dict[str, Any]:
     if spec.init == "random" and spec.model in CONFIG_MAPPING:
         return {"model_type": spec.model}
+    if shape := shipped_shape(spec.model):
+        return shape
     path = Path(spec.model)
     if path.is_absolute() and path.exists():
         if path.is_dir() and not (path / "config.json").exists():

@@ -1,92 +1,122 @@
-"""The `auto` of the hardware keys, from a rough count of bytes that errs toward fitting."""
+"""The `auto` of the hardware keys: the fastest set-up that fits."""
 
+from collections.abc import Iterator
 from importlib.util import find_spec
 from typing import Any
 
 from ..hardware import Hardware
 from ..models.facts import ModelFacts
+from ..script.render import STRATEGIES
 from ..spec import Spec
-from .conflicts import OFFLOADS, gpus_used, world_size
-from .result import TokenFacts
+from .conflicts import OFFLOADS, devices_per_node, gpus_used
+from .fit import Fit, Scales, gib
 from .task_rules import T5_FAMILY
 
+CHOSEN_KEYS = ("strategy", "precision", "offload", "activation_checkpointing", "micro_batch_size")
 # Past these many tokens a pass, a device gets no faster.
 GPU_PASS_TOKENS = 16_384
 CPU_PASS_TOKENS = 2048
-USABLE_MEMORY = 0.85
-STATE_SHARE = 0.8  # Of the usable memory; the rest is kept for activations.
+# The speeds are rough, so a more involved strategy must win by this much.
+HANDICAPS = {"ddp": 1.0, "fsdp": 1.05, "zero1": 1.08, "zero2": 1.08, "zero3": 1.15}
+OFFLOAD_NAMES = {"none": "", "optimizer": " with optimizer offload", "all": " with full offload", "nvme": " with NVMe"}
 
 
-def settle_hardware(spec: Spec, hardware: Hardware, model: ModelFacts, tokens: TokenFacts) -> Spec:
-    gpus, world = gpus_used(spec, hardware), world_size(spec, hardware)
+def settle_arithmetic(spec: Spec, hardware: Hardware, model: ModelFacts) -> Spec:
+    """What must be known before the model's memory can be traced."""
+    gpus = gpus_used(spec, hardware)
     precision = "bf16" if gpus else "fp32"
     if not all(gpu.has_bf16 for gpu in gpus):
         precision = "fp32" if model.architecture.model_type in T5_FAMILY else "fp16"
     # bitsandbytes' layers break a compiled graph into pieces.
-    spec = _settle(
-        spec, devices=world // spec.nodes, precision=precision, compile=bool(gpus) and spec.quantize == "none"
-    )
-
-    sharing = max(map(spec.devices.count, spec.devices)) if isinstance(spec.devices, list) else 1
-    memory = USABLE_MEMORY * (min(gpu.memory for gpu in gpus) / sharing if gpus else hardware.memory / world)
-    layouts = _layouts(spec, world)
-    fitting = [layout for layout in layouts if not gpus or _state_bytes(layout, model, world) < STATE_SHARE * memory]
-    spec = fitting[0] if fitting else layouts[-1]
-
-    room = memory - _state_bytes(spec, model, world)
-    spec = _settle(spec, activation_checkpointing=_row_bytes(spec, model) > room > 0)
-    longest = min(max(tokens.lengths), _row_tokens(spec))
-    most = min(room / _row_bytes(spec, model), (GPU_PASS_TOKENS if gpus else CPU_PASS_TOKENS) / longest)
-    share = spec.batch_size // world
-    return _settle(spec, micro_batch_size=max(n for n in range(1, max(1, min(int(most), share)) + 1) if share % n == 0))
-
-
-def _settle(spec: Spec, **values: Any) -> Spec:
+    compiled = bool(gpus) and spec.quantize == "none"
+    values = {"devices": devices_per_node(spec, hardware), "precision": precision, "compile": compiled}
     return spec.replace(**{key: value for key, value in values.items() if getattr(spec, key) == "auto"})
 
 
-def _layouts(spec: Spec, world: int) -> list[Spec]:
-    """The strategies and offloads that the user's choices leave open, fastest first."""
-    if spec.strategy != "auto":
-        pairs = [(spec.strategy, offload) for offload in OFFLOADS[spec.strategy] if spec.offload in ("auto", offload)]
-    else:
-        pairs = [("ddp", "none"), ("fsdp", "none"), ("zero2", "optimizer"), ("zero3", "all"), ("fsdp", "all")]
-        pairs = [
-            (strategy, offload)
-            for strategy, offload in pairs
-            if spec.offload in ("auto", offload)
-            and (world > 1 or (strategy, offload) != ("fsdp", "none"))
-            and (spec.quantize != "int8" or strategy in ("ddp", "zero2"))
-            and (not strategy.startswith("zero") or find_spec("deepspeed"))
-        ] or [("zero3", spec.offload)]
-    # A disk is slow and wears, so it is used only when asked for.
-    return [spec.replace(strategy=s, offload=o) for s, o in pairs if o != "nvme" or spec.offload == "nvme"]
+def settings_of(fit: Fit) -> dict[str, Any]:
+    setup = fit.setup
+    values = (setup.strategy, setup.precision, setup.offload, setup.checkpointing, setup.shape.rows)
+    return dict(zip(CHOSEN_KEYS, values, strict=True))
 
 
-def _state_bytes(spec: Spec, model: ModelFacts, world: int) -> float:
-    """Weights, gradients and optimizer state on one device."""
-    size = 4 if spec.precision == "fp32" else 2
-    trained, frozen = model.trainable_parameters, model.parameters - model.trainable_parameters
-    weights = size * trained + {"int8": 1.2, "nf4": 0.8}.get(spec.quantize, size) * frozen
-    gradients, optimizer = 6 * trained, 12 * trained
-    if spec.offload in ("all", "nvme"):
-        return 4 * weights / model.layers
-    if spec.offload == "optimizer":
-        return weights + gradients / 3 if spec.strategy != "zero3" else (weights + gradients / 3) / world
-    sharded = {"ddp": 0, "zero1": optimizer, "zero2": optimizer + gradients}.get(spec.strategy)
-    total = weights + gradients + optimizer
-    return total / world if sharded is None else total - sharded * (1 - 1 / world)
+def layout_name(strategy: str, offload: str) -> str:
+    return STRATEGIES[strategy] + OFFLOAD_NAMES[offload]
 
 
-def _row_tokens(spec: Spec) -> int:
-    return int(spec.max_length) + (int(spec.max_target_length) if spec.task == "seq2seq" else 0)
+def layouts(scales: Scales) -> Iterator[tuple[str, str]]:
+    """Every strategy and offload that can train this job here."""
+    for strategy, offloads in OFFLOADS.items():
+        missing = strategy.startswith("zero") and scales.hardware.here and not find_spec("deepspeed")
+        if not missing and not (scales.spec.quantize == "int8" and strategy in ("fsdp", "zero3")):
+            yield from ((strategy, offload) for offload in offloads)
 
 
-def _row_bytes(spec: Spec, model: ModelFacts) -> float:
-    """Activations of one full-length row: about 40 bytes a token, layer and unit of width when compiled."""
-    compiled = spec.compile is True and spec.strategy != "zero3"
-    layer = (40 if compiled else 80) * model.width * (2 if spec.precision == "fp32" else 1)
-    length = max(int(spec.max_length), _row_tokens(spec) - int(spec.max_length))
-    blocks = model.layers * 4 * model.width + layer if spec.activation_checkpointing is True else model.layers * layer
-    logits = model.vocabulary * (6 if spec.compile is True and model.plain_head else 14)
-    return length * (blocks + (logits if spec.task in ("seq2seq", "causal_lm") else 0))
+def choose(scales: Scales) -> Fit:
+    """Among what the spec leaves open. If nothing fits, the one that comes nearest."""
+    spec = scales.spec
+    open_layouts = [
+        (strategy, offload)
+        for strategy, offload in (layouts(scales) if spec.strategy == "auto" else _offloads_of(spec.strategy))
+        if spec.offload == offload or (spec.offload == "auto" and _may_offload(scales, offload))
+    ]
+    if spec.strategy == "auto" and spec.deepspeed:
+        open_layouts = [layout for layout in open_layouts if layout[0].startswith("zero")]
+    return _best([best_for(scales, *layout) for layout in open_layouts or _offloads_of("zero3", spec.offload)])
+
+
+def _offloads_of(strategy: str, wanted: str = "auto") -> list[tuple[str, str]]:
+    return [(strategy, offload) for offload in OFFLOADS[strategy] if wanted in ("auto", offload)]
+
+
+def _may_offload(scales: Scales, offload: str) -> bool:
+    """A disk is slow and wears, so it is used only when asked for."""
+    return offload == "none" or (offload != "nvme" and bool(scales.gpus))
+
+
+def best_for(scales: Scales, strategy: str, offload: str) -> Fit:
+    spec, fits = scales.spec, []
+    most = (GPU_PASS_TOKENS if scales.gpus else CPU_PASS_TOKENS) // (scales.usual.length + scales.usual.target_length)
+    sizes = [rows for rows in range(max(min(scales.share, most), 1), 0, -1) if scales.share % rows == 0]
+    for checkpointing in checkpointing_choices(scales):
+        for rows in sizes if spec.micro_batch_size == "auto" else [spec.micro_batch_size]:
+            fits.append(scales.weigh(scales.setup(strategy, offload, checkpointing, rows)))
+            if fits[-1].fits:
+                break
+    return _best(fits)
+
+
+def checkpointing_choices(scales: Scales) -> list[bool]:
+    wanted = scales.spec.activation_checkpointing
+    return [False, True][: 1 + scales.profile.can_checkpoint] if wanted == "auto" else [wanted]
+
+
+def _best(fits: list[Fit]) -> Fit:
+    """On a CPU, where no speed is estimated, the first that fits."""
+    if fitting := [fit for fit in fits if fit.fits]:
+        return min(fitting, key=lambda fit: (fit.seconds or 0) * HANDICAPS[fit.setup.strategy])
+    return min(fits, key=_overflow)
+
+
+def _overflow(fit: Fit) -> float:
+    """By what share of their capacities the device and the host fall short, together."""
+    needs = ((fit.device.needed, fit.capacity), (fit.host.peak, fit.host_capacity))
+    return sum(max(needed / capacity - 1, 0) for needed, capacity in needs if capacity)
+
+
+def reason(scales: Scales, fit: Fit) -> str:
+    """Why `choose` took this one, in a sentence."""
+    spec, setup = scales.spec, fit.setup
+    if not fit.fits or "auto" not in (getattr(spec, key) for key in CHOSEN_KEYS):
+        return ""
+    rows = f"{setup.shape.rows} row{'s' * (setup.shape.rows > 1)} a pass"
+    chosen = f"{layout_name(setup.strategy, setup.offload)} in {setup.precision} at {rows}"
+    chosen += " with activation checkpointing" * setup.checkpointing
+    if not fit.capacity:
+        return f"{chosen} is the simplest set-up that fits this machine's memory."
+    pinned = any(getattr(spec, key) != "auto" for key in CHOSEN_KEYS if key != "precision")
+    sentence = f"{chosen} is estimated fastest of the set-ups that fit{' and keep your choices' * pinned}"
+    if spec.strategy == "auto" and setup.strategy != "ddp":
+        plain = scales.weigh(scales.setup("ddp", "none", checkpointing_choices(scales)[-1], 1))
+        if not plain.fits_device:
+            return f"{sentence}: DDP would need at least {gib(plain.device.needed)} a GPU."
+    return f"{sentence}."

@@ -1,15 +1,13 @@
 """Choices that cannot work together, or not on this machine. Instant, since it needs neither model nor data."""
 
-import os
-import subprocess
 from collections.abc import Iterator
-from functools import cache
 from importlib.util import find_spec
 
 from ..hardware import Gpu, Hardware
 from ..script.job import ADAPTERS
 from ..script.render import STRATEGIES
 from ..spec import Spec
+from .deepspeed_keys import flatten, nest, why_not_passed
 from .result import Problem
 
 OFFLOADS = {
@@ -47,6 +45,13 @@ def _strategy(spec: Spec) -> Iterator[Problem]:
         able = "zero2" if spec.offload == "optimizer" else "zero3"
         message = f"{STRATEGIES[spec.strategy]} cannot offload {what}. Use strategy {able}, or set offload to none."
         yield Problem("error", message, {"strategy": able})
+    if spec.deepspeed and spec.strategy in ("ddp", "fsdp"):
+        message = f"{STRATEGIES[spec.strategy]} does not use DeepSpeed, so the DeepSpeed settings have no effect."
+        yield Problem("warning", message, {"deepspeed": {}})
+    for path in flatten(spec.deepspeed):
+        if reason := why_not_passed(path, flatten(spec.deepspeed)[path]):
+            rest = {other: value for other, value in flatten(spec.deepspeed).items() if other != path}
+            yield Problem("error", f"deepspeed cannot hold {path}: {reason}", {"deepspeed": nest(rest)})
 
 
 def _batch(spec: Spec, world: int) -> Iterator[Problem]:
@@ -89,38 +94,30 @@ def _tuning(spec: Spec) -> Iterator[Problem]:
 
 def _machine(spec: Spec, hardware: Hardware) -> Iterator[Problem]:
     gpus, present = gpus_used(spec, hardware), len(hardware.gpus)
+    if not (hardware.here or present):
+        message = "The cluster's GPU is not known, so this job is set up for CPUs. Set gpu to the cluster's card."
+        yield Problem("warning", message)
+        return
     if spec.precision == "fp16" and not present:
         yield Problem(
             "error", "fp16 needs a GPU, and this machine has none. Use bf16 or fp32.", {"precision": "bf16"}, True
         )
     if spec.precision == "bf16" and not all(gpu.has_bf16 for gpu in gpus):
         yield Problem("warning", f"{gpus[0].name} only emulates bf16, slowly. Use fp16 or fp32.", {"precision": "auto"})
+    if gpus and world_size(spec, hardware) == 1 and spec.strategy in ("fsdp", "zero3") and spec.offload == "none":
+        message = (
+            f"On one GPU with no offload, {STRATEGIES[spec.strategy]} has nothing to share out: it saves no memory, "
+            "and is slower than DDP."
+        )
+        yield Problem("warning", message, {"strategy": "ddp"})
     if (present or isinstance(spec.devices, list)) and len(gpus) < devices_per_node(spec, hardware):
         cure = f"Use at most {present}, numbered from 0" if present else "Give a count of CPU processes"
         message = f"devices is {spec.devices}, but this machine has {present} GPU{'s' * (present != 1)}. {cure}."
         yield Problem("error", message, {"devices": "auto"}, True)
+    if not hardware.here:
+        return
     if spec.strategy.startswith("zero") and not find_spec("deepspeed"):
         message = "ZeRO needs DeepSpeed, which is not installed and runs only on Linux. Install it, or use fsdp."
         yield Problem("error", message, {"strategy": "fsdp"}, True)
     if spec.quantize != "none" and not find_spec("bitsandbytes"):
         yield Problem("error", f"{spec.quantize} needs bitsandbytes. Install it.", {"quantize": "none"}, True)
-    if spec.offload == "nvme" and (lack := _disk_op_lack(os.environ.get("CXX", "c++"))):
-        yield Problem("error", f"Offload to NVMe needs {lack}, or set offload to all.", {"offload": "all"}, True)
-
-
-@cache
-def _compiles(compiler: str, source: str) -> bool:
-    try:
-        command = [*compiler.split(), "-fsyntax-only", "-x", "c++", "-"]
-        return not subprocess.run(command, input=source, text=True, capture_output=True, check=False).returncode
-    except OSError:
-        return False
-
-
-def _disk_op_lack(compiler: str) -> str | None:
-    """DeepSpeed builds its disk op on first use."""
-    if _compiles(compiler, "#include <libaio.h>"):
-        return None
-    works = _compiles(compiler, "")
-    _compiles.cache_clear()  # The user may install what is missing and ask again.
-    return "libaio. Install libaio-dev" if works else f"a C++ compiler, and {compiler} does not work. Install g++"

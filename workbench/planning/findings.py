@@ -10,6 +10,7 @@ from typing import Any
 
 from ..data.facts import DataFacts
 from ..models.facts import ModelFacts
+from ..script.job import Job
 from ..spec import PATH_KEYS, Spec, group_of
 from . import helper
 from .result import Problem, TokenFacts
@@ -31,6 +32,7 @@ class Findings:
     model: ModelFacts | None = None
     data: DataFacts | None = None
     tokens: TokenFacts | None = None
+    job: Job | None = None  # What the model was built for. Its data is a stand-in where the user's could not be read.
 
 
 class _FailedError(Exception):
@@ -41,25 +43,29 @@ def find(spec: Spec) -> Findings:
     keys = set(RELEVANT_KEYS)
     if isinstance(spec.train, str) and not Path(spec.train).is_absolute() and not spec.train.startswith("sample:"):
         keys |= {"max_steps", "batch_size"}  # They say how much of a streamed data set is read.
-    stamps = tuple(_stamps([getattr(spec, key) for key in sorted(PATH_KEYS - {"nvme_path"})]))
+    stamps = tuple(file_stamps([getattr(spec, key) for key in sorted(PATH_KEYS - {"nvme_path"})]))
     try:
         return _find(spec.model_dump_json(include=keys), Path.cwd(), stamps)
     except _FailedError as failure:
         return failure.args[0]
 
 
+def forget() -> None:
+    _find.cache_clear()
+
+
 @lru_cache(maxsize=64)
 def _find(values: str, folder: Path, stamps: tuple[Any, ...]) -> Findings:
     findings = helper.call(f"{__package__}.inspection:inspect", values)
-    if any(problem.severity == "error" for problem in findings.problems):
+    if any(problem.severity == "error" and not problem.only_here for problem in findings.problems):
         raise _FailedError(findings)
     return findings
 
 
-def _stamps(value: Any) -> Iterator[tuple[str, int, int]]:
+def file_stamps(value: Any) -> Iterator[tuple[str, int, int]]:
     if isinstance(value, list | dict):
         for item in value.values() if isinstance(value, dict) else value:
-            yield from _stamps(item)
+            yield from file_stamps(item)
     elif isinstance(value, str) and "\0" not in value:
         patterns = [glob.escape(value), value, glob.escape(value) + "/**"]
         for name in sorted({name for pattern in patterns for name in glob.glob(pattern, recursive=True)}):  # noqa: PTH207

@@ -3,19 +3,39 @@
 import re
 from typing import Any
 
-from ..data.facts import DataFacts
+from ..data.facts import DataFacts, Layout, Split
 from ..errors import UserError
 from ..models.facts import Architecture
 from ..script.job import is_template
-from ..spec import Spec
+from ..spec import Spec, Task
 from .result import RefusalError
 
 DEFAULT_LENGTH = 512
 T5_FAMILY = ("t5", "mt5", "umt5")
+NATURAL_TASKS: dict[str, Task] = {"encoder": "classification", "decoder": "causal_lm", "encoder_decoder": "seq2seq"}
+
+
+def stand_in_data(spec: Spec, architecture: Architecture) -> DataFacts:
+    """Enough to build the model for, when the user's data cannot be read."""
+    task = NATURAL_TASKS[architecture.kind] if spec.task == "auto" else spec.task
+    layouts: dict[str, Layout] = {"classification": "labels", "regression": "numbers"}
+    labels = {"no": 1, "yes": 1} if task == "classification" else {}
+    split = Split("", {"reader": "lines", "convert": {"text": "text"}}, None)
+    return DataFacts(task, layouts.get(task, "documents"), ["text"], None, split, None, {}, [], [], labels, [])
 
 
 def settle_task(spec: Spec, architecture: Architecture, data: DataFacts) -> dict[str, Any]:
     _check_task(spec, architecture, data)
+    return settle_lengths(spec, architecture) | {
+        "task": data.task,
+        "text": data.text,
+        "target": data.target or "",
+        "pooling": _pooling(spec, architecture, data),
+        "prompt": _prompt(spec, architecture, data),
+    }
+
+
+def settle_lengths(spec: Spec, architecture: Architecture) -> dict[str, Any]:
     limit = architecture.max_positions
     max_length = min(DEFAULT_LENGTH, limit or DEFAULT_LENGTH) if spec.max_length == "auto" else spec.max_length
     lengths = {
@@ -27,19 +47,13 @@ def settle_task(spec: Spec, architecture: Architecture, data: DataFacts) -> dict
             raise RefusalError(
                 f"{key} is {length:,}, but the model has only {limit:,} positions. Lower it.", **{key: limit}
             )
-    return lengths | {
-        "task": data.task,
-        "text": data.text,
-        "target": data.target or "",
-        "pooling": _pooling(spec, architecture, data),
-        "prompt": _prompt(spec, architecture, data),
-    }
+    return lengths
 
 
 def _check_task(spec: Spec, architecture: Architecture, data: DataFacts) -> None:
     needed = {"seq2seq": "encoder_decoder", "causal_lm": "decoder"}.get(data.task, architecture.kind)
     if needed != architecture.kind:
-        suited = {"encoder": "classification", "decoder": "causal_lm", "encoder_decoder": "seq2seq"}[architecture.kind]
+        suited = NATURAL_TASKS[architecture.kind]
         raise RefusalError(
             f"{spec.model} is {'a' if architecture.kind == 'decoder' else 'an'} {architecture.kind.replace('_', '-')}, "
             f"which cannot learn {data.task}. Choose {suited}, or another model.",

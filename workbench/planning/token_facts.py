@@ -1,7 +1,8 @@
 """What the script's tokenizing makes of the training rows."""
 
+import heapq
 from dataclasses import replace
-from itertools import groupby
+from itertools import groupby, islice
 from typing import Any
 
 from ..errors import UserError
@@ -10,6 +11,8 @@ from .result import Problem, TokenFacts
 
 SAMPLE_ROWS = 2000
 COUNTABLE_LINES = 200_000  # Running text longer than this is left for the run to count.
+LONGEST_ROWS = 200
+LONGEST_MARGIN = 1.1  # The rows with the most characters need not be those with the most tokens.
 IGNORE = -100
 UNCUT = 10**9
 
@@ -37,7 +40,40 @@ def measure_tokens(code: Any, job: Job, tokenizer: Any, problems: list[Problem])
         message = f"In {late:,} {sample} the prompt leaves no room for the answer, so the prompt's start is cut off."
         problems.append(Problem("warning", f"{message} Raise max_length to keep it."))
     example = _example(job, tokenizer, fed["input_ids"][0], fed["labels"][0])
-    return TokenFacts(len(lengths), lengths, cut / len(lengths), example, _count_examples(code, job, tokenizer))
+    examples, sides = _count_examples(code, job, tokenizer), _sides(job, fed)
+    usual = [sorted(side)[len(side) * 9 // 10] for side in sides]  # A pass is padded to its longest row.
+    return TokenFacts(
+        len(lengths), lengths, cut / len(lengths), example, examples, usual, _longest(code, job, tokenizer)
+    )
+
+
+def _sides(job: Job, examples: dict[str, list[Any]]) -> list[list[int]]:
+    """The lengths of the inputs, and of an encoder-decoder's targets."""
+    return [list(map(len, examples["input_ids"])), examples["targets"] if job.data.task == "seq2seq" else [0]]
+
+
+def _longest(code: Any, job: Job, tokenizer: Any) -> list[int] | None:
+    cfg, data = code.Config(), job.data
+    splits = [data.train, *filter(None, [data.validation]), *data.tests.values()]
+    if data.layout == "stream" or sum(split.rows or UNCUT for split in splits) > COUNTABLE_LINES:
+        return None
+    longest = [0, 0]
+    for split in splits:
+        rows = list(islice(code.convert_records(split.location, split.dialect), split.rows))
+        measures = [_characters(list(rows[0])), *(_characters([column]) for column in rows[0])]
+        picked = [row for measure in measures for row in heapq.nlargest(LONGEST_ROWS, rows, key=measure)]
+        try:
+            fed = code.encode({column: [row[column] for row in picked] for column in rows[0]}, cfg, tokenizer)
+        except KeyError:  # A test set with no targets.
+            return None
+        margin = LONGEST_MARGIN if len(rows) > LONGEST_ROWS else 1
+        found = [round(max(side, default=0) * margin) for side in _sides(job, fed)]
+        longest = list(map(max, longest, found))
+    return longest
+
+
+def _characters(columns: list[str]) -> Any:
+    return lambda row: sum(len(str(row[column]).encode(errors="replace")) for column in columns)
 
 
 def _lengths(job: Job, examples: dict[str, list[Any]]) -> list[int]:

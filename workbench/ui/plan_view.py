@@ -3,7 +3,8 @@
 from typing import Any
 
 from ..hardware import Hardware
-from ..planning.result import Plan, Problem, TokenFacts
+from ..planning import Plan, Problem
+from ..planning.result import TokenFacts
 from ..presets import STARTER
 from ..spec import Spec, changed_keys
 from . import form

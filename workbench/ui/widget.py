@@ -9,8 +9,7 @@ import traitlets
 
 from ..errors import UserError
 from ..hardware import detect
-from ..planning import plan
-from ..planning.result import Plan, Problem
+from ..planning import Plan, Problem, plan
 from ..presets import STARTER
 from ..runs.launcher import start
 from ..spec import Spec, SpecLike, as_spec

@@ -3,7 +3,7 @@
 import re
 
 from ..config import Config
-from ..kinds import HEAD, Model
+from ..kinds import DTYPES, HEAD, Model
 from .adapting import add_adapter
 from .biases import find_biases
 from .norms import find_norms
@@ -23,3 +23,6 @@ def choose_trained(cfg: Config, model: Model) -> None:
     add_adapter(cfg, model)
     for weight in trained:
         weight.requires_grad_(True)
+    for weight in model.parameters():
+        if weight.is_floating_point() and not weight.requires_grad:  # In fp32 the base might not fit the device.
+            weight.data = weight.data.to(DTYPES[cfg.precision])

@@ -1,0 +1,58 @@
+"""The peak of one device's memory."""
+
+from dataclasses import dataclass
+
+from .profile import Profile
+from .setup import Setup
+from .strategies import ADAM, footprint
+
+MIB = 2**20
+WORKSPACES = 64 * MIB  # cuBLAS takes one for the forward pass's thread, and one for the backward pass's.
+# What torch's count of allocated memory leaves out.
+DRIVER_AND_CONTEXT = 1400 * MIB
+NCCL = 1024 * MIB
+SLACK_SHARE, SLACK_FLOOR = 0.05, 256 * MIB
+
+
+@dataclass(frozen=True)
+class DeviceMemory:
+    """Bytes. The first three are counted as the ZeRO paper counts them, and what else they need is in `buffers`.
+
+    Gradients build up as activations are freed, so the parts may add up to more than the peak.
+    """
+
+    weights: int
+    gradients: int
+    optimizer: int
+    activations: int
+    buffers: int
+    peak: int  # Of what torch allocates, which is what a run reports.
+    needed: int  # With the allocator's slack and the CUDA context.
+
+
+def device_memory(profile: Profile, setup: Setup) -> DeviceMemory:
+    weights, held = profile.weights, footprint(profile.weights, setup)
+    scale = setup.itemsize / profile.itemsize
+    moments = profile.training.get((setup.blocks_compiled, setup.checkpointing))
+    moments = moments or profile.training[False, setup.checkpointing]
+    training = [(scale * setup.shape.size(moment.live), held.in_pass(moment)) for moment in moments]
+    evaluation = scale * max(setup.shape.size(moment.live) for moment in profile.evaluation) * setup.evaluates
+    cache = setup.shape.rows * setup.generated * profile.cache_width * setup.itemsize
+    unpacked = setup.itemsize * weights.largest_in_block * (setup.quantize != "none")
+    above_rest = max(*map(sum, training), evaluation + cache + held.in_evaluation) + unpacked
+    peak = max(held.resting + max(above_rest, held.in_update) + WORKSPACES, held.at_start)
+
+    parts = [*_states(profile, setup), max(live for live, _ in training)]
+    outside = DRIVER_AND_CONTEXT + NCCL * (setup.world > 1) + SLACK_FLOOR + SLACK_SHARE * peak
+    return DeviceMemory(*map(round, [*parts, max(peak - sum(parts), 0), peak, peak + outside]))
+
+
+def _states(profile: Profile, setup: Setup) -> list[float]:
+    whole = profile.weights.whole
+    stage = {"ddp": 0, "zero1": 1, "zero2": 2}.get(setup.strategy, 3)
+    weights = setup.stored(whole) / (setup.world if stage == 3 else 1)
+    gradients = setup.itemsize * whole.trained / (setup.world if stage >= 2 else 1)
+    optimizer = (setup.master + ADAM) * whole.trained / (setup.world if stage else 1)
+    if setup.offload == "none":
+        return [weights, gradients, optimizer]
+    return [0 if setup.offloads_weights else weights, gradients if stage == 1 else 0, 0]

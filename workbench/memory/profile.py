@@ -1,0 +1,66 @@
+"""What is known of a model's memory, in a form that gives the bytes for any batch at once."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+# Bytes as a polynomial: the powers of (rows, input tokens, target tokens), and each term's coefficient.
+Powers = tuple[int, int, int]
+Bytes = dict[Powers, float]
+# A training pass in order: up to the head, the head both ways, back through the blocks, back through the embeddings.
+Phase = Literal["forward", "head", "backward", "embeddings"]
+
+
+@dataclass(frozen=True)
+class Shape:
+    rows: int
+    length: int
+    target_length: int = 0  # Of an encoder-decoder's targets.
+
+    def size(self, polynomial: Bytes) -> float:
+        return sum(
+            factor * self.rows**rows * self.length**inputs * self.target_length**targets
+            for (rows, inputs, targets), factor in polynomial.items()
+        )
+
+
+@dataclass(frozen=True)
+class Moment:
+    """A point at which a pass may peak."""
+
+    phase: Phase
+    live: Bytes  # Everything but weights, and the gradients that they have been handed.
+    gradients: float  # The share of the trained parameters that have their gradient by now.
+
+
+@dataclass(frozen=True)
+class Part:
+    parameters: int
+    trained: int
+    quantizable: int = 0  # Those in the blocks' frozen linear layers.
+
+    @property
+    def frozen(self) -> int:
+        return self.parameters - self.trained
+
+
+@dataclass(frozen=True)
+class Weights:
+    whole: Part
+    block: Part  # The largest.
+    outside: Part  # What is in no block: embeddings, the head and final norms.
+    largest: Part  # The largest single weight, and the largest trained one.
+    largest_in_block: int
+    adapter_width: int  # LoRA's parameters for each unit of its rank.
+
+
+@dataclass(frozen=True)
+class Profile:
+    weights: Weights
+    training: dict[tuple[bool, bool], list[Moment]]  # By whether the blocks are compiled, and checkpointed.
+    evaluation: list[Moment]
+    flops: Bytes  # Of a training pass.
+    layers: int
+    cache_width: int  # Numbers kept for each token while generating.
+    itemsize: int  # Of the precision that was traced.
+    can_checkpoint: bool = True
+    failure: str = ""  # Why the model could not be traced, if its moments are only a rule of thumb.

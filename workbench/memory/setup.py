@@ -1,0 +1,52 @@
+"""The choices that memory and speed depend on, all settled."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from .profile import Part, Shape
+
+# Bytes a parameter. nf4 adds an fp32 scale for every 64.
+QUANTIZED = {"int8": 1.0, "nf4": 0.5625}
+
+
+@dataclass(frozen=True)
+class Setup:
+    strategy: str
+    offload: str
+    precision: str
+    shape: Shape  # Of the largest pass.
+    passes: int = 1
+    world: int = 1
+    nodes: int = 1
+    checkpointing: bool = False
+    compile: bool = False
+    quantize: str = "none"
+    evaluates: bool = True
+    generated: int = 0  # The most tokens that a row holds while its answer is generated.
+    zero_settings: dict[str, Any] = field(default_factory=dict)  # The user's own part of `zero_optimization`.
+
+    @property
+    def itemsize(self) -> int:
+        return 4 if self.precision == "fp32" else 2
+
+    @property
+    def master(self) -> int:
+        """Bytes a parameter of the fp32 copy that 16-bit training needs."""
+        return 0 if self.precision == "fp32" else 4
+
+    @property
+    def blocks_compiled(self) -> bool:
+        return self.compile and self.strategy != "zero3"
+
+    @property
+    def offloads_weights(self) -> bool:
+        return self.offload in ("all", "nvme")
+
+    def stored(self, part: Part) -> float:
+        """The bytes of these weights as the model computes with them."""
+        saved = self.itemsize - QUANTIZED.get(self.quantize, self.itemsize)
+        return part.parameters * self.itemsize - part.quantizable * saved
+
+    def zero_count(self, key: str, default: float) -> float:
+        value = self.zero_settings.get(key, default)
+        return value if isinstance(value, int | float) else default

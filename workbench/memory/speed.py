@@ -1,0 +1,48 @@
+"""A rough speed: good for ranking set-ups, and no more."""
+
+from dataclasses import replace
+
+from ..cards import Card
+from .profile import Profile, Shape
+from .setup import Setup
+
+# The share of a card's peak that large passes reach, compiled and not.
+EFFICIENCY = {True: 0.46, False: 0.27}
+FP32_EFFICIENCY = 0.7
+HALF_SPEED_TOKENS = 600  # A pass this small fills half of a card.
+# Seconds that the host takes to issue one block's kernels, both ways.
+BLOCK_SECONDS = {True: 0.0008, False: 0.002}
+ZERO3_BLOCK_SECONDS = 0.012
+# Bytes a second.
+NETWORK, NVME, HOST_MEMORY = 12e9, 2e9, 40e9
+
+
+def step_seconds(profile: Profile, setup: Setup, card: Card, typical: Shape) -> float:
+    """`typical` is a usual pass's shape, where the set-up has the longest."""
+    shape = replace(typical, rows=setup.shape.rows)
+    compiled, tokens = setup.blocks_compiled, shape.rows * shape.length
+    rate = card.fp32_tflops * FP32_EFFICIENCY if setup.precision == "fp32" else card.tflops * EFFICIENCY[compiled]
+    rate *= 1e12 * tokens / (tokens + HALF_SPEED_TOKENS) * {"int8": 0.5, "nf4": 0.8}.get(setup.quantize, 1)
+    issuing = profile.layers * (ZERO3_BLOCK_SECONDS if setup.strategy == "zero3" else BLOCK_SECONDS[compiled])
+    computing = max(shape.size(profile.flops) / rate, issuing) * (1.3 if setup.checkpointing else 1)
+    each_pass, once = _transfers(profile, setup, card)
+    # Transfers hide in part behind the arithmetic.
+    return setup.passes * (max(computing, each_pass) + 0.3 * min(computing, each_pass)) + once
+
+
+def _transfers(profile: Profile, setup: Setup, card: Card) -> tuple[float, float]:
+    """Seconds in every pass, and once a step."""
+    whole, world = profile.weights.whole, setup.world
+    weights, gradients = setup.stored(whole), setup.itemsize * whole.trained
+    link = (1 - 1 / world) / min(card.link * 1e9, NETWORK if setup.nodes > 1 else float("inf"))
+    each_pass = link * {"zero2": gradients, "zero3": 2 * weights + gradients}.get(setup.strategy, 0)
+    each_pass += link * (2 * weights + 4 * whole.trained) * (setup.strategy == "fsdp")
+    once = link * gradients * {"ddp": 2, "zero1": 3, "zero2": 1}.get(setup.strategy, 0)
+    if setup.offload != "none":
+        moved = 4 * whole.trained * (setup.strategy != "zero1") + 2 * weights * setup.offloads_weights
+        each_pass += moved / world / (card.pcie * 1e9)
+        once += 44 * whole.trained / setup.nodes / HOST_MEMORY
+    if setup.offload == "nvme":
+        each_pass += 2 * weights / setup.nodes / NVME
+        once += 32 * whole.trained / setup.nodes / NVME
+    return each_pass, once

@@ -1,0 +1,138 @@
+"""A job's model, built by the script's own code, turned into a Profile."""
+
+from collections.abc import Iterable
+from contextlib import nullcontext
+from dataclasses import replace
+from functools import partial
+from itertools import product
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
+from transformers.pytorch_utils import Conv1D
+
+from ..profile import Bytes, Moment, Part, Profile, Shape, Weights
+from .kernels import gpu_kernels
+from .passes import follow_pass, hollow_out
+
+PRIMES = (11, 13, 17, 19, 23, 29, 31, 37, 41, 43, 47, 53, 59, 61, 67, 71)
+
+
+def profile_model(code: Any, task: str, kernels: str, precision: str, compiled: bool) -> Profile:
+    """`code` is the assembled script, and `kernels` is cpu, gpu, or flash for a GPU that has flash attention."""
+    with torch.device("meta"):
+        model = code.build_model(code.Config())
+    blocks, dtype, config = code.find_blocks(model), code.DTYPES[precision], model.config.get_text_config()
+    heads = getattr(config, "num_attention_heads", 1)
+    cache = 2 * len(blocks) * config.hidden_size * (getattr(config, "num_key_value_heads", None) or heads) // heads
+    weights = _weigh(model, blocks)
+    known = Profile(weights, {}, [], _flops(code.FlopCounter(model)), len(blocks), cache, dtype.itemsize)
+    known = replace(known, can_checkpoint=model.supports_gradient_checkpointing)
+    try:
+        with nullcontext() if kernels == "cpu" else gpu_kernels(has_flash=kernels == "flash"):
+            return _trace(code, model, task, known, dtype, compiled)
+    except Exception as error:
+        reason = f"{type(error).__name__}: {error}".strip().partition("\n")[0][:200]
+        return _by_rule_of_thumb(replace(known, failure=reason), config, task)
+
+
+def _trace(code: Any, model: Any, task: str, known: Profile, dtype: torch.dtype, compiled: bool) -> Profile:
+    sizes = {size for weight in model.parameters() for size in weight.shape}
+    shape = Shape(*[prime for prime in PRIMES if all(size % prime for size in sizes)][:3])
+    stacks, batch = hollow_out(model, code.find_blocks(model), dtype), _batch(task, shape)
+    follow = partial(
+        follow_pass, model, stacks, shape, known.weights.whole.trained, lambda: code.row_losses(model, batch).sum()
+    )
+    if compiled:
+        from .fusion import Compiler  # Inductor takes seconds to import.
+
+        compiler = Compiler()
+        if hasattr(code, "head_losses"):
+            code.fused_head_losses = compiler(code.head_losses)
+    with torch.no_grad():
+        model.eval()
+        evaluation = follow()
+    model.train()
+    training, forwards = {}, {block: block.forward for stack in stacks for block in stack.blocks}
+    for blocks_compiled, checkpointed in product((False, True)[: 1 + compiled], (False, True)):
+        for block, forward in forwards.items():
+            forward = compiler(forward, block) if blocks_compiled else forward
+            block.forward = partial(checkpoint, forward, use_reentrant=False) if checkpointed else forward
+        training[blocks_compiled, checkpointed] = follow()
+    _check_growth(training[False, False], shape)
+    return replace(known, training=training, evaluation=evaluation)
+
+
+def _batch(task: str, shape: Shape) -> dict[str, Tensor]:
+    ids = torch.full((shape.rows, shape.length), 3)
+    mask = torch.ones_like(ids)
+    mask[0, -1] = 0  # With no padding at all, transformers would skip the mask.
+    labels = {
+        "causal_lm": ids,
+        "seq2seq": torch.full((shape.rows, shape.target_length), 3),
+        "classification": torch.zeros(shape.rows, dtype=torch.long),
+        "regression": torch.zeros(shape.rows),
+    }
+    return {"input_ids": ids, "attention_mask": mask, "labels": labels[task]}
+
+
+def _check_growth(moments: list[Moment], shape: Shape) -> None:
+    terms = max((moment.live for moment in moments), key=shape.size)
+    unexplained = {powers: factor for powers, factor in terms.items() if powers[0] and not any(powers[1:])}
+    explained = {powers: factor for powers, factor in terms.items() if any(powers[1:])}
+    if shape.size(unexplained) > shape.size(explained):
+        raise ValueError("the model pads its rows to a length of its own")
+
+
+def _by_rule_of_thumb(known: Profile, config: Any, task: str) -> Profile:
+    """Generous: 40 numbers for each token, layer and unit of width, and 14 bytes a logit."""
+    block = 40 * config.hidden_size * known.itemsize
+    logits = {
+        (1, 0, 1) if task == "seq2seq" else (1, 1, 0): 14.0 * config.vocab_size * (task in ("seq2seq", "causal_lm"))
+    }
+
+    def holding(token_bytes: float) -> list[Moment]:
+        live = {(1, 1, 0): token_bytes, (1, 0, 1): token_bytes}
+        return [Moment("head", {powers: size + logits.get(powers, 0) for powers, size in live.items()}, 1.0)]
+
+    by_checkpointing = {False: holding(block * known.layers), True: holding(block * (1 + known.layers / 20))}
+    training = {(compiled, on): moments for compiled in (False, True) for on, moments in by_checkpointing.items()}
+    return replace(known, training=training, evaluation=holding(block))
+
+
+def _flops(counter: Any) -> Bytes:
+    pair, per = counter.per_pair, counter.per
+    return {
+        (1, 0, 0): per["row"],
+        (1, 1, 0): per["input"],
+        (1, 0, 1): per["output"],
+        (1, 2, 0): pair * counter.stack,
+        (1, 0, 2): pair * counter.decoders / 2,
+        (1, 1, 1): pair * counter.decoders,
+    }
+
+
+def _weigh(model: Any, blocks: dict[str, nn.Module]) -> Weights:
+    linear = [
+        module.weight
+        for block in blocks.values()
+        for name, module in block.named_modules()
+        if isinstance(module, nn.Linear | Conv1D) and "lora_" not in name
+    ]
+    quantizable = {id(weight) for weight in linear if not weight.requires_grad}
+
+    def part(weights: Iterable[Tensor]) -> Part:
+        counts = [(w.numel(), w.numel() * w.requires_grad, w.numel() * (id(w) in quantizable)) for w in weights]
+        return Part(*(sum(count[column] for count in counts) for column in range(3)))
+
+    inside = {id(weight): weight for block in blocks.values() for weight in block.parameters()}
+    everything = list(model.parameters())
+    return Weights(
+        whole=part(everything),
+        block=max((part(block.parameters()) for block in blocks.values()), key=lambda block: block.parameters),
+        outside=part(weight for weight in everything if id(weight) not in inside),
+        largest=Part(max(w.numel() for w in everything), max(w.numel() * w.requires_grad for w in everything)),
+        largest_in_block=max(weight.numel() for weight in inside.values()),
+        adapter_width=sum(sum(weight.shape) for weight in linear),
+    )

@@ -1,0 +1,52 @@
+"""Every strategy side by side, and how far each can be pushed."""
+
+from bisect import bisect_left
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from ..memory.profile import Shape
+from ..memory.setup import Setup
+from .auto import best_for, checkpointing_choices, layouts
+from .fit import Fit, Scales
+
+MOST_ROWS = 4096
+MOST_TOKENS = 2**17  # For a model whose positions have no limit.
+
+
+@dataclass(frozen=True)
+class Option:
+    fit: Fit  # Its fastest set-up that fits, or else its smallest.
+    largest_micro_batch: int  # At the job's length. 0 if not even one row fits.
+    longest_input: int  # At one row a pass. An encoder-decoder's target grows in step.
+
+
+def compare(scales: Scales, positions: int | None) -> list[Option]:
+    """Both limits count on activation checkpointing, unless the spec turns it off."""
+    options = []
+    for strategy, offload in layouts(scales):
+        if scales.gpus or offload == "none":
+            smallest = scales.setup(strategy, offload, checkpointing_choices(scales)[-1], 1)
+            limits = largest_micro_batch(scales, smallest), longest_input(scales, smallest, positions)
+            options.append(Option(best_for(scales, strategy, offload), *limits))
+    return options
+
+
+def largest_micro_batch(scales: Scales, setup: Setup) -> int:
+    def fits(rows: int) -> bool:
+        return scales.weigh(scales.setup(setup.strategy, setup.offload, setup.checkpointing, rows)).fits
+
+    return _largest(fits, MOST_ROWS)
+
+
+def longest_input(scales: Scales, setup: Setup, positions: int | None) -> int:
+    def fits(length: int) -> bool:
+        shape = Shape(setup.shape.rows, length, length * scales.limits.target_length // scales.limits.length)
+        return scales.weigh(replace(setup, shape=shape, generated=2 * length * bool(setup.generated))).fits
+
+    return _largest(fits, positions or MOST_TOKENS)
+
+
+def _largest(fits: Callable[[int], bool], most: int) -> int:
+    if not fits(1):
+        return 0
+    return most if fits(most) else bisect_left(range(1, most + 1), True, key=lambda size: not fits(size))

@@ -1,0 +1,133 @@
+"""One set-up of a job, weighed against the hardware."""
+
+import os
+import shutil
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+from ..cards import card_of
+from ..hardware import Gpu, Hardware
+from ..memory.device import DeviceMemory, device_memory
+from ..memory.host import Disk, HostMemory, disk, host_memory
+from ..memory.profile import Profile, Shape
+from ..memory.setup import Setup
+from ..memory.speed import step_seconds
+from ..script.job import ADAPTERS
+from ..spec import Spec
+from .conflicts import gpus_used, world_size
+from .result import TokenFacts
+
+GIB = 2**30
+
+
+def gib(size: float) -> str:
+    return f"{size / GIB:,.{0 if size >= 100 * GIB else 1}f} GiB"
+
+
+@dataclass(frozen=True)
+class Fit:
+    setup: Setup
+    device: DeviceMemory
+    capacity: int | None  # None on a CPU, where the host's is the limit.
+    host: HostMemory
+    host_capacity: int | None
+    disk: Disk
+    seconds: float | None  # A step's, roughly. None on a CPU.
+    tokens_per_second: float | None
+
+    @property
+    def fits_device(self) -> bool:
+        return self.capacity is None or self.device.needed <= self.capacity
+
+    @property
+    def fits_host(self) -> bool:
+        return self.host_capacity is None or self.host.peak <= self.host_capacity
+
+    @property
+    def fits(self) -> bool:
+        return self.fits_device and self.fits_host
+
+
+@dataclass(frozen=True)
+class Scales:
+    """Weighs set-ups of one job. In its spec only the keys that `weigh` takes may still be `auto`."""
+
+    spec: Spec
+    hardware: Hardware
+    profile: Profile
+    tokens: TokenFacts | None
+
+    @cached_property
+    def gpus(self) -> list[Gpu]:
+        return gpus_used(self.spec, self.hardware)
+
+    @cached_property
+    def world(self) -> int:
+        return world_size(self.spec, self.hardware)
+
+    @property
+    def share(self) -> int:
+        return self.spec.batch_size // self.world
+
+    @cached_property
+    def limits(self) -> Shape:
+        return Shape(1, int(self.spec.max_length), int(self.spec.max_target_length) * (self.spec.task == "seq2seq"))
+
+    @cached_property
+    def longest(self) -> Shape:
+        """For hardware elsewhere the data here may be only a sample."""
+        return self._within_limits(self.tokens.longest if self.tokens and self.hardware.here else None)
+
+    @cached_property
+    def usual(self) -> Shape:
+        return self._within_limits(self.tokens.usual if self.tokens else None)
+
+    def _within_limits(self, lengths: list[int] | None) -> Shape:
+        limits = (self.limits.length, self.limits.target_length)
+        return Shape(1, *map(min, limits, lengths or limits))
+
+    def setup(self, strategy: str, offload: str, checkpointing: bool, rows: int) -> Setup:
+        spec, zero = self.spec, self.spec.deepspeed.get("zero_optimization")
+        return Setup(
+            strategy,
+            offload,
+            spec.precision,
+            replace(self.longest, rows=rows),
+            passes=max(self.share // rows, 1),
+            world=self.world,
+            nodes=spec.nodes,
+            checkpointing=checkpointing,
+            compile=spec.compile is True,
+            quantize=spec.quantize,
+            evaluates=bool(spec.validation or spec.validation_share or spec.test),
+            generated=(self.longest.length + int(spec.max_target_length)) * (spec.generate is True),
+            zero_settings=zero if isinstance(zero, dict) else {},
+        )
+
+    def weigh(self, setup: Setup) -> Fit:
+        spec, gpus, weights = self.spec, self.gpus, self.profile.weights
+        # On a CPU nothing leaves the device.
+        device = device_memory(
+            self.profile, setup if gpus or setup.offload == "nvme" else replace(setup, offload="none")
+        )
+        saves_whole = spec.merge or not spec.tuning.startswith(ADAPTERS)
+        sharing = max(map(spec.devices.count, spec.devices)) if isinstance(spec.devices, list) else 1
+        seconds = step_seconds(self.profile, setup, card_of(gpus[0]), self.usual) if gpus else None
+        return Fit(
+            setup,
+            device,
+            min(gpu.memory for gpu in gpus) // sharing if gpus else None,
+            host_memory(weights, setup, None if gpus else device, saves_whole),
+            self.hardware.memory,
+            # A new checkpoint is written before the oldest goes.
+            disk(weights, setup, spec.keep_checkpoints + 1, spec.keep_best, saves_whole),
+            seconds,
+            seconds and spec.batch_size * (self.usual.length + self.usual.target_length) / seconds,
+        )
+
+
+def free_disk(folder: str | os.PathLike[str]) -> int:
+    """Where the folder is, or would be made."""
+    path = Path(folder).absolute()
+    return shutil.disk_usage(next(part for part in (path, *path.parents) if os.path.exists(part))).free  # noqa: PTH110
