@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from dataclasses import replace
 
 import pytest
 from support.tiny import make_rows, write_rows
@@ -101,7 +102,7 @@ def test_auto_takes_the_tuned_path_on_a_gpu_and_shards_or_offloads_only_when_it_
     tuned = plan_on(server(H100), xl)
     assert (tuned.spec.strategy, tuned.spec.precision, tuned.spec.compile) == ("ddp", "bf16", True)
     assert all(name in tuned.script for name in ("compile_blocks", "fused_head_losses", "masters", "fused=True"))
-    sharded, offloaded = plan_on(server(*[V100] * 4), xl).spec, plan_on(server(V100), xl).spec
+    sharded, offloaded = plan_on(server(*[V100] * 4), xl).spec, plan_on(server(replace(V100, memory=16 * GIB)), xl).spec
     assert (sharded.strategy, sharded.devices, sharded.precision) == ("fsdp", 4, "fp16")
     assert (offloaded.strategy, offloaded.offload) == ("zero2", "optimizer")
 
@@ -120,7 +121,7 @@ def test_auto_keeps_t5_out_of_fp16(tiny, rows_file):
 def test_the_loss_is_fused_only_where_the_logits_are_the_heads_own(rows_file, model, plain):
     target = "answer" if model in ("t5", "bart") else ""
     spec = Spec(model=model, init="random", tokenizer="bytes", train=rows_file(24), text="text", target=target)
-    assert ("fused_head_losses" in plan(spec.replace(compile=True)).checked_script()) == plain
+    assert ("fused_head_losses" in plan(spec.replace(gpu="H100", compile=True, must_fit=False)).script) == plain
 
 
 def test_layerdrop_is_turned_off_and_said(rows_file):

@@ -104,11 +104,8 @@ def _machine(spec: Spec, hardware: Hardware) -> Iterator[Problem]:
         )
     if spec.precision == "bf16" and not all(gpu.has_bf16 for gpu in gpus):
         yield Problem("warning", f"{gpus[0].name} only emulates bf16, slowly. Use fp16 or fp32.", {"precision": "auto"})
-    if gpus and world_size(spec, hardware) == 1 and spec.strategy in ("fsdp", "zero3") and spec.offload == "none":
-        message = (
-            f"On one GPU with no offload, {STRATEGIES[spec.strategy]} has nothing to share out: it saves no memory, "
-            "and is slower than DDP."
-        )
+    if gpus and world_size(spec, hardware) == 1 and (spec.strategy, spec.offload) == ("zero3", "none"):
+        message = "On one GPU with no offload, ZeRO-3 has nothing to share out: it saves no memory, and is slower."
         yield Problem("warning", message, {"strategy": "ddp"})
     if (present or isinstance(spec.devices, list)) and len(gpus) < devices_per_node(spec, hardware):
         cure = f"Use at most {present}, numbered from 0" if present else "Give a count of CPU processes"
