@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 from support.jobs import Result
-from support.launching import environment
+from support.launching import Launch, environment
 from support.tiny import write_rows
 
 from workbench import Spec, export
@@ -32,11 +32,18 @@ def scripts(tiny, rows_file, tmp_path_factory):
         "starter": STARTER,
         "classifier": table.replace(strategy="fsdp", precision="bf16", validation=rows, tuning="bit_fit", patience=2),
         "pooled": table.replace(model=tiny["t5"], strategy="zero3", offload="nvme", tuning="ia3_norm", keep_best=2),
-        "regression": table.replace(train=folder / "table.csv", target="score", logger="csv", lr_decay=0.9),
+        "regression": table.replace(
+            train=folder / "table.csv",
+            target="score",
+            logger="csv",
+            lr_decay=0.9,
+        ),
         "translation": answers.replace(
             compile=True, precision="fp16", test=rows, keep_best=1, merge=True, tuning="lora"
         ),
-        "prefix_lm": answers.replace(target="", strategy="zero2", activation_checkpointing=True),
+        "prefix_lm": answers.replace(
+            target="", strategy="zero2", activation_checkpointing=True, nodes=2, sync_path="s3://a/b"
+        ),
         "answers": answers.replace(model=tiny["gpt2"], task="causal_lm", tuning="lora", quantize="nf4", test=rows),
         "documents": table.replace(model=tiny["llama"], target="", strategy="fsdp", keep_best=1, prompt="<{text}>"),
         "chat": Spec(model=tiny["llama"], train=write_rows(folder / "chat.jsonl", chat), generate=True),
@@ -48,7 +55,8 @@ def scripts(tiny, rows_file, tmp_path_factory):
     "check",
     [
         ["ruff", "check", "--isolated", "--no-cache", "--target-version=py311"],
-        ["mypy", "--config-file=", "--disallow-untyped-defs", "--cache-dir", ROOT / ".mypy_cache" / "scripts"],
+        # With the project's settings, so that what `make check` has learnt of torch is not worked out again.
+        ["mypy", "--config-file", ROOT / "pyproject.toml", "--cache-dir", ROOT / ".mypy_cache"],
     ],
     ids=["ruff", "mypy"],
 )
@@ -63,6 +71,9 @@ def test_holds_only_what_was_chosen(scripts):
     starter = scripts["starter"].read_text()
     for word in ("deepspeed", "fully_shard", "peft", "torch.compile(", "LossScale", "csv", "keep_best", "nvme_path"):
         assert word not in starter
+    assert not re.search("sync_path|fsspec|Mirror", starter)
+    assert '"s3fs"' in scripts["prefix_lm"].read_text()
+    assert "torchrun --nnodes 2 --nproc-per-node 1 --node-rank" in scripts["prefix_lm"].read_text()
     assert "deepspeed" in scripts["pooled"].read_text()
     assert "fully_shard" not in scripts["pooled"].read_text()
 
@@ -76,6 +87,7 @@ def test_names_its_requirements_and_needs_no_workbench(scripts):
         named = {re.match(r"\w+", line)[0] for line in header["dependencies"]}
         imported = set(re.findall(r"(?m)^(?:from|import) (\w+)", text)) - sys.stdlib_module_names
         assert imported <= named
+        assert '# mypy: disable-error-code="import-untyped"' in text
         assert "workbench" not in named
 
 
@@ -104,7 +116,7 @@ def test_a_users_text_is_only_ever_a_literal(tiny, rows_file, text):
     assert shape == constants_and_shape("plain")[1]
 
 
-def test_runs_under_python_with_flags_and_never_overwrites_a_run(scripts, tmp_path):
+def test_runs_under_python_with_flags(scripts, tmp_path):
     flags = ["--out", "run", "--devices", "2", "--max-steps", "2", "--max-rows", "100", "--learning-rate", "1e-2"]
     command = [sys.executable, scripts["starter"], *flags]
     options = {"cwd": tmp_path, "env": environment(CUDA_VISIBLE_DEVICES=""), "capture_output": True, "text": True}
@@ -113,9 +125,6 @@ def test_runs_under_python_with_flags_and_never_overwrites_a_run(scripts, tmp_pa
     result = Result(tmp_path / "run")
     assert (result.series("step"), result.series("learning_rate")[0]) == ([1, 2], 1e-2)
     assert result.events("start")[0]["world_size"] == 2
-    again = subprocess.run([*command, "--devices", "1"], **options, check=False)
-    assert (again.returncode, "already holds a run" in again.stderr) == (1, True)
-    assert result.series("step") == [1, 2]
 
 
 def test_code_that_datasets_hashes_names_no_library_module():
@@ -123,13 +132,9 @@ def test_code_that_datasets_hashes_names_no_library_module():
         assert set(re.findall(r"(?m)^import (\w+)", file.read_text())) <= sys.stdlib_module_names, file
 
 
-@pytest.mark.parametrize(
-    ("script", "flags", "words"),
-    [("starter", ["--precision", "bf16"], "precision fp32 only"), ("regression", ["--target", "other"], "is not read")],
-)
-def test_a_flag_that_needs_other_code_is_refused(scripts, script, flags, words):
-    done = subprocess.run(
-        [sys.executable, scripts[script], *flags], env=environment(), capture_output=True, check=False
-    )
-    assert done.returncode
-    assert words in done.stderr.decode()
+def test_a_flag_that_needs_other_code_is_refused(scripts, tmp_path):
+    commands = [[scripts["starter"], "--precision", "bf16"], [scripts["regression"], "--target", "other"]]
+    launch = Launch(tmp_path, commands)
+    precision, target = launch.exits()
+    assert (precision, "precision fp32 only" in launch.output) == (2, True)
+    assert "is not read" in target

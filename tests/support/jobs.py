@@ -17,6 +17,7 @@ from .launching import Launch
 
 SHARED_DATA = Path(os.environ.get("WORKBENCH_TEST_DATA", Path(__file__).parents[3] / "shared" / "data"))
 needs_real_data = pytest.mark.skipif(not SHARED_DATA.is_dir(), reason="the real data sets are not here")
+EVERYTHING = bool(os.environ.get("WORKBENCH_TEST_ALL"))
 
 
 @dataclass
@@ -24,7 +25,12 @@ class Result:
     folder: Path
 
     def events(self, kind):
-        events = [json.loads(line) for line in (self.folder / "events.jsonl").read_text().splitlines()]
+        """As readers must: a start drops the steps and validations beyond its own step."""
+        events = []
+        for event in map(json.loads, (self.folder / "events.jsonl").read_text().splitlines()):
+            if event["event"] == "start":
+                events = [old for old in events if old["event"] not in ("step", "eval") or old["step"] <= event["step"]]
+            events.append(event)
         return [event for event in events if event["event"] == kind]
 
     def series(self, key):
@@ -52,15 +58,38 @@ def write_script(spec, folder, ranks=1, edit=None):
     return script
 
 
-def train_all(folder, specs, ranks=1, edit=None, **variables):
-    """Train each spec, by name, in one launch. A module that ZeRO-3 has touched stays changed, so that goes last."""
+def start_all(folder, specs, ranks=1, edit=None, **variables):
+    """A module that ZeRO-3 has touched stays changed, so that goes last."""
     results = {name: Result(folder / str(name).replace("/", "-")) for name in specs}
     commands = [
         [write_script(specs[name], results[name].folder, ranks, edit), "--out", results[name].folder]
         for name in sorted(specs, key=lambda name: specs[name].strategy == "zero3")
     ]
-    Launch(folder, commands, ranks, fresh=bool(variables), **variables).exits()
-    return results
+    return Launch(folder, commands, ranks, fresh=bool(variables), **variables), results
+
+
+def train_all(folder, specs, ranks=1, edit=None, alone=None, **variables):
+    """Train each spec, by name, in one launch. Those in `alone` train meanwhile, in a single process."""
+    started = [start_all(folder, alone, 1, edit, **variables)] if alone else []
+    started.append(start_all(folder, specs, ranks, edit, **variables))
+    for launch, _ in started:
+        launch.exits()
+    return {name: result for _, results in started for name, result in results.items()}
+
+
+def values(result, kind, *keys):
+    """Those keys of each event of a kind, in one list."""
+    return [event[key] for event in result.events(kind) for key in keys]
+
+
+def assert_same_run(result, expected, tolerance=0):
+    """Whatever stops and failures lay between. A GPU's kernels add in no fixed order, so there it is never exact."""
+    tolerance = max(tolerance, 1e-4 * torch.cuda.is_available())
+    assert values(result, "end", "status")[-1] == "finished"
+    for kind, keys in {"step": ["step", "learning_rate", "loss", "grad_norm"], "eval": ["step", "loss"]}.items():
+        assert values(result, kind, *keys) == pytest.approx(values(expected, kind, *keys), abs=tolerance, rel=tolerance)
+    weights = load_file(next((result.folder / "model").glob("*.safetensors")))
+    torch.testing.assert_close(weights, expected.weights, atol=tolerance, rtol=0)
 
 
 def load_as_the_card_says(folder):

@@ -14,7 +14,8 @@ import torch
 
 PRELOADED = [
     "torch.distributed.run", "torch.distributed.fsdp", "lightning.fabric", "datasets", "peft", "deepspeed", "sacrebleu",
-    "torchmetrics.functional", "transformers.modeling_utils", "transformers.models.auto.modeling_auto",
+    "bitsandbytes", "torchmetrics.functional", "transformers.modeling_utils", "transformers.models.auto.modeling_auto",
+    "transformers.models.auto.tokenization_auto", "torch._dynamo",
     *(f"transformers.models.{name}.modeling_{name}" for name in ("bert", "gpt2", "llama", "t5", "mt5")),
 ]  # fmt: skip
 ALONE = ["--standalone", "--local-addr=127.0.0.1"]

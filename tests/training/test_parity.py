@@ -39,7 +39,7 @@ def results(specs, tmp_path_factory):
             strategy, offload = layout.split("/")
             jobs[f"{name}/{layout}"] = spec.replace(strategy=strategy, offload=offload, devices=two_ranks())
     alone = {f"{name}/alone": spec.replace(micro_batch_size=8) for name, spec in specs.items()}
-    return train_all(folder, alone) | train_all(folder, jobs, ranks=2)
+    return train_all(folder, jobs, ranks=2, alone=alone)
 
 
 @pytest.mark.parametrize("layout", ["alone", *LAYOUTS])

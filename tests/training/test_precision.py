@@ -92,7 +92,7 @@ def test_the_compiled_path_gives_the_same_losses(llama, t5, tmp_path):
     # Each graph takes a CPU half a minute to compile, so there T5 gets only the fused loss, as under ZeRO-3.
     plain = {
         "stream": stream.replace(activation_checkpointing=True),
-        "t5": t5.replace(strategy="ddp" if GPU else "zero3"),
+        "scaled": t5.replace(strategy="ddp" if GPU else "zero3"),
     }
     fast = {f"{name}_compiled": spec.replace(compile=True) for name, spec in plain.items()}
     results = train_all(tmp_path, plain | fast)

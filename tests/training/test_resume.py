@@ -4,7 +4,6 @@ WORKBENCH_TEST_ALL=1 tries every strategy and offload in every precision, and ev
 """
 
 import json
-import os
 import shutil
 from itertools import cycle, product
 
@@ -12,7 +11,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 from support.faults import signalled
-from support.jobs import Result, two_ranks, write_script
+from support.jobs import EVERYTHING, Result, assert_same_run, two_ranks, values, write_script
 from support.launching import Launch
 
 from workbench import Spec
@@ -28,13 +27,13 @@ CASES = [
     "zero2/optimizer/fp32/bit_fit", "zero3/none/bf16/lora_bias", "zero3/all/fp32/full",
     *["fsdp/none/fp16/full", "zero2/none/fp16/full", "zero3/none/fp16/full"] * GPU,
 ]  # fmt: skip
-if os.environ.get("WORKBENCH_TEST_ALL"):
+if EVERYTHING:
     CASES += [f"{layout}/{precision}/full" for layout, precision in product(LAYOUTS, ["fp32", "bf16", "fp16"])]
     CASES += [f"{layout}/bf16/{method}" for layout, method in zip(LAYOUTS, cycle(METHODS))]
     CASES += [f"{strategy}/none/bf16/lora/nf4" for strategy in ("ddp", "fsdp", "zero3")] + ["zero2/none/bf16/lora/int8"]
 # DeepSpeed has no fp16 on a CPU. A module that ZeRO-3 has touched stays changed, so that goes last.
 CASES = sorted({case for case in CASES if GPU or not ("zero" in case and "fp16" in case)})
-STRATEGIES = ["ddp", "fsdp", "zero1", "zero2", "zero3"]
+STRATEGIES = ["ddp", "fsdp", *["zero1"] * EVERYTHING, "zero2", "zero3"]
 ROWS, STOP, STEPS = 14, 4, 6  # Three steps an epoch: the stop falls inside the second, where a validation is due.
 
 
@@ -75,18 +74,6 @@ def pairs(spec, folder):
     return results
 
 
-def values(result, kind, *keys):
-    return [event[key] for event in result.events(kind) for key in keys]
-
-
-def assert_same_run(result, expected, tolerance):
-    assert values(result, "end", "status")[-1] == "finished"
-    for kind, keys in {"step": ["step", "learning_rate", "loss", "grad_norm"], "eval": ["step", "loss"]}.items():
-        assert values(result, kind, *keys) == pytest.approx(values(expected, kind, *keys), abs=tolerance, rel=tolerance)
-    weights = load_file(next((result.folder / "model").glob("*.safetensors")))
-    torch.testing.assert_close(weights, expected.weights, atol=tolerance, rtol=0)
-
-
 @pytest.mark.parametrize("case", CASES)
 def test_goes_on_with_the_same_rows_rates_dropout_and_weights(pairs, case):
     unbroken, broken = pairs[case]
@@ -94,8 +81,7 @@ def test_goes_on_with_the_same_rows_rates_dropout_and_weights(pairs, case):
     assert values(broken, "end", "step", "status") == [STOP, "stopped", STEPS, "finished"]
     assert values(broken, "checkpoint", "step") == [STOP]
     assert sorted(broken.events("kept")[-1]["steps"]) == [2, 4, 6]
-    # A GPU's kernels add in no fixed order.
-    assert_same_run(broken, unbroken, (1e-4 if "fp32" in case else 5e-3) if GPU else 0)
+    assert_same_run(broken, unbroken, 5e-3 if GPU and "fp32" not in case else 0)
     assert sorted(path.name for path in broken.folder.iterdir()) == ["checkpoints", "events.jsonl", "model"]
 
 

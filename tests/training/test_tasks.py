@@ -50,7 +50,7 @@ def results(tiny, rows_file, tmp_path_factory):
     sharded = {name: spec.replace(devices=two_ranks(), micro_batch_size=2) for name, spec in sharded.items()}
     sharded["seq2seq_fsdp"] = sharded["seq2seq_fsdp"].replace(micro_batch_size=1)  # The ranks end at different times.
     sharded["seq2seq_zero3"] = sharded["seq2seq_zero3"].replace(micro_batch_size=1)
-    return train_all(folder, alone) | train_all(folder, sharded, ranks=2)
+    return train_all(folder, sharded, ranks=2, alone=alone)
 
 
 def scored(result):

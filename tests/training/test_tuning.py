@@ -3,14 +3,13 @@
 Each pair of method and model takes one strategy, in rotation. WORKBENCH_TEST_ALL=1 gives each pair all five.
 """
 
-import os
 import re
 from itertools import product
 
 import pytest
 import torch
 from safetensors.torch import load_file
-from support.jobs import load_as_the_card_says, train_all, two_ranks
+from support.jobs import EVERYTHING, load_as_the_card_says, train_all, two_ranks
 from support.reference import language_batch
 from support.tiny import make_rows
 
@@ -24,7 +23,7 @@ CASES = [
     (method, model, strategy)
     for method, model in PAIRS
     for turn, strategy in enumerate(STRATEGIES)
-    if os.environ.get("WORKBENCH_TEST_ALL") or turn == (METHODS.index(method) + list(TARGETS).index(model)) % 5
+    if EVERYTHING or turn == (METHODS.index(method) + list(TARGETS).index(model)) % 5
 ]
 VALIDATION = make_rows(6, seed=1)
 
@@ -45,7 +44,7 @@ def results(tiny, rows_file, tmp_path_factory):
     # Checkpointing is on only here, so the comparison also shows that it loses no gradient.
     changes = {"devices": two_ranks(), "micro_batch_size": 1, "activation_checkpointing": True}
     shared_out = {"/".join(case): spec(*case[:2]).replace(strategy=case[2], **changes) for case in CASES}
-    return train_all(folder, alone) | train_all(folder, shared_out, ranks=2)
+    return train_all(folder, shared_out, ranks=2, alone=alone)
 
 
 @torch.no_grad()

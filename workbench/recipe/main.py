@@ -23,6 +23,7 @@ from .checkpoints.saving import save_checkpoint
 from .checkpoints.syncing import start_syncing, sync_events, sync_files
 from .config import Config, parse_flags
 from .devices.batches import seed_dropout, shuffled_steps, take_pass
+from .devices.heartbeat import heartbeat
 from .devices.loading import load_model
 from .devices.nvme import build_disk_op, clear_swap
 from .devices.optimizer import learning_rate
@@ -120,6 +121,7 @@ def train(cfg: Config, fabric: Fabric, log: Log) -> None:
             keep_if_best(cfg, trainer, history)
             progress.reason = progress.reason or out_of_patience(cfg, history)
 
+    heartbeat.set()
     began, saved, request = time.monotonic() - progress.seconds, time.monotonic(), 0
     validate_if_due()  # A stop does not wait for one.
     log("phase", message="Taking the first step")
@@ -184,6 +186,6 @@ def main() -> None:
             raise
         finally:
             watchdog.close()
-            sync_events()
+            sync_events(timeout=15 if sys.exception() else 600)
             if sys.exception():  # Leaving a broken process group can hang, so torchrun's signal must end this.
                 signal.signal(signal.SIGTERM, signal.SIG_DFL)

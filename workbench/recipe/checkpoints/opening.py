@@ -28,7 +28,10 @@ def check_run(cfg: Config, events: BinaryIO) -> int:
     """The steps done so far."""
     lock_run(cfg, events)
     path = Path(events.name)
-    if not cfg.resume and (b'"event": "start"' in path.read_bytes() or whole_checkpoints(cfg)):
+    started = b'"event": "start"' in path.read_bytes() or whole_checkpoints(cfg)
+    if not started and (others := [*path.parent.glob("model"), *path.parent.glob("checkpoints/step-*[0-9]")]):
+        raise SystemExit(f"This run would replace {others[0]}. Move that away, or choose another folder with --out.")
+    if started and not cfg.resume:
         raise SystemExit(f"{cfg.out} already holds a run. Go on with --resume, or choose another folder with --out.")
     if path.read_bytes()[-1:] not in b"\n":
         events.write(b"\n")  # A kill has cut the last line short.

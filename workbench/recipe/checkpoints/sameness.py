@@ -13,13 +13,16 @@ from .listing import State
 
 # These leave the result as it is. The data may move, since the rows themselves are compared.
 MAY_CHANGE = [
-    "out", "resume", "train", "validation", "test", "strategy", "offload", "devices", "nodes", "micro_batch_size",
-    "nvme_path", "checkpoint_every", "keep_checkpoints", "sync_path", "hang_timeout", "logger", "logger_options",
+    "out", "resume", "train", "validation", "test", "dialects", "strategy", "offload", "devices", "nodes",
+    "micro_batch_size", "nvme_path", "checkpoint_every", "keep_checkpoints", "sync_path", "hang_timeout", "logger",
+    "logger_options",
 ]  # fmt: skip
 
 
 def fixed_settings(cfg: Config) -> dict[str, Any]:
-    return JOB | {name: value for name, value in asdict(cfg).items() if name not in MAY_CHANGE}
+    """Less those that are off or empty, so that a script with more settings can still go on."""
+    settings = {name: value for name, value in (JOB | asdict(cfg)).items() if name not in MAY_CHANGE}
+    return {name: value for name, value in settings.items() if value or type(value) in (int, float)}
 
 
 def require_same_settings(cfg: Config, state: State) -> None:

@@ -112,6 +112,8 @@ def fetch_run(cfg: Config) -> None:
         events, theirs, ours = mirror.read("events.jsonl"), mirror.checkpoints(), whole_checkpoints(cfg)
         if not cfg.resume and (b'"event": "start"' in events or theirs):
             raise SystemExit("sync_path already holds a run. Go on with --resume, or choose another --sync-path.")
+        if not events and mirror.fs.exists(mirror.path("model")):
+            raise ValueError("it has a model/ that no run has left, and that this one would replace")
         there, here = (states[0]["step"] if states else 0 for states in (theirs, ours))
         if theirs:
             require_same_settings(cfg, theirs[0])
@@ -162,7 +164,7 @@ class Syncer:
                 time.sleep(2 ** (3 - last_tries) if last_tries else 0)
             else:
                 # The events go whole each time, so a long file of them goes less often.
-                self.ending[name].wait(max(2, 10 * (time.monotonic() - began) * (name == "events" not in self.failing)))
+                self.ending[name].wait(min(2 + 10 * (time.monotonic() - began), 120) if name == "events" else 2)
 
     def if_changed(self, name: str, version: object, send: Callable[[], None]) -> None:
         if self.sent.get(name) != version:
@@ -205,7 +207,7 @@ def sync_files(log: Log) -> None:
             log("note", message=f"sync_path lacks the last files. Copy them there from {syncer.mirror.out}.")
 
 
-def sync_events() -> None:
+def sync_events(timeout: float) -> None:
     for syncer in syncers:
         syncer.ending["events"].set()
-        syncer.threads["events"].join(20)
+        syncer.threads["events"].join(timeout)

@@ -21,6 +21,12 @@ def publish(draft: Path) -> None:
             os.fsync(file)
     discard(draft.with_suffix(""))
     draft.rename(draft.with_suffix(""))
+    with contextlib.suppress(OSError):  # Not every system can flush a folder.
+        parent = os.open(draft.parent, os.O_RDONLY)
+        try:
+            os.fsync(parent)
+        finally:
+            os.close(parent)
 
 
 def link_tree(source: Path, target: Path) -> None:

@@ -28,7 +28,8 @@ class Watchdog(threading.Thread):
         super().__init__(daemon=True)
         self.cfg, self.fabric, self.log, self.done = cfg, fabric, log, threading.Event()
         assert dist.group.WORLD
-        connection = dist.group.WORLD.get_group_store().clone()  # The first may be blocked in a wait.
+        shared: Any = dist.group.WORLD.get_group_store()
+        connection = shared.clone()  # The main thread's may be blocked in a wait.
         self.store: dist.Store = dist.PrefixStore(fabric.broadcast(uuid.uuid4().hex), connection)
         self.store.set_timeout(timedelta(seconds=10))
         self.start()
@@ -52,7 +53,7 @@ class Watchdog(threading.Thread):
             beats = self.ask("add", "beats", int(busy))
             idle = idle + 0.5 if 0 < beats == before[0] else 0
             if beats:  # This thread cannot run while a stuck call holds the interpreter's lock. faulthandler's can.
-                faulthandler.dump_traceback_later(self.cfg.hang_timeout + 30, exit=True)
+                faulthandler.dump_traceback_later(self.cfg.hang_timeout + 30, exit=True, file=2)
             if idle >= self.cfg.hang_timeout or self.ask("check", ["failure"]):
                 self.abort()
         faulthandler.cancel_dump_traceback_later()
@@ -62,7 +63,7 @@ class Watchdog(threading.Thread):
         hang = f"HangError: No progress for {self.cfg.hang_timeout:g} seconds after step {self.log.step}. {cure}"
         self.fail(hang, hang + "\n")
         if not self.done.wait(2):  # This rank may be about to meet the same error, and leave in good order.
-            sync_events()
+            sync_events(timeout=15)
             for child in psutil.Process().children():  # Without torchrun, the other ranks.
                 child.kill()
             os._exit(1)

@@ -6,14 +6,14 @@ from torchmetrics.functional.classification import multiclass_auroc, multiclass_
 from ...config import Config
 from ...devices.batches import each_row
 from ...devices.engine import Engine
-from ...encoding.tokens import tokenize
 from ...kinds import Columns, Tokenizer
 from ...objective.head import row_logits
+from ..examples import examples_of
 
 
 def assess(cfg: Config, engine: Engine, tokenizer: Tokenizer, rows: Dataset) -> tuple[dict[str, float], Columns]:
     """The metrics and the predictions. F1 and ROC-AUC are means over the classes."""
-    examples = tokenize(cfg, engine.fabric, tokenizer, rows)
+    examples = examples_of(engine, tokenizer, rows)
     logits, labels = each_row(cfg, engine, examples, row_logits), torch.tensor(examples[:]["labels"])
     chances, metrics = logits.softmax(1), dict[str, float](rows=len(rows))
     if cfg.target in rows.column_names:

@@ -5,14 +5,14 @@ from torchmetrics.functional import pearson_corrcoef, spearman_corrcoef
 from ...config import Config
 from ...devices.batches import each_row
 from ...devices.engine import Engine
-from ...encoding.tokens import tokenize
 from ...kinds import Columns, Tokenizer
 from ...objective.head import row_logits
+from ..examples import examples_of
 
 
 def assess(cfg: Config, engine: Engine, tokenizer: Tokenizer, rows: Dataset) -> tuple[dict[str, float], Columns]:
     """The metrics and the predictions."""
-    examples = tokenize(cfg, engine.fabric, tokenizer, rows)
+    examples = examples_of(engine, tokenizer, rows)
     guesses = each_row(cfg, engine, examples, row_logits)[:, 0].double()
     metrics: dict[str, float] = {"rows": len(rows)}
     if cfg.target in rows.column_names:

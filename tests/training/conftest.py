@@ -1,0 +1,25 @@
+"""DeepSpeed's disk op takes minutes to build. That runs on an idle core, and the tests that need it go last."""
+
+import subprocess
+import sys
+
+import psutil
+import pytest
+from support.launching import environment
+
+NEED_DISK_OP = ("test_nvme.py", "test_parity.py")
+BUILD = "from workbench.recipe.devices.nvme import build_disk_op; build_disk_op(lambda *_, **__: None)"
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config, items):
+    items.sort(key=lambda item: item.path.name in NEED_DISK_OP)
+    if items and items[-1].path.name in NEED_DISK_OP and not config.option.collectonly:
+        quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}  # The tests meet any error again.
+        build = psutil.Popen(["nice", "-n19", sys.executable, "-c", BUILD], env=environment(MAX_JOBS="2"), **quiet)
+
+        def end_build():
+            for process in [*build.children(recursive=True), build] if build.poll() is None else []:
+                process.kill()
+
+        config.add_cleanup(end_build)
