@@ -32,7 +32,7 @@ JOB = Spec(
 
 def start(script: Path, out: Path, ranks: int) -> psutil.Popen:
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
-    command = [*torchrun, f"--nproc-per-node={ranks}", script, "--out", out, "--resume"]
+    command = [*torchrun, f"--nproc-per-node={ranks}", str(script), "--out", str(out), "--resume"]
     with out.with_suffix(".log").open("a") as log:
         return psutil.Popen(command, stdout=log, stderr=subprocess.STDOUT, env=os.environ | {"OMP_NUM_THREADS": "1"})
 

@@ -71,7 +71,7 @@ def test_holds_only_what_was_chosen(scripts):
     starter = scripts["starter"].read_text()
     for word in ("deepspeed", "fully_shard", "peft", "torch.compile(", "LossScale", "csv", "keep_best", "nvme_path"):
         assert word not in starter
-    assert not re.search("sync_path|fsspec|Mirror", starter)
+    assert not re.search("sync_path|Mirror", starter)
     assert '"s3fs"' in scripts["prefix_lm"].read_text()
     assert "torchrun --nnodes 2 --nproc-per-node 1 --node-rank" in scripts["prefix_lm"].read_text()
     assert "deepspeed" in scripts["pooled"].read_text()

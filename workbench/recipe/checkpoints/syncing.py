@@ -131,7 +131,7 @@ def fetch_run(cfg: Config) -> None:
             script = Path(cfg.out, "train.py")
             mirror.send(script if script.exists() else Path(__file__), "train.py")
     except Exception as error:
-        raise SystemExit(f"Cannot use sync_path: {error}. Mend that, or choose another --sync-path.") from None
+        raise SystemExit(f"Cannot use sync_path: {error}. Mend that, or choose another --sync-path.") from error
 
 
 class Syncer:
@@ -155,7 +155,7 @@ class Syncer:
                 self.failing.discard(name)
                 if ending:
                     return
-            except Exception as error:
+            except Exception as error:  # noqa: BLE001, RUF100 - each file system has errors of its own
                 if name not in self.failing:
                     self.log("note", message=f"Copying the {name} to sync_path failed, and is tried again: {error}")
                 self.failing.add(name)
