@@ -9,9 +9,11 @@ from .strategies import ADAM, footprint
 MIB = 2**20
 WORKSPACES = 64 * MIB  # cuBLAS takes one for the forward pass's thread, and one for the backward pass's.
 # What torch's count of allocated memory leaves out.
-DRIVER_AND_CONTEXT = 1400 * MIB
-NCCL = 1024 * MIB
-SLACK_SHARE, SLACK_FLOOR = 0.05, 256 * MIB
+DRIVER_AND_CONTEXT = 1320 * MIB
+COMMUNICATOR = 500 * MIB  # NCCL's. DeepSpeed opens a second.
+PEERS = 1024 * MIB  # An allowance for NCCL's buffers between GPUs.
+# The allocator's slack: a share of the peak, and what it keeps of the largest tensors, such as logits.
+SLACK_SHARE, CACHED_SHARE, MOST_CACHED = 0.03, 0.35, 1792 * MIB
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,8 @@ def device_memory(profile: Profile, setup: Setup) -> DeviceMemory:
     peak = max(held.resting + max(above_rest, held.in_update) + WORKSPACES, held.at_start)
 
     parts = [*_states(profile, setup), max(live for live, _ in training)]
-    outside = DRIVER_AND_CONTEXT + NCCL * (setup.world > 1) + SLACK_FLOOR + SLACK_SHARE * peak
+    outside = DRIVER_AND_CONTEXT + COMMUNICATOR * (1 + setup.strategy.startswith("zero")) + PEERS * (setup.world > 1)
+    outside += SLACK_SHARE * peak + min(CACHED_SHARE * peak, MOST_CACHED)
     return DeviceMemory(*map(round, [*parts, max(peak - sum(parts), 0), peak, peak + outside]))
 
 

@@ -1,5 +1,6 @@
 """The peak of one node's memory, and the disk that a run fills."""
 
+import math
 from dataclasses import dataclass
 
 from .device import DeviceMemory
@@ -9,7 +10,8 @@ from .strategies import ADAM, zero_bucket
 
 MIB = 2**20
 # A rank with its libraries loaded, before it holds any weight.
-CPU_RANK, GPU_RANK, COMPILER = 550 * MIB, 2500 * MIB, 500 * MIB
+CPU_RANK, GPU_RANK = 550 * MIB, 2000 * MIB
+DEEPSPEED, COMPILER = 380 * MIB, 1000 * MIB
 NVME_BUFFERS = 16
 
 
@@ -33,27 +35,39 @@ class Disk:
 
 def host_memory(weights: Weights, setup: Setup, on_cpu: DeviceMemory | None, saves_whole: bool) -> HostMemory:
     ranks = setup.world // setup.nodes
-    processes = ranks * ((CPU_RANK if on_cpu else GPU_RANK) + COMPILER * setup.compile)
-    held = _offloaded(weights, setup) / setup.nodes + (ranks * on_cpu.peak if on_cpu else 0)
+    libraries = CPU_RANK if on_cpu else GPU_RANK + DEEPSPEED * setup.strategy.startswith("zero")
+    processes = ranks * (libraries + COMPILER * setup.compile)
+    held = ranks * (on_cpu.peak if on_cpu else _offloaded(weights, setup))
     readers = ranks if setup.strategy == "ddp" or setup.quantize != "none" else 1
     loading = readers * weights.whole.parameters * (4 if setup.quantize == "none" else 2)
     saving = 4 * (weights.whole.parameters if saves_whole else weights.whole.trained)
     return HostMemory(processes, round(held), round(max(loading - held, saving)))
 
 
+def _pinned(size: float) -> float:
+    """torch rounds each pinned buffer up to a power of two."""
+    return 2 ** math.ceil(math.log2(max(size, 1)))
+
+
 def _offloaded(weights: Weights, setup: Setup) -> float:
-    """Over all nodes."""
-    trained, size, model = weights.whole.trained, setup.itemsize, setup.stored(weights.whole)
+    """One rank's."""
+    whole, size = weights.whole, setup.itemsize
+    trained, model = whole.trained / setup.world, setup.stored(whole) / setup.world
     if setup.offload == "none":
         return 0
     if setup.strategy == "fsdp":
-        return model + (4 - size + 4 + ADAM) * trained
+        return (model + (4 - size) * trained) * weights.pinning + (4 + ADAM) * trained
     if setup.strategy != "zero3":
-        return (4 + 4 + ADAM + size + size * (setup.passes > 1)) * trained
+        summing = size == 4 and setup.passes > 1
+        return (2 + summing) * _pinned(4 * trained) + _pinned(size * trained) + ADAM * trained
+    group = min(zero_bucket(weights, setup, "sub_group_size"), trained)
     if setup.offload == "nvme":
-        group = zero_bucket(weights, setup, "sub_group_size")
-        return 4 * trained + setup.world * (NVME_BUFFERS * size * weights.largest.parameters + 16 * group)
-    return (4 + 4 + 4 + ADAM) * trained + model * setup.offloads_weights
+        buffers = NVME_BUFFERS * _pinned(size * weights.largest.parameters) + 8 * _pinned(4 * group)
+        return _pinned(4 * trained) + buffers
+    groups = trained // group * _pinned(4 * group) + _pinned(4 * (trained % group))
+    # Each weight is pinned by itself at first, and torch keeps those buffers once the trained ones are made one.
+    parameters = model * weights.pinning + _pinned(size * trained) if setup.offloads_weights else 0
+    return _pinned(4 * trained) + 2 * groups + ADAM * trained + parameters
 
 
 def disk(weights: Weights, setup: Setup, checkpoints: int, best: int, saves_whole: bool) -> Disk:

@@ -57,7 +57,7 @@ def _fsdp(weights: Weights, setup: Setup) -> Footprint:
     def in_pass(moment: Moment) -> float:
         in_blocks = max(moment.gradients * whole.trained - root.trained * (moment.phase == "embeddings"), 0)
         gradients = 4 * kept * (whole.trained if setup.passes > 1 else in_blocks)
-        gathered = {"forward": 2, "head": 1, "backward": 2, "embeddings": 0}[moment.phase] * setup.stored(block)
+        gathered = {"forward": 2, "head": world > 1, "backward": 2, "embeddings": 0}[moment.phase] * setup.stored(block)
         unreduced = {"backward": size * block.trained + reduced, "embeddings": reduced}.get(moment.phase, 0)
         return gradients + setup.stored(root) + gathered + unreduced
 
@@ -74,22 +74,32 @@ def _fsdp(weights: Weights, setup: Setup) -> Footprint:
 
 
 def _zero12(weights: Weights, setup: Setup) -> Footprint:
-    trained, size, world = weights.whole.trained, setup.itemsize, setup.world
+    trained, size, world, several = weights.whole.trained, setup.itemsize, setup.world, setup.passes > 1
     model, offloaded = setup.stored(weights.whole), setup.offload != "none"
     resting = model + (size * weights.largest.trained if offloaded else (4 + ADAM) * trained / world)
     if setup.strategy == "zero1" and setup.precision == "bf16" and not offloaded:  # DeepSpeed's own bf16 optimizer.
-        return Footprint(resting + 4 * trained, lambda _: 0, 0, 4 * min(trained, 5e8), model + size * trained)
-    bucket = size * zero_bucket(weights, setup) * (1 + bool(setup.zero_settings.get("overlap_comm")))
-    summed = 0 if offloaded else 4 * trained / world
+        return Footprint(resting + 4 * trained, lambda _: 0, 0, 4 * min(trained, 5e8))
+    # The fp32 sum of 16-bit gradients stays on the device until the step's end, even under offload.
+    summed = 0 if offloaded and size == 4 else 4 * trained / world
+    norm = 8 * min(weights.largest.trained, trained / world)  # Taken in fp64.
+    buffers = 1 + bool(setup.zero_settings.get("overlap_comm"))
     if setup.strategy == "zero1":
-        return Footprint(
-            resting, lambda m: 4 * trained * (setup.passes > 1 or m.gradients), 0, 4 * trained + summed + bucket
-        )
+        bucket = 4 * zero_bucket(weights, setup) * buffers
+
+        def whole_gradients(moment: Moment) -> float:
+            return 4 * trained * (several or moment.gradients) + bucket * (size == 2 and (several or _backward(moment)))
+
+        return Footprint(resting, whole_gradients, 0, max(4 * trained + bucket, norm) + summed)
+    bucket = size * zero_bucket(weights, setup)
+    copies = 2 if size == 4 else 1  # In fp32 each pass's share is made apart from the sum, and so is the update's.
 
     def in_pass(moment: Moment) -> float:
-        return summed * (setup.passes > 1 or _backward(moment)) + bucket * _backward(moment)
+        if not _backward(moment):
+            return summed * several
+        reducing = min(bucket, size * trained) * (moment.gradients > 0.5)
+        return summed * (copies if several else 1) + bucket * buffers + reducing
 
-    return Footprint(resting, in_pass, 0, max(summed + bucket, 4 * weights.largest.parameters))
+    return Footprint(resting, in_pass, 0, max(summed * copies, summed + norm, 4 * weights.largest.parameters))
 
 
 def _zero3(weights: Weights, setup: Setup) -> Footprint:
@@ -101,6 +111,8 @@ def _zero3(weights: Weights, setup: Setup) -> Footprint:
     near = min(setup.zero_count("stage3_max_reuse_distance", 1e9) / 2, weights.whole.parameters)
     gathered = near * model / weights.whole.parameters
     ahead = size * (setup.zero_count("stage3_prefetch_bucket_size", 5e7) + weights.largest_in_block)
+    if world == 1 and not setup.offloads_weights:  # The one share is the whole weight.
+        gathered = ahead = 0
     reducing = (size + 4 / world) * min(trained, bucket)
 
     def in_pass(moment: Moment) -> float:

@@ -134,5 +134,6 @@ def _weigh(model: Any, blocks: dict[str, nn.Module]) -> Weights:
         outside=part(weight for weight in everything if id(weight) not in inside),
         largest=Part(max(w.numel() for w in everything), max(w.numel() * w.requires_grad for w in everything)),
         largest_in_block=max(weight.numel() for weight in inside.values()),
+        pinning=sum(2 ** (w.numel() - 1).bit_length() for w in everything) / sum(w.numel() for w in everything),
         adapter_width=sum(sum(weight.shape) for weight in linear),
     )
