@@ -71,7 +71,7 @@ def test_the_starters_leftovers_are_named_and_reset_in_one_click(bench):
     leftovers = bench._form["leftovers"]
     assert "weights random" in leftovers["message"]
 
-    send(bench, "change", changes=json.loads(json.dumps(leftovers["fix"])))
+    send(bench, "change", changes=json.loads(json.dumps(leftovers["cures"][0]["changes"])))
     assert bench.spec == Spec(model="./my-model", max_steps=7)
     assert bench._form["leftovers"] is None
 

@@ -110,5 +110,5 @@ def plan_aloud(spec: Spec, to_run_here: bool) -> "Plan":
         if problem.severity == "note":
             errors.print(f"Note: {problem.message}")
         elif problem.severity == "warning" or (planned.script and not to_run_here):
-            errors.print(f"Warning: {problem.message}", style="yellow")
+            errors.print(f"Warning: {problem.in_full}", style="yellow")
     return planned

@@ -43,6 +43,12 @@ def layout_name(strategy: str, offload: str) -> str:
     return STRATEGIES[strategy] + OFFLOAD_NAMES[offload]
 
 
+def described(fit: Fit) -> str:
+    setup = fit.setup
+    rows = f"{setup.shape.rows} {'checkpointed ' * setup.checkpointing}row{'s' * (setup.shape.rows > 1)} a pass"
+    return f"{layout_name(setup.strategy, setup.offload)} in {setup.precision} at {rows}"
+
+
 def layouts(scales: Scales) -> Iterator[tuple[str, str]]:
     """Every strategy and offload that can train this job here."""
     for strategy, offloads in OFFLOADS.items():
@@ -108,9 +114,7 @@ def reason(scales: Scales, fit: Fit) -> str:
     spec, setup = scales.spec, fit.setup
     if not fit.fits or "auto" not in (getattr(spec, key) for key in CHOSEN_KEYS):
         return ""
-    rows = f"{setup.shape.rows} row{'s' * (setup.shape.rows > 1)} a pass"
-    chosen = f"{layout_name(setup.strategy, setup.offload)} in {setup.precision} at {rows}"
-    chosen += " with activation checkpointing" * setup.checkpointing
+    chosen = described(fit)
     if not fit.capacity:
         return f"{chosen} is the simplest set-up that fits this machine's memory."
     pinned = any(getattr(spec, key) != "auto" for key in CHOSEN_KEYS if key != "precision")

@@ -7,7 +7,7 @@ from typing import Any
 from ..cards import CARDS
 from ..script.job import ADAPTERS
 from ..spec import Spec
-from .auto import CHOSEN_KEYS, layout_name, settings_of
+from .auto import CHOSEN_KEYS, described, layout_name, settings_of
 from .comparison import longest_input
 from .fit import Fit, Scales, gib
 from .result import Problem
@@ -37,18 +37,17 @@ def does_not_fit(asked: Spec, scales: Scales, fit: Fit, weigh: Callable[[Spec], 
     if freed and (best := weigh(asked.replace(**freed))) and best.fits:
         changes = {key: value for key, value in settings_of(best).items() if key in freed}
         changes = {key: value for key, value in changes.items() if value != getattr(asked, key)}
-        options["Use " + ", ".join(f"{key} {str(value).lower()}" for key, value in changes.items())] = changes
+        options[f"Use {described(best)}"] = changes
     else:
         for candidates in _candidates(asked, scales, fit):
             for name, changes in candidates:
                 if (tried := weigh(asked.replace(**freed | changes))) and tried.fits:
-                    options[name] = freed | changes
+                    unchecked = tried.host_capacity is None and tried.setup.offload != "none"
+                    options[name + f", with {gib(tried.host.peak)} of RAM" * unchecked] = freed | changes
                     break
-    would = "".join(f"\n• {name}" for name in options)
-    message += f" It would fit with any one of these:{would}" if options else " Choose a smaller model."
-    return Problem(
-        "error", f"{message}\nTo try it all the same, set must_fit = false.", {"must_fit": False}, True, options
-    )
+    message += " With must_fit = false it launches all the same."
+    message += " It would fit with any one of these:" if options else " Or choose a smaller model."
+    return Problem("error", message, {"must_fit": False}, True, options)
 
 
 def _candidates(asked: Spec, scales: Scales, fit: Fit) -> Iterator[list[tuple[str, Changes]]]:

@@ -1,5 +1,6 @@
 """One set-up of a job, weighed against the hardware."""
 
+import math
 import os
 import shutil
 from dataclasses import dataclass, replace
@@ -22,6 +23,8 @@ GIB = 2**30
 
 
 def gib(size: float) -> str:
+    if size < GIB / 10:
+        return f"{math.ceil(size / 2**20)} MiB"
     return f"{size / GIB:,.{0 if size >= 100 * GIB else 1}f} GiB"
 
 

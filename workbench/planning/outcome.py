@@ -82,7 +82,7 @@ class Plan:
     def checked_script(self) -> str:
         """The script, if it may be launched from here."""
         if self.errors or self.script is None:
-            raise UserError("\n".join(problem.message for problem in self.errors))
+            raise UserError("\n".join(problem.in_full for problem in self.errors))
         if obstacle := why_not_here(self.spec):
             raise UserError(obstacle)
         return self.script

@@ -112,14 +112,17 @@ def export(spec: SpecLike, path: str | os.PathLike[str]) -> Path:
 
     It may be for another machine, so this one's limits do not bar it.
     """
-    result = plan(spec)
-    text = deepspeed_json(result) if Path(path).suffix == ".json" else result.script or result.checked_script()
+    text = exported_text(plan(spec), path)
     try:
         Path(path).parent.mkdir(parents=True, exist_ok=True)
         Path(path).write_text(text, encoding="utf-8")
     except OSError as error:
         raise UserError(f"Cannot write {path}: {error.strerror}. Choose another file.") from None
     return Path(path)
+
+
+def exported_text(planned: Plan, path: str | os.PathLike[str]) -> str:
+    return deepspeed_json(planned) if Path(path).suffix == ".json" else planned.script or planned.checked_script()
 
 
 def _blocks_script(problems: list[Problem]) -> bool:

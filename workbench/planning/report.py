@@ -24,18 +24,15 @@ def report(plan: "Plan") -> str:
         model = f"{plan.model.parameters:,} parameters, {plan.model.trainable_parameters:,} trained"
         lines += _aligned([["Model", model], *_needs(fit)])
         lines += ["", *_aligned([COLUMNS, *map(option_cells, plan.options)])]
-    lines += [f"\n{problem.severity.capitalize()}: {problem.message}" for problem in plan.problems]
+    lines += [f"\n{problem.severity.capitalize()}: {problem.in_full}" for problem in plan.problems]
     return "\n".join(lines).strip()
 
 
 def _needs(fit: Fit) -> list[list[str]]:
-    shape, disk = fit.setup.shape, fit.disk
+    disk = fit.disk
     parts = ", ".join(f"{part} {getattr(fit.device, part) / GIB:.1f}" for part in PARTS)
     rows = [
-        [
-            "Pass",
-            f"{shape.rows} × {shape.length:,}" + f" + {shape.target_length:,}" * bool(shape.target_length) + " tokens",
-        ],
+        ["Pass", pass_shape(fit)],
         ["Peak", f"{gib(fit.device.peak)} a device ({parts})"],
         ["GPU", f"{gib(fit.device.needed)} of {gib(fit.capacity)}, with slack and context" if fit.capacity else ""],
         ["RAM", gib(fit.host.peak) + (f" of {gib(fit.host_capacity)}" if fit.host_capacity else " a node")],
@@ -43,6 +40,11 @@ def _needs(fit: Fit) -> list[list[str]]:
         ["NVMe", f"{gib(disk.nvme)} a node" * bool(disk.nvme)],
     ]
     return [row for row in rows if row[1]]
+
+
+def pass_shape(fit: Fit) -> str:
+    shape = fit.setup.shape
+    return f"{shape.rows} × {shape.length:,}{f' + {shape.target_length:,}' * bool(shape.target_length)} tokens"
 
 
 def option_cells(option: Option) -> list[str]:

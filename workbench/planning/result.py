@@ -1,5 +1,6 @@
 """Problems with a spec, and facts about its rows."""
 
+import json
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -13,6 +14,16 @@ class Problem:
     fix: dict[str, Any] = field(default_factory=dict)  # Changes to the spec that cure it, where there are such.
     only_here: bool = False  # A limit of this machine, which does not bar exporting the script for another.
     options: dict[str, dict[str, Any]] = field(default_factory=dict)  # Other cures than `fix`, by their names.
+
+    @property
+    def in_full(self) -> str:
+        """For where there are no buttons."""
+        settings = {
+            name: ", ".join(f"{k} = {json.dumps(v)}" for k, v in fix.items()) for name, fix in self.options.items()
+        }
+        return self.message + "".join(
+            f"\n  {name}: {changes}".replace("null", "none") for name, changes in settings.items()
+        )
 
 
 class RefusalError(UserError):

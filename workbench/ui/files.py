@@ -35,11 +35,11 @@ class Exporter:
     def __init__(self) -> None:
         self._written: dict[Path, bytes] = {}
 
-    def write(self, script: str, name: str) -> str:
-        content = script.encode()
+    def write(self, text: str, name: str, default: str = "train.py") -> str:
+        content = text.encode()
         try:
-            wanted = Path(name.strip() or "train.py").expanduser().absolute()
-            wanted = wanted / "train.py" if wanted.is_dir() else wanted
+            wanted = Path(name.strip() or default).expanduser().absolute()
+            wanted = wanted / default if wanted.is_dir() else wanted
             is_ours = wanted.is_file() and wanted.read_bytes() in (content, self._written.get(wanted))
             path = wanted if is_ours else free_path(wanted)
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -48,4 +48,5 @@ class Exporter:
             raise UserError(f"Cannot write {name}: {getattr(error, 'strerror', error)}. Give another path.") from None
         self._written[path] = content
         kept = f"{wanted.name} has changes of its own, so it was left alone. " * (path != wanted)
-        return f"{kept}Wrote {short_path(path)}. Run it with: python {short_path(path)} --out DIR"
+        use = f" Run it with: python {short_path(path)} --out DIR" * (path.suffix == ".py")
+        return f"{kept}Wrote {short_path(path)}.{use}"

@@ -1,21 +1,25 @@
 """The form, derived from Spec's fields: its controls, typed text to values and back, and which choices can work."""
 
+import contextlib
 import json
 import re
 from functools import cache
 from typing import Any
 
+from ..cards import CARDS
 from ..errors import UserError
 from ..hardware import Hardware
 from ..planning import conflicts
+from ..planning.machines import hardware_for
+from ..script.literals import literal
 from ..spec import PATH_KEYS, Spec, changed_keys, parse_value
 
 UP_FRONT = {
     "Model": ["model", "init", "model_overrides", "task"],
     "Data": ["train", "text", "target"],
-    "Training": ["tuning", "strategy", "precision", "offload", "devices"],
+    "Training": ["tuning", "strategy", "precision", "offload", "devices", "gpu"],
 }
-TABLES = ("model_overrides", "logger_options")
+TABLES = ("model_overrides", "logger_options", "deepspeed", "slurm_options")
 SPACES_MATTER = ("prompt", "separator")
 LABELS = {
     "ddp": "DDP", "fsdp": "FSDP", "zero1": "ZeRO-1", "zero2": "ZeRO-2", "zero3": "ZeRO-3", "nvme": "NVMe",
@@ -49,6 +53,8 @@ def _control(key: str) -> dict[str, Any]:
         "help": schema["description"],
         "options": options,
         "path": key in PATH_KEYS,
+        "known": list(CARDS) if key == "gpu" else [],
+        "unset": "This machine" if key == "gpu" else "",
     }
 
 
@@ -115,8 +121,15 @@ def _toml(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False)
 
 
+def as_python(spec: Spec) -> str:
+    keys = "".join(f"    {key}={literal(value, 4, 5 + len(key))},\n" for key, value in changed_keys(spec).items())
+    return f"from workbench import Spec, Workbench\n\nspec = Spec(\n{keys})\nWorkbench(spec)\n"
+
+
 def values(spec: Spec, hardware: Hardware) -> dict[str, dict[str, Any]]:
     changed = changed_keys(spec)
+    with contextlib.suppress(UserError):  # The plan says what is wrong with the GPU's name.
+        hardware = hardware_for(spec, hardware)
     return {
         key: {"text": as_text(key, value), "changed": key in changed, "obstacles": _obstacles(spec, key, hardware)}
         for key, value in spec

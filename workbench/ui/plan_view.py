@@ -2,12 +2,13 @@
 
 from typing import Any
 
-from ..hardware import Hardware
 from ..planning import Plan, Problem
+from ..planning.machines import why_not_here
 from ..planning.result import TokenFacts
 from ..presets import STARTER
 from ..spec import Spec, changed_keys
 from . import form
+from .fit_view import options_view
 from .wording import count, counted
 
 ONLY_FOR_ANSWERS = ("max_target_length", "generate")
@@ -15,7 +16,7 @@ HISTOGRAM_BARS = 24
 LABELS_SHOWN = 12
 
 
-def plan_view(spec: Spec, plan: Plan, hardware: Hardware) -> dict[str, Any]:
+def plan_view(spec: Spec, plan: Plan) -> dict[str, Any]:
     settled = {key: value for key, value in plan.spec if value != getattr(spec, key) and _is_open(spec, key)}
     by_severity = sorted(plan.problems, key=lambda problem: ("error", "warning", "note").index(problem.severity))
     if plan.data:
@@ -23,10 +24,14 @@ def plan_view(spec: Spec, plan: Plan, hardware: Hardware) -> dict[str, Any]:
         settled |= {key: value for key, value in proposed.items() if value and _is_open(spec, key)}
         if plan.data.layout not in ("answers", "chat"):
             settled = {key: value for key, value in settled.items() if key not in ONLY_FOR_ANSWERS}
+    sound = not plan.errors and plan.script is not None
     return {
-        "ready": not plan.errors and plan.script is not None,
+        "ready": sound and not why_not_here(spec),
+        "elsewhere": why_not_here(spec) if sound else "",
+        "reason": plan.reason,
+        "options": options_view(plan),
         "problems": [problem_view(problem) for problem in by_severity],
-        "facts": _facts(plan, hardware),
+        "facts": _facts(plan),
         "settled": {
             key: {"title": _title(key), "text": form.as_text(key, value), "label": form.label(key, value)}
             for key, value in settled.items()
@@ -46,11 +51,12 @@ def _title(key: str) -> str:
 
 def problem_view(problem: Problem, button: str = "") -> dict[str, Any]:
     changes = [f"{_title(key).lower()} to {form.label(key, value) or 'unset'}" for key, value in problem.fix.items()]
+    title = "Allow it anyway" if problem.fix == {"must_fit": False} else button or f"Set {' and '.join(changes)}"
+    cures = problem.options | ({title: problem.fix} if problem.fix else {})
     return {
         "severity": problem.severity,
         "message": problem.message,
-        "fix": problem.fix,
-        "button": button or f"Set {' and '.join(changes)}",
+        "cures": [{"title": title, "changes": changes} for title, changes in cures.items()],
     }
 
 
@@ -67,7 +73,7 @@ def starter_leftovers(spec: Spec) -> dict[str, Any] | None:
     return problem_view(problem, "Reset these")
 
 
-def _facts(plan: Plan, hardware: Hardware) -> list[tuple[str, str]]:
+def _facts(plan: Plan) -> list[tuple[str, str]]:
     facts = []
     if model := plan.model:
         share = model.trainable_parameters / max(model.parameters, 1)
@@ -83,7 +89,7 @@ def _facts(plan: Plan, hardware: Hardware) -> list[tuple[str, str]]:
             rows += f", {counted(examples, 'training example')}"
         facts.append(("Data", rows))
     if plan.passes and isinstance(micro_batch := plan.spec.micro_batch_size, int) and not plan.errors:
-        devices = counted(plan.world_size, "GPU" if hardware.gpus else "process")
+        devices = counted(plan.world_size, "GPU" if plan.fit and plan.fit.capacity else "process")
         shares = f"{devices} × {counted(micro_batch, 'row')} × {counted(plan.passes, 'pass')}"
         facts.append(("Batch", f"{counted(plan.spec.batch_size, 'row')} a step = {shares}"))
     if steps := plan.total_steps:

@@ -3,18 +3,24 @@
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import traitlets
 
 from ..errors import UserError
 from ..hardware import detect
-from ..planning import Plan, Problem, plan
+from ..planning import Plan, Problem, findings, plan
+from ..planning.auto import CHOSEN_KEYS, settings_of
+from ..planning.deepspeed_import import import_config
+from ..planning.planner import exported_text, sketch
 from ..presets import STARTER
 from ..runs.launcher import start
-from ..spec import Spec, SpecLike, as_spec
+from ..spec import Spec, SpecLike, as_spec, as_toml
 from . import assets, files, form
 from .background import explain, in_thread
+from .fit_view import fit_view
 from .highlight import highlighted_lines
 from .plan_view import plan_view, starter_leftovers
 from .run_tabs import RunTabs
@@ -26,13 +32,14 @@ class Workbench(RunTabs):
     """Pick a job, see its script, launch it and watch it. Setting `spec` fills the form, which changes `spec`."""
 
     _esm = assets.module("workbench.js")
-    _css = assets.styles("base.css", "monitor.css", "workbench.css", "setup.css", "script.css", "runs.css")
+    _css = assets.styles("base.css", "monitor.css", "workbench.css", "setup.css", "fit.css", "script.css", "runs.css")
 
     spec = traitlets.Any(STARTER)
 
     _layout = traitlets.Dict().tag(sync=True)  # What never changes: the controls, the starting points, the hardware.
     _form = traitlets.Dict().tag(sync=True)
     _plan = traitlets.Dict().tag(sync=True)
+    _fit = traitlets.Dict().tag(sync=True)  # Apart from the plan, which it does not wait for.
     _script = traitlets.Dict().tag(sync=True)
     _launching = traitlets.Bool().tag(sync=True)
 
@@ -44,6 +51,7 @@ class Workbench(RunTabs):
         self._from_starter = first == STARTER
         self._revision = 0
         self._planning: Future[Plan]
+        self._last: tuple[Plan, Spec] | None = None  # The latest plan that knew the model, and what it was asked.
         self._generated = ""
         self._edited: str | None = None
         self._edited_from = ""
@@ -95,7 +103,36 @@ class Workbench(RunTabs):
     def _on_complete(self, text: str) -> None:
         in_thread(lambda: self.send({"kind": "paths", "text": text, "paths": files.completions(text)}), self._complain)
 
+    def _on_fastest(self) -> None:
+        def choose(spec: Spec) -> None:
+            freed: dict[str, Any] = dict.fromkeys(CHOSEN_KEYS, "auto")
+            found = plan(spec.replace(**freed))
+            with self._lock:
+                if spec == self.spec:
+                    self._on_change(settings_of(found.fit) if found.fit and found.fits else freed)
+                    self._notice = {"severity": "note", "message": found.reason or "No set-up of this job fits."}
+
+        self._notice = {}
+        in_thread(partial(choose, self.spec), self._complain)
+
+    def _on_save_spec(self, path: str) -> None:
+        if Path(path.strip()).suffix not in ("", ".toml"):
+            raise UserError("The form is saved as TOML. Give a name that ends in .toml.")
+        text = as_toml(self.spec.model_dump(exclude_none=True))
+        self._notice = {"severity": "note", "message": self._exporter.write(text, path, "job.toml")}
+
+    def _on_load_spec(self, path: str) -> None:
+        file, notes = Path(path.strip()).expanduser(), []
+        if file.suffix.lower() == ".json":
+            imported = import_config(file, self.spec)
+            spec, notes = imported.spec, imported.notes
+        else:
+            spec, self._from_starter = Spec.load(file), False
+        self._on_change(spec.model_dump())
+        self._notice = {"severity": "note", "message": "\n".join([f"Loaded {file}.", *notes])}
+
     def _on_check(self) -> None:
+        findings.forget()
         self._replan()
 
     def _show_form(self) -> None:
@@ -104,6 +141,7 @@ class Workbench(RunTabs):
         self._form = {
             "revision": self._revision,
             "values": {key: value | self._mistakes.get(key, {}) for key, value in values.items()},
+            "python": form.as_python(self.spec),
             "start": next((name for name, spec in STARTING_POINTS.items() if spec == self.spec), ""),
             "leftovers": starter_leftovers(self.spec) if self._from_starter else None,
         }
@@ -112,6 +150,8 @@ class Workbench(RunTabs):
         """Each change gets its own thread, so that a slow look-up of a mistyped name holds up nothing after it."""
         with self._lock:
             spec = self.spec
+            if self._last and (fit := sketch(spec, *self._last)):
+                self._fit = fit_view(fit)
             self._show_form()
             self._plan = {**self._plan, "pending": True}
             self._planning = in_thread(lambda: self._find_plan(spec), self._complain)
@@ -121,11 +161,13 @@ class Workbench(RunTabs):
             found = plan(spec)
         except Exception as error:  # Whatever it is, the widget is the only place where it can be seen.
             found = Plan(spec, [Problem("error", f"Planning failed. {explain(error)}")])
+        view = plan_view(spec, found)
         with self._lock:
+            self._last = (found, spec) if found.fit and (spec == self.spec or not self._last) else self._last
             if spec == self.spec:
                 self._generated = found.script or ""
                 self._show_script()
-                self._plan = plan_view(spec, found, self._hardware)
+                self._fit, self._plan = fit_view(found.fit), view
         return found
 
     # The script.
@@ -147,34 +189,41 @@ class Workbench(RunTabs):
             "behind": self._edited is not None and self._generated != self._edited_from,
         }
 
-    def _with_previewed(self, use: Callable[[str, Spec | None], None], to_run_here: bool) -> Future[None]:
-        """A click often comes just after a change, so this waits for that change's script, in a thread."""
+    def _with_previewed(self, use: Callable[[Plan, Spec], None], use_edited: Callable[[str], None]) -> Future[None]:
+        """A click often comes just after a change, so this waits for that change's plan, in a thread."""
         with self._lock:
             edited, spec, planning, mistakes = self._edited, self.spec, self._planning, list(self._mistakes.values())
         self._notice = {}
 
         def work() -> None:
             if edited is not None:
-                use(edited, None)
+                use_edited(edited)
             elif mistakes:
                 raise UserError(mistakes[0]["mistake"])
             else:
-                found = planning.result()
-                use(found.script if found.script and not to_run_here else found.checked_script(), spec)
+                use(planning.result(), spec)
 
         return in_thread(work, self._complain)
 
     def _on_export(self, path: str) -> None:
-        def write(script: str, _: Spec | None) -> None:
-            self._notice = {"severity": "note", "message": self._exporter.write(script, path)}
+        def write(text: str) -> None:
+            self._notice = {"severity": "note", "message": self._exporter.write(text, path)}
 
-        self._with_previewed(write, to_run_here=False)
+        def write_edited(script: str) -> None:
+            if Path(path).suffix == ".json":
+                raise UserError("An edited script makes its own DeepSpeed config. Discard the edits to export one.")
+            write(script)
+
+        self._with_previewed(lambda found, _: write(exported_text(found, path)), write_edited)
 
     def _on_launch(self) -> None:
-        def launch(script: str, spec: Spec | None) -> None:
-            self._on_open(str(start(script, spec).folder))
+        def launch(found: Plan, spec: Spec) -> None:
+            self._on_open(str(start(found.checked_script(), spec, predicted_memory=found.predicted_memory).folder))
+
+        def launch_edited(script: str) -> None:
+            self._on_open(str(start(script, cluster=self.spec).folder))
 
         if not self._launching:
             self._launching = True
-            launched = self._with_previewed(launch, to_run_here=True)
+            launched = self._with_previewed(launch, launch_edited)
             launched.add_done_callback(lambda _: setattr(self, "_launching", False))

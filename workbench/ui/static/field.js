@@ -55,14 +55,16 @@ function textControl(kernel, field, ids) {
     },
   });
   const columnList = ["text", "target"].includes(field.key) ? suggestions(input) : null;
+  const knownList = field.known.length > 0 && suggestions(input);
+  if (knownList) knownList.offer(field.known);
   return {
-    element: h("div", {}, input, field.path && pathSuggestions(kernel, input), columnList?.list),
+    element: h("div", {}, input, field.path && pathSuggestions(kernel, input), columnList?.list, knownList.list),
     showValue(value) {
       if (!typing) input.value = value.text === "auto" && !value.changed ? "" : value.text;
       input.setAttribute("aria-invalid", Boolean(value.mistake));
     },
     showPlan(value, settled, columns) {
-      input.placeholder = settled ? `auto: ${settled.text}` : value.text === "auto" ? "auto" : "";
+      input.placeholder = settled ? `auto: ${settled.text}` : value.text === "auto" ? "auto" : field.unset;
       columnList?.offer(columns);
     },
   };

@@ -1,5 +1,6 @@
 import { h, redraw, uniqueId } from "./dom.js";
 import { fieldView, resetButton } from "./field.js";
+import { keepingView } from "./keeping.js";
 
 function startFrom(kernel) {
   const id = uniqueId();
@@ -32,6 +33,7 @@ export function formView(kernel) {
     sections.filter(({ more }) => !more).map(section),
     h("details.fold", {}, h("summary", {}, "More settings"), folded.map(group)),
     chips,
+    keepingView(kernel),
   );
   kernel.watch(["form", "plan"], ({ values }, plan) => {
     for (const [key, view] of views) view.showPlan(values[key], plan.settled?.[key], plan.data?.columns ?? []);

@@ -1,9 +1,11 @@
 import { actionsView } from "./actions.js";
 import { callout, h, redraw } from "./dom.js";
+import { fitView } from "./fit.js";
 
 function verdict(plan, mistyped) {
   if (mistyped) return ["error", "A setting needs mending"];
   if (plan.pending) return ["pending", "Reading the model and the data…"];
+  if (plan.elsewhere) return ["ready", "Ready to export"];
   return plan.ready ? ["ready", "Ready to launch"] : ["error", "Cannot launch yet"];
 }
 
@@ -13,13 +15,13 @@ function pairs(entries) {
 
 export function planView(kernel) {
   const [heading, problems, details] = [h("div.verdict", { role: "status" }), h("div.stack"), h("div.plan-details")];
-  const problem = ({ severity, message, fix, button }) => {
-    const onclick = () => kernel.send("change", { changes: fix });
-    return callout(severity, h("p", {}, message), Object.keys(fix ?? {}).length > 0 && h("button.button", { onclick }, button));
+  const problem = ({ severity, message, cures = [] }) => {
+    const buttons = cures.map(({ title, changes }) => h("button.button", { onclick: () => kernel.send("change", { changes }) }, title));
+    return callout(severity, h("p", {}, message), buttons.length > 0 && h("div.cures", {}, buttons));
   };
   const again = h("button.link", { onclick: () => kernel.send("check"), title: "Read the model and the files anew" }, "Check again");
-  const root = h("aside.plan", {}, h("div.spread", {}, heading, again), actionsView(kernel), problems, details);
-  kernel.watch(["plan", "form", "script"], (plan, form, script) => {
+  const root = h("aside.plan", {}, h("div.spread", {}, heading, again), actionsView(kernel), fitView(kernel), problems, details);
+  kernel.watch(["plan", "form", "script", "fit"], (plan, form, script, fit) => {
     const mistakes = Object.values(form.values).flatMap(({ mistake }) => (mistake ? [{ severity: "error", message: mistake }] : []));
     const [state, text] = verdict(plan, mistakes.length > 0);
     root.dataset.state = state;
@@ -29,8 +31,9 @@ export function planView(kernel) {
     const all = [edited, ...mistakes, form.leftovers, ...(plan.problems ?? [])].filter(Boolean);
     redraw(problems, all, () => all.map(problem));
     const settled = Object.values(plan.settled ?? {}).map(({ title, label }) => [title, label]);
-    redraw(details, [plan.facts, settled], () => [
-      plan.facts?.length > 0 && pairs(plan.facts),
+    const facts = [...(plan.facts ?? []), ...(fit.facts ?? [])];
+    redraw(details, [facts, settled], () => [
+      facts.length > 0 && pairs(facts),
       settled.length > 0 && [h("h4", {}, "Chosen for you"), pairs(settled)],
     ]);
   });

@@ -1,5 +1,6 @@
 import { dataView } from "./data.js";
 import { h, uniqueId } from "./dom.js";
+import { optionsView } from "./fit.js";
 import { formView } from "./form.js";
 import { frame, noticeView } from "./frame.js";
 import { connect } from "./kernel.js";
@@ -10,7 +11,7 @@ import { runsView } from "./runs.js";
 import { scriptView } from "./script.js";
 
 const TABS = {
-  setup: ["Set up", (kernel) => [h("div.setup", {}, formView(kernel), planView(kernel)), dataView(kernel)]],
+  setup: ["Set up", (kernel) => [h("div.setup", {}, formView(kernel), planView(kernel)), optionsView(kernel), dataView(kernel)]],
   script: ["Script", scriptView],
   monitor: ["Monitor", (kernel) => monitorView(kernel, "Nothing to watch yet. Launch a job, or pick one under Runs.")],
   runs: ["Runs", runsView],

@@ -1,0 +1,45 @@
+import { h, redraw } from "./dom.js";
+
+function memoryBar({ title, summary, over, limit, parts }) {
+  const described = `${title}: ${summary}. ${parts.map(({ name, size }) => `${name} ${size}`).join(", ")}`;
+  const stretches = parts.map(({ name, size, share }) => h("span", { "data-part": name, title: `${name}: ${size}`, style: `width: ${100 * share}%` }));
+  return h(
+    "div.meter",
+    { "data-meter": title, "data-over": over },
+    h("div.spread", {}, h("b", {}, title), h("span.meter-total", {}, summary)),
+    h("div.meter-bar", { role: "img", "aria-label": described }, stretches, over && h("i", { style: `left: ${100 * limit}%` })),
+    h("div.legend", { "aria-hidden": "true" }, parts.map(({ name, size }) => h("span", {}, h("i", { "data-part": name }), `${name} ${size}`))),
+  );
+}
+
+export function fitView(kernel) {
+  const [meters, reason] = [h("div.meters"), h("p.reason")];
+  const fastest = h("button.button", { onclick: () => kernel.send("fastest") }, "Find the fastest that fits");
+  const root = h("section.fit", {}, h("h4", {}, "Will it fit?"), meters, reason, fastest);
+  kernel.watch(["fit", "plan"], (fit, plan) => {
+    root.hidden = !fit.bars;
+    redraw(meters, fit.bars, (bars) => bars?.map(memoryBar));
+    redraw(reason, plan.reason ?? "", String);
+  });
+  return root;
+}
+
+export function optionsView(kernel) {
+  const body = h("div.table");
+  const note =
+    "Each at its fastest set-up that fits. Speeds are rough estimates. The most rows a pass and the longest input count on activation checkpointing, unless you have turned it off.";
+  const root = h("details.fold.options", {}, h("summary", {}, "Every strategy side by side"), h("p.muted", {}, note), body);
+  const row = ({ cells, fits, chosen, changes }) => {
+    const use = h("button.link", { onclick: () => kernel.send("change", { changes }), "aria-label": `Use ${cells[0]}` }, "Use");
+    return h("tr", { "data-fits": fits, "data-chosen": chosen }, cells.map((cell) => h("td", {}, cell)), h("td", {}, chosen ? "In use" : use));
+  };
+  kernel.watch(["plan"], ({ options, pending }) => {
+    root.hidden = !options;
+    body.toggleAttribute("data-stale", Boolean(pending));
+    redraw(body, options, () => {
+      const head = options && h("thead", {}, h("tr", {}, [...options.columns, ""].map((title) => h("th", {}, title))));
+      return options && h("table", {}, head, h("tbody", {}, options.rows.map(row)));
+    });
+  });
+  return root;
+}
