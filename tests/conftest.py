@@ -58,3 +58,12 @@ def until():
         return result
 
     return wait
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "slow: runs only with WORKBENCH_TEST_ALL=1")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("slow") and not os.environ.get("WORKBENCH_TEST_ALL"):
+        pytest.skip("Slow. WORKBENCH_TEST_ALL=1 runs it.")

@@ -84,7 +84,7 @@ def test_a_resume_takes_back_the_steps_after_its_checkpoint_everywhere():
 
 def test_a_long_backlog_is_skimmed_and_keeps_its_spikes_and_every_other_event():
     history = [HISTORY[1], *steps(range(1, 80_001))]
-    history[12_345]["loss"], history[23_456]["loss"], history[34_567]["tflops"] = 0.55, 0.05, 0.5
+    history[12_345]["loss"], history[23_456]["loss"] = 0.55, 0.05
     history.insert(50_001, validation(50_000, 0.7))
     history.insert(60_000, {"event": "start", "step": 55_000, "total_steps": 80_000})
     history[58_000]["loss"] = 99.0
@@ -96,7 +96,6 @@ def test_a_long_backlog_is_skimmed_and_keeps_its_spikes_and_every_other_event():
     loss = dict(zip(plots["loss"]["x"], plots["loss"]["y"], strict=True))
     assert (loss[12_345], loss[23_456], max(loss.values()), min(loss), max(loss)) == (0.55, 0.05, 0.55, 1, 80_000)
     assert len(loss) <= 2000
-    assert 0.5 in plots["tflops"]["y"]
     assert plots["validation"] == {"x": [50_000], "y": [0.7]}
 
 

@@ -85,17 +85,6 @@ def step_of(event: Event) -> int | None:
     return step if type(step) is int and 0 <= step < 2**53 else None
 
 
-def all_steps(path: Path) -> list[Event]:
-    """Without the steps that a resume went back over."""
-    steps: list[Event] = []
-    for event in EventReader(path).read():
-        if event["event"] == "step":
-            steps.append(event)
-        elif event["event"] == "start":
-            drop_after(steps, step_of(event) or 0)
-    return steps
-
-
 def drop_after(events: list[Event], step: int) -> None:
     while events and events[-1]["step"] > step:
         events.pop()

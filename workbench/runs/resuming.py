@@ -25,7 +25,7 @@ from .status import read_state, seconds_silent
 SCRIPT_KEYS = ("devices", "micro_batch_size", "hang_timeout")
 CLUSTER_KEYS = ("nodes", "slurm", "slurm_options")
 # A run whose processes are out of sight is taken for dead after this many seconds without an event.
-QUIET = 45
+QUIET = 30
 
 
 def resume(folder: Path, changes: dict[str, Any], out: str | os.PathLike[str] | None = None) -> Path:

@@ -10,15 +10,13 @@ from ..errors import UserError
 from . import mirror
 from .control import stop_harder
 from .diagnosis import diagnose
-from .events import EventReader, all_steps, number
+from .events import EventReader, number
 from .folder import EVENTS, find, run_folders
 from .record import Record
 from .status import Status, read_state
 
 if TYPE_CHECKING:
     import pandas
-
-STEP_COLUMNS = ["step", "loss", "grad_norm", "learning_rate", "tokens_per_second", "tflops", "mfu", "memory", "time"]
 
 
 class Run:
@@ -40,12 +38,10 @@ class Run:
     @property
     def metrics(self) -> "pandas.DataFrame":
         """One row for each step so far."""
-        import pandas
+        from .metrics import step_table
 
         mirror.refresh(self._folder)
-        steps = all_steps(self._folder / EVENTS)
-        columns = dict.fromkeys([*STEP_COLUMNS, *(key for step in steps for key in step if key != "event")])
-        return pandas.DataFrame(steps, columns=list(columns))
+        return step_table(self._folder / EVENTS)
 
     def wait(self, timeout: float | None = None) -> Self:
         """Block until the run has ended, however it ends. After `timeout` seconds, raise TimeoutError."""

@@ -40,6 +40,7 @@ class Orders:
 
 def supervise(orders: Orders) -> None:
     folder, ticket = Path(orders.folder), Ticket(*orders.ticket) if orders.ticket else None
+    os.chdir(orders.working_folder)
     if psutil.LINUX:
         # Whatever a rank leaves behind becomes this process's child, in place of init's, and can still be found.
         ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
@@ -72,7 +73,7 @@ def _wait_for_devices(folder: Path, ticket: Ticket) -> list[str] | None:
 
 
 def _see_through(folder: Path, orders: Orders, ticket: Ticket | None) -> int:
-    child = subprocess.Popen(orders.command, cwd=orders.working_folder, stdin=subprocess.DEVNULL)
+    child = subprocess.Popen(orders.command, stdin=subprocess.DEVNULL)
     torchrun = psutil.Process(child.pid)
     ranks: list[psutil.Process] = []
     try:

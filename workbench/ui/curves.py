@@ -19,7 +19,7 @@ class Curve:
     def add(self, step: int, value: float | None) -> None:
         if value is None:
             return
-        point = (step, value)
+        point = (step, float(f"{value:.5g}"))
         self._ends[1:] = [point]
         self._place(point)
         while len(self._stretches) > self._max_stretches:
@@ -33,7 +33,7 @@ class Curve:
 
     def trace(self) -> Trace:
         points = self._points()
-        return {"x": [step for step, _ in points], "y": [float(f"{value:.5g}") for _, value in points]}
+        return {"x": [step for step, _ in points], "y": [value for _, value in points]}
 
     def _points(self) -> list[Point]:
         return sorted({point for stretch in self._stretches.values() for point in stretch}.union(self._ends))

@@ -1,0 +1,52 @@
+"""What only a real GPU can show."""
+
+from pathlib import Path
+
+import pytest
+
+from workbench import Run, launch
+from workbench.hardware import detect
+from workbench.runs import gpus
+from workbench.runs.fixing import apply_fix
+
+pytestmark = pytest.mark.skipif(not detect().gpus, reason="There is no GPU.")
+
+# Each row takes 0.3 of the card, so that four do not fit and two do.
+GREEDY = """
+import argparse, torch
+
+class Config:
+    devices: int = 1
+    batch_size: int = 8
+    micro_batch_size: int = 4
+
+parser = argparse.ArgumentParser()
+parser.add_argument("--out")
+parser.add_argument("--resume", action="store_true")
+parser.add_argument("--micro-batch-size", type=int, default=Config.micro_batch_size)
+rows = parser.parse_args().micro_batch_size
+torch.empty(rows, int(0.3 * torch.cuda.mem_get_info()[0]), dtype=torch.uint8, device="cuda")
+print("fitted", rows, "rows on", torch.cuda.device_count(), "card")
+"""
+
+
+def test_running_out_of_gpu_memory_is_diagnosed_and_its_fix_works():
+    Path("greedy.py").write_text(GREEDY)
+    run = launch("greedy.py")
+    others = [launch("greedy.py") for _ in detect().gpus]
+    assert others[-1].status == "queued"
+    for other in reversed(others):
+        other.stop(force=True)
+
+    assert run.wait(300).status == "failed"
+    assert "The GPU ran out of memory" in repr(run)
+    assert "CUDA out of memory. Tried to allocate" in repr(run)
+    assert Run(apply_fix(run.folder)).wait(300).status == "finished", repr(run)
+    assert "fitted 2 rows on 1 card" in (run.folder / "output.log").read_text()
+
+
+def test_a_card_has_one_name_however_it_is_made_visible(monkeypatch):
+    card = gpus.visible()[0]
+    assert card.uuid.startswith(("GPU-", "MIG-"))
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", card.uuid)
+    assert [found.uuid for found in gpus.visible()] == gpus.emptiest_first([card.uuid]) == [card.uuid]

@@ -1,0 +1,166 @@
+"""Launching, watching and stopping through a real Slurm of two nodes, started here on loopback."""
+
+import contextlib
+import getpass
+import os
+import shutil
+import socket
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+
+from workbench import Run, Spec, launch, list_runs
+from workbench.errors import UserError
+from workbench.presets import STARTER
+from workbench.runs.cluster import export_files, sbatch_options
+from workbench.runs.control import request_save
+from workbench.runs.folder import newest_checkpoint
+from workbench.runs.job import Job
+from workbench.runs.launcher import job_for, start
+from workbench.runs.processes import kill_trees
+from workbench.runs.record import Record
+from workbench.runs.status import read_state
+
+SETTINGS = """\
+ClusterName=test
+SlurmctldHost={host}(127.0.0.1)
+SlurmctldPort={ports[0]}
+CommunicationParameters=NoCtldInAddrAny,NoInAddrAny
+SlurmUser={user}
+SlurmdUser={user}
+AuthInfo=socket={home}/munge.socket
+StateSaveLocation={home}
+SlurmdSpoolDir={home}/spool-%n
+SlurmctldPidFile={home}/slurmctld.pid
+SlurmdPidFile={home}/slurmd-%n.pid
+ProctrackType=proctrack/linuxproc
+MpiDefault=none
+MailProg=/bin/true
+SlurmdParameters=config_overrides
+SchedulerParameters=sched_interval=1,batch_sched_delay=0
+MessageTimeout=60
+KillWait=5
+NodeName=one NodeHostname={host} NodeAddr=127.0.0.1 Port={ports[1]} CPUs=2
+NodeName=two NodeHostname={host} NodeAddr=127.0.0.1 Port={ports[2]} CPUs=2
+PartitionName=main Nodes=one,two Default=YES State=UP
+"""
+
+
+def output_of(*command):
+    return subprocess.run(command, capture_output=True, text=True, check=False).stdout
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    programs = {name: shutil.which(name, path="/usr/sbin:/usr/bin") for name in ("munged", "slurmctld", "slurmd")}
+    if not all(programs.values()):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("slurm-wlm and munge are not installed.")
+    if socket.gethostbyname(socket.gethostname()).partition(".")[0] != "127" or os.geteuid():
+        pytest.skip("Slurm needs root, and binds to the address of the host's name, which must be on loopback.")
+    with contextlib.ExitStack() as cleanup:
+        home = Path(cleanup.enter_context(tempfile.TemporaryDirectory()))  # A socket's path must be short.
+        with contextlib.ExitStack() as probes:
+            ports = [probes.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(3)]
+        host = socket.gethostname().partition(".")[0]
+        (home / "slurm.conf").write_text(SETTINGS.format(host=host, ports=ports, user=getpass.getuser(), home=home))
+        (home / "munge.key").write_bytes(os.urandom(64))
+        environment = cleanup.enter_context(pytest.MonkeyPatch.context())
+        environment.setenv("SLURM_CONF", str(home / "slurm.conf"))
+        log = cleanup.enter_context((home / "log").open("w"))
+        daemons = []
+
+        def serve(name, *options, until=lambda: True):
+            daemons.append(daemon := subprocess.Popen([programs[name], *options], stdout=log, stderr=log))
+            cleanup.callback(lambda: (kill_trees([psutil.Process(daemon.pid)]), daemon.wait()))
+            deadline = time.monotonic() + 120
+            while not until():
+                assert daemon.poll() is None and time.monotonic() < deadline, (home / "log").read_text()
+                time.sleep(0.2)
+
+        files = [f"--{kind}-file={home}/munge.{kind}" for kind in ("key", "pid", "seed")]
+        serve("munged", "-F", "-f", f"--socket={home}/munge.socket", *files, until=(home / "munge.socket").exists)
+        serve("slurmctld", "-D")
+        serve("slurmd", "-D", "-N", "one")
+        serve("slurmd", "-D", "-N", "two", until=lambda: output_of("sinfo", "-h", "-o", "%D %T") == "2 idle\n")
+        sockets = [found for daemon in daemons for found in psutil.Process(daemon.pid).net_connections()]
+        assert {found.laddr.ip[:4] for found in sockets if found.status == "LISTEN"} == {"127."}
+        yield
+
+
+def test_a_run_on_two_nodes_is_queued_watched_saved_stopped_and_resumed(cluster, toy, until):
+    script = toy().read_text().replace("field(default_factory=lambda: [0, 0])", "1")
+    spec = Spec(slurm=True, nodes=2, slurm_options={"job_name": "it's #1 $(touch sprung)"})
+    run = start(script, spec, out="a b's %j")
+    behind = start(script, spec)
+    until(lambda: len(run.metrics) or not read_state(run.folder).active)
+
+    assert run.status == "running", repr(run)
+    assert "it's #1 $(touch sprung)" in output_of("squeue", "-o", "%j")
+    assert "rank 1 of 2" in (run.folder / "output.log").read_text()
+    assert (behind.status, read_state(behind.folder).waiting_for[:5]) == ("queued", "Slurm")
+    behind.stop()
+    assert behind.status == "stopped"
+
+    request_save(run.folder)
+    saved_at = until(lambda: newest_checkpoint(run.folder))
+    until(lambda: len(run.metrics) > saved_at + 2)
+    run.stop()
+    assert (run.status, newest_checkpoint(run.folder)) == ("stopped", len(run.metrics))
+
+    toy("raise")
+    assert run.resume(nodes=1, devices=2).wait(300).status == "failed"
+    assert "rank one's own error" in repr(run)
+    assert run.metrics.step.is_unique
+
+
+def test_what_slurm_refuses_leaves_no_run(cluster, toy):
+    with pytest.raises(UserError, match=r"(?s)Slurm refused.*invalid partition"):
+        start(toy().read_text(), Spec(slurm=True, slurm_options={"partition": "nowhere"}))
+    assert list(Path("runs").iterdir()) == []
+
+
+@pytest.mark.slow
+def test_real_training_on_two_nodes_takes_slurms_warning_and_ends_as_one_process_does(cluster, until):
+    spec = STARTER.replace(max_steps=60, max_rows=600, batch_size=4, devices=1, eval_every=None)
+    run = launch(spec.replace(slurm=True, nodes=2))
+    until(lambda: len(run.metrics) > 2 or not read_state(run.folder).active, timeout=600)
+    subprocess.run(["scancel", "--signal=USR1", str(Record.read(run.folder).slurm_job)], check=True)
+    assert run.wait(300).status == "stopped", repr(run)
+
+    assert run.resume().wait(600).status == "finished", repr(run)
+    assert run.metrics.loss.tolist() == pytest.approx(launch(spec).wait(600).metrics.loss.tolist(), abs=1e-3)
+
+
+@pytest.mark.slow
+def test_the_exported_batch_file_runs_as_it_is(cluster, toy):
+    script = toy("short").read_text()
+    export_files(script, job_for(script, Spec()), Path("job"))
+    subprocess.run(["sbatch", "--wait", "train.sbatch"], cwd="job", check=True, timeout=300)
+    assert Run("job/output").status == "finished"
+
+
+def test_several_nodes_get_a_command_each_and_nothing_that_is_for_loopback(toy):
+    script = toy().read_text()
+    job = job_for(script, Spec(nodes=2, gpu="V100-32GB", slurm_options={"time": "4:00:00", "exclusive": ""}))
+
+    assert export_files(script, job, Path("job")) == ["train.py", "train.sbatch", "torchrun.txt"]
+
+    batch, commands = Path("job/train.sbatch").read_text(), Path("job/torchrun.txt").read_text()
+    for option in ("--nodes=2", "--gpus-per-node=1", "--time=4:00:00", "--exclusive", "--signal=USR1@300"):
+        assert f"#SBATCH {option}\n" in batch
+    assert [line.split()[2] for line in commands.splitlines()[1:]] == ["--node-rank=0", "--node-rank=1"]
+    assert "IFNAME" not in batch + commands
+    Path("job/train.sbatch").write_text("mine")
+    with pytest.raises(UserError, match="exists, with other content"):
+        export_files(script, job, Path("job"))
+    assert list_runs() == []
+
+
+@pytest.mark.parametrize("options", [{"nodes": 3}, {"time": "1\ntouch sprung"}, {"a b": 1}, {"account": '" --wrap="x'}])
+def test_options_cannot_add_lines_or_undo_the_workbenchs_own(options):
+    with pytest.raises(UserError, match="slurm_options cannot"):
+        sbatch_options(Job(devices=1, slurm_options=options))

@@ -1,0 +1,126 @@
+"""Watching and resuming a run by its copy in `sync_path`, with its own folder gone."""
+
+import json
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import fsspec
+import pytest
+
+from workbench import Run, launch
+from workbench.errors import UserError
+from workbench.presets import STARTER
+from workbench.runs import mirror, resuming
+from workbench.runs.processes import Crew
+from workbench.runs.status import read_state
+
+
+@pytest.fixture(autouse=True)
+def private_cache(monkeypatch, tmp_path):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / ".cache"))
+
+
+@pytest.fixture
+def bucket(monkeypatch):
+    from moto.server import ThreadedMotoServer
+
+    (server := ThreadedMotoServer("127.0.0.1", 0, verbose=False)).start()
+    monkeypatch.setenv("AWS_ENDPOINT_URL", "http://{}:{}".format(*server.get_host_and_port()))
+    monkeypatch.setenv("AWS_ACCESS_KEY_ID", "dummy")
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "dummy-secret-key")
+    monkeypatch.setenv("AWS_DEFAULT_REGION", "us-east-1")
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    fsspec.filesystem("s3", skip_instance_cache=True).mkdir("runs")
+    yield "s3://runs/mine"
+    server.stop()
+
+
+def step_lines(numbers, loss=1.0, age=0):
+    events = [{"event": "step", "time": time.time() - age, "step": step, "loss": loss} for step in numbers]
+    return "".join(json.dumps(event) + "\n" for event in events).encode()
+
+
+def test_a_url_is_followed_as_it_grows_is_replaced_and_goes_silent(monkeypatch):
+    monkeypatch.setattr(mirror, "REFRESH_EVERY", 0)
+    store, url = fsspec.filesystem("memory"), "memory://followed/run"
+    with pytest.raises(UserError, match="There is no run at"):
+        Run(url)
+    store.pipe(f"{url}/events.jsonl", first := step_lines(range(1, 200)))
+    run = Run(url)
+    assert (run.status, len(run.metrics)) == ("running", 199)
+    with pytest.raises(UserError, match="where it was started"):
+        run.stop()
+
+    store.pipe(f"{url}/events.jsonl", first + step_lines([200]))
+    assert len(run.metrics) == 200
+    store.pipe(f"{url}/events.jsonl", step_lines([1, 2], loss=0.5, age=3600))
+    assert (run.metrics.loss.tolist(), run.status) == ([0.5, 0.5], "unknown")
+
+
+def test_a_run_out_of_sight_is_not_resumed_while_it_writes():
+    Path("going").mkdir()
+    code = "import time\nwhile True:\n    print('{}', flush=True)\n    time.sleep(0.1)"
+    with Path("going/events.jsonl").open("w") as file:
+        writer = subprocess.Popen([sys.executable, "-c", code], stdout=file)
+    try:
+        with pytest.raises(UserError, match="still running"):
+            Run("going").resume()
+    finally:
+        writer.kill()
+        writer.wait()
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"seed": 1}, "cannot change seed"),
+        ({"devices": 3}, "cannot share the run's batch_size of 8"),
+        ({"micro_batch_size": 3}, "Set micro_batch_size to 2"),
+        ({"hang_timeout": 5}, "has no hang_timeout"),
+        ({"nodes": 2}, "only Slurm"),
+    ],
+)
+def test_a_resume_that_cannot_work_changes_nothing(toy, changes, message):
+    Path("old").mkdir()
+    shutil.copyfile(toy(), "old/train.py")
+    Path("old/events.jsonl").write_text('{"event": "end", "status": "stopped"}\n')
+    with pytest.raises(UserError, match=message):
+        resuming.resume(Path("old").resolve(), changes)
+    assert Run("old").status == "stopped"
+
+
+@pytest.mark.parametrize("place", ["bucket", pytest.param("shared/mine", marks=pytest.mark.slow)])
+def test_a_killed_run_is_watched_and_resumed_from_its_copy_on_other_devices(place, request, workbench, until):
+    place = request.getfixturevalue(place) if place == "bucket" else place
+    system, root = fsspec.url_to_fs(place, skip_instance_cache=True, use_listings_cache=False)
+    spec = STARTER.replace(max_steps=10**5, max_rows=300, batch_size=4, devices=1, checkpoint_every=10)
+    run = launch(spec.replace(sync_path=place, keep_checkpoints=50))
+    until(lambda: system.glob(f"{root}/checkpoints/step-*0/state.json") or not read_state(run.folder).active, 600)
+    assert Run(place).status == "running", repr(run)
+    Crew.of(run.folder).ranks[0].kill()
+    run.wait(30)
+    assert not any(b"dummy-secret" in file.read_bytes() for file in run.folder.rglob("*") if file.is_file())
+    shutil.rmtree(run.folder)
+
+    watched = workbench("watch", place)
+    assert (watched.returncode, "killed by SIGKILL" in watched.stdout) == (1, True), watched.stdout + watched.stderr
+    again = Run(place).resume(devices=2)
+    until(lambda: '"world_size": 2' in events_of(again) or not read_state(again.folder).active, 600)
+    again.stop()
+
+    assert again.status == "stopped", repr(again)
+    assert again.folder.parent == Path("runs").resolve()
+    steps = again.metrics.step.tolist()
+    assert steps == list(range(1, len(steps) + 1))
+    assert [json.loads(line)["step"] > 0 for line in events_of(again).splitlines() if '"start"' in line] == [
+        False,
+        True,
+    ]
+    assert (Run(place).status, Run(place).metrics.step.tolist()) == ("stopped", steps)
+
+
+def events_of(run):
+    return "".join(path.read_text() for path in run.folder.glob("events.jsonl"))
