@@ -10,10 +10,15 @@ import urllib.error
 import urllib.request
 from pathlib import Path
 
+import psutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from workbench import Spec, list_runs
+from workbench import Run, Spec, list_runs
+from workbench.presets import STARTER
+from workbench.runs import events
+from workbench.runs.processes import kill_trees
+from workbench.runs.record import Record
 
 TOY = Path(__file__).parents[1] / "runs" / "toy_train.py"
 TOKEN = "for-the-test"
@@ -34,7 +39,7 @@ def chromium():
 
 
 @pytest.fixture
-def lab(chromium, tmp_path, until):
+def server(chromium, tmp_path, until):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     options = [
@@ -55,10 +60,16 @@ def lab(chromium, tmp_path, until):
         server = subprocess.Popen(command, env=os.environ | own_folders, stdout=log, stderr=log)
     try:
         until(lambda: status_of(f"{url}api") == 200)
-        yield url
+        server.url = url
+        yield server
     finally:
         server.terminate()
         server.wait(120)
+
+
+@pytest.fixture
+def lab(server):
+    return server.url
 
 
 def status_of(url, body=None, token=None):
@@ -168,9 +179,14 @@ def test_zero3_with_offload_is_launched_watched_found_again_and_stopped(page, la
     assert page.locator("[data-plot=loss]").evaluate("plot => plot.data[0].x[0]") == 1
 
     assert status_of(f"{lab}workbench/stop", {"folder": str(run.folder)}) == 403
+    assert status_of(f"{lab}workbench/save", {"folder": str(run.folder)}) == 403
     assert status_of(f"{lab}workbench/stop", {"folder": "nowhere"}, TOKEN) == 404
     assert run.status == "running"
     in_kernel(page, "kernel.requestExecute({code: 'import time; time.sleep(3600)'});")
+    with page.expect_response("**/workbench/save") as answer:
+        page.get_by_role("button", name="Save now").click()
+    assert answer.value.ok
+    expect(page.locator(".wb-activity")).to_contain_text("Checkpoint at step")
     with page.expect_response("**/workbench/stop") as answer:
         page.locator(".wb-root").get_by_role("button", name="Stop").click()
     assert answer.value.ok
@@ -207,4 +223,82 @@ def test_users_text_stays_text_and_an_edited_script_runs_with_no_server_routes(p
 
     expect(page.locator(".wb-run-heading")).to_contain_text("stopped")
     assert (list_runs()[0].folder / "train.py").read_text() == TOY.read_text() + "# one\n# two\n"
+    page.get_by_role("button", name="Resume from step").click()
+    expect(page.locator(".wb-run-heading")).to_contain_text("running")
+    see_all_plots_grow(page)
+    steps = page.locator("[data-plot=loss]").evaluate("plot => plot.data[0].x")
+    assert steps == sorted(set(steps))
     assert asked == []
+
+
+def write_run(name, accuracy, ending, **settings):
+    folder = Path("runs", name)
+    folder.mkdir(parents=True)
+    shutil.copyfile(TOY, folder / "train.py")
+    STARTER.replace(**settings).save(folder / "spec.toml")
+    Record(created=1e9 + accuracy, predicted_memory=2**31).write(folder)
+    events.append(folder / "events.jsonl", "step", step=1, loss=1 - accuracy, memory=[2**30])
+    events.append(folder / "events.jsonl", "eval", step=1, split="validation", loss=1.0, accuracy=accuracy)
+    events.append(folder / "events.jsonl", "end", **ending)
+
+
+def test_runs_are_compared_mended_deleted_and_swept_and_outlive_the_server(page, server, until):
+    def button(name):
+        return page.locator(".wb-root").get_by_role("button", name=name, exact=True)
+
+    markup, finished = "<img src=x onerror=alert(1)>", {"status": "finished"}
+    write_run("hungry", 0.1, {"status": "failed", "error": "torch.OutOfMemoryError: CUDA out of memory."})
+    write_run("best", 0.9, finished, seed=10, trust_remote_code=True)
+    write_run("second", 0.5, finished, seed=9, logger=markup)
+    names = page.locator(".wb-run-table td[data-kind=name]")
+    open_workbench(page)
+    page.get_by_role("tab", name="Runs").click()
+
+    expect(page.locator(".wb-run-table")).to_contain_text(markup)
+    assert page.locator(".wb-root img").count() == 0
+    button("seed").click()
+    expect(names).to_have_text(["hungry", "second", "best"])
+    page.get_by_label("Pick best").check()
+    page.get_by_label("Pick second").check()
+    page.get_by_label("Validation metric").select_option("accuracy")
+    page.wait_for_function("document.querySelector('[data-overlay=validation]').data?.map(t => t.y) == '0.9,0.5'")
+    button("Export CSV").click()
+    expect(page.locator(".wb-notice")).to_contain_text("Wrote 2 runs to runs.csv")
+    assert [line.partition(",")[0] for line in Path("runs.csv").read_text().splitlines()] == ["run", "second", "best"]
+
+    page.get_by_label("Pick best").uncheck()
+    button("Delete…").click()
+    assert Path("runs/second").exists()
+    button("Delete second").click()
+    expect(names).to_have_text(["hungry", "best"])
+    page.get_by_label("Pick best").check()
+    button("Open in the form").click()
+    expect(page.locator(".wb-chips")).to_contain_text("Seed10")
+    expect(page.locator(".wb-chips")).not_to_contain_text("model's code")
+
+    page.get_by_role("tab", name="Runs").click()
+    button("Export for a cluster").click()
+    button("Write the files").click()
+    expect(page.locator(".wb-commands")).to_contain_text("sbatch train.sbatch")
+    button("New sweep").click()
+    page.get_by_label("Key to sweep").fill("seed")
+    page.get_by_label("Its values").fill("1, many")
+    expect(page.locator(".wb-drawer:visible")).to_contain_text("seed cannot be 'many'")
+    page.get_by_label("Its values").fill("1, 2")
+    button("Launch 2 runs").click()
+    expect(page.locator(".wb-run-table .wb-status")).to_have_text(["running", "queued"])
+    button("Stop sweep").click()
+    expect(button("Resume sweep")).to_be_visible()
+
+    page.get_by_label("Runs to show").select_option("")
+    button("hungry").click()
+    expect(page.locator(".wb-monitor .wb-error")).to_contain_text("The GPU ran out of memory")
+    expect(page.locator("[data-plot=memory]")).to_contain_text("predicted 2.00")
+    button("Relaunch with micro-batch 2").click()
+    expect(page.locator(".wb-run-heading")).to_contain_text("running")
+
+    kill_trees([psutil.Process(server.pid)])
+    run = Run("hungry")
+    killed_at = len(run.metrics)
+    until(lambda: len(run.metrics) > killed_at + 3)
+    assert run.status == "running"

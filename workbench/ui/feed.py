@@ -10,7 +10,6 @@ from ..runs.events import EventReader, number, scores
 from ..runs.folder import EVENTS, LOG, MODEL, SCRIPT, newest_checkpoint
 from ..runs.progress import Progress
 from ..runs.record import Record
-from ..runs.run import created
 from ..runs.status import State, is_current, read_state
 from ..runs.summary import duration, figure, memory_by_rank
 from .curves import Curves
@@ -25,6 +24,7 @@ class Feed:
         self.folder = folder
         self.state = State("unknown")
         self._record = Record()
+        self._began = 0.0
         self._reader = EventReader(folder / EVENTS, skim=True)
         self._progress = Progress()
         self._curves = Curves()
@@ -35,6 +35,8 @@ class Feed:
         for event in self._reader.read():
             self._progress.add(event)
             self._curves.add(event)
+            if not self._began or self._began < self._record.launched:
+                self._began = number(event.get("time")) or 0.0
         return self
 
     def plots(self) -> dict[str, Any]:
@@ -107,17 +109,16 @@ class Feed:
         return " · ".join(filter(None, [steps, saved, doing]))
 
     def _clock(self) -> str:
-        progress, record = self._progress, self._record
-        began = record.launched or created(self.folder, record)
-        was_resumed = bool(progress.start.get("step"))
+        """From the script's first event, which leaves out the wait in the queue."""
+        progress, began = self._progress, self._began
+        if self.state.status == "queued":
+            return f"{duration(max(time.time() - self._record.launched, 0))} in the queue"
+        if not began or began < self._record.launched:
+            return ""
         if not self.state.active:
-            ended = number(progress.end.get("time"))
-            return (
-                f"Took {duration(ended - began)}{' since resuming' * was_resumed}"
-                if ended and 0 < began < ended
-                else ""
-            )
-        elapsed = f"{duration(max(time.time() - began, 0))} so far" if began else ""
+            took = (number(progress.end.get("time")) or 0) - began
+            return f"Took {duration(took)}{' since resuming' * bool(progress.start.get('step'))}" if took > 0 else ""
+        elapsed = f"{duration(max(time.time() - began, 0))} so far"
         left = progress.seconds_left if self.state.status == "running" and self._is_training() else None
         return f"{elapsed} · {duration(left)} left" if left else elapsed
 

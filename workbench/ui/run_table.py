@@ -1,6 +1,7 @@
 """What the Runs tab shows: a table of runs, and the curves of those that are picked."""
 
 import os
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,8 @@ from ..runs.sweeps import tally
 from .curves import Curves
 
 OVERLAY_POINTS = 600
+# Unrelated runs differ in dozens of settings, which would push the metrics out of sight. The rest come after them.
+SETTINGS_UP_FRONT = 5
 
 
 class RunList:
@@ -51,10 +54,13 @@ def table_view(runs: list[Summary], sweep: str) -> dict[str, Any]:
     sweep = sweep if sweep in sweeps else ""
     shown = [run for run in reversed(runs) if run.sweep == sweep] if sweep else runs
     compared = Comparison.of(shown)
+    settings = {key: [(setting_text(value), value) for value in values] for key, values in compared.settings.items()}
+    telling = sorted(settings, key=lambda key: _most_common_count(settings[key]))[:SETTINGS_UP_FRONT]
     columns: list[tuple[str, str, list[Any]]] = [
         ("Steps", "steps", [(run.steps, run.step) for run in shown]),
-        *((key, "setting", [(setting_text(v), v) for v in values]) for key, values in compared.settings.items()),
+        *((key, "setting", cells) for key, cells in settings.items() if key in telling),
         *((name, "metric", [(figure(v), v) for v in values]) for name, values in compared.metrics.items()),
+        *((key, "setting", cells) for key, cells in settings.items() if key not in telling),
         ("Started", "date", [(run.started, run.created) for run in shown]),
     ]
     rows = [
@@ -75,6 +81,10 @@ def table_view(runs: list[Summary], sweep: str) -> dict[str, Any]:
         "columns": [{"title": title, "kind": kind} for title, kind, _ in columns],
         "rows": rows,
     }
+
+
+def _most_common_count(cells: list[tuple[str, Any]]) -> int:
+    return max(Counter(text for text, _ in cells).values())
 
 
 class Overlay:

@@ -9,11 +9,25 @@ export function curve(points, name, colour, extra = {}) {
   return { ...points, name, mode, line: { color: colour, width: 1.6 }, marker: { color: colour, size: 6 }, ...extra };
 }
 
-// Each level is a labelled line across the chart. Their labels take turns at its two ends, so that none hides another.
-function levelLine({ label, value }, index, colour) {
-  const text = { text: label, textposition: index % 2 ? "end" : "start", yanchor: "bottom", padding: 1, font: { size: 10, color: colour } };
-  const line = { color: colour, width: 1, dash: index % 2 ? "dot" : "dash" };
-  return { type: "line", xref: "paper", x0: 0, x1: 1, y0: value, y1: value, line, label: text };
+// A level is a line across the chart, named in the margin. The names lean apart, so that two levels close together
+// can both be read.
+function levelMarks(levels, muted) {
+  const drawn = levels.filter(({ value }) => value).sort((a, b) => b.value - a.value);
+  return {
+    shapes: drawn.map(({ value, dash, colour = muted }) => (
+      { type: "line", xref: "paper", x0: 0, x1: 1, y0: value, y1: value, line: { color: colour, width: 1.2, dash } }
+    )),
+    annotations: drawn.map(({ label, value, colour = muted }, index) => ({
+      text: `${label} ${value.toPrecision(3)}`,
+      font: { size: 10, color: colour },
+      showarrow: false,
+      xref: "paper",
+      x: 1,
+      xanchor: "left",
+      y: value,
+      yshift: drawn.length > 1 ? [5, -5][index] : 0,
+    })),
+  };
 }
 
 function chartLayout(element, { traces, top, levels = [], legend, hovermode = "x unified", revision }) {
@@ -24,13 +38,13 @@ function chartLayout(element, { traces, top, levels = [], legend, hovermode = "x
   return {
     width: element.clientWidth,
     height: element.clientHeight,
-    margin: { l: 44, r: 12, t: 24, b: 28 },
+    margin: { l: 44, r: levels.some(({ value }) => value) ? 88 : 12, t: 24, b: 28 },
     font: { family: style.fontFamily, size: 11, color: muted },
     paper_bgcolor: "transparent",
     plot_bgcolor: "transparent",
     xaxis: { ...axis, showgrid: false, showline: true, rangemode: "tozero", dtick: lastStep < 8 ? 1 : undefined },
-    yaxis: { ...axis, nticks: 6, ...(top ? { range: [0, top * 1.2] } : {}) },
-    shapes: levels.flatMap((level, index) => (level.value ? [levelLine(level, index, muted)] : [])),
+    yaxis: { ...axis, nticks: 6, ...(top ? { range: [0, top * 1.12] } : {}) },
+    ...levelMarks(levels, muted),
     showlegend: legend ?? (traces.length > 1 && traces.length <= 4),
     legend: { orientation: "h", x: 1, xanchor: "right", y: 1, yanchor: "bottom" },
     hovermode,

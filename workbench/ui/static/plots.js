@@ -13,8 +13,8 @@ const CHARTS = {
     describe: ({ memory, capacity, predicted }) => ({
       traces: memory.map((points, rank) => curve(points, `rank ${rank}`, COLOURS[rank % COLOURS.length])),
       levels: [
-        { label: "capacity", value: capacity },
-        { label: `predicted ${predicted?.toPrecision(3)}`, value: predicted },
+        { label: "capacity", value: capacity, dash: "dash" },
+        { label: "predicted", value: predicted, dash: "dot", colour: COLOURS[3] },
       ],
       top: Math.max(capacity ?? 0, predicted ?? 0, ...memory.map((points) => Math.max(...points.y))),
     }),
