@@ -24,7 +24,8 @@ def private_cache(monkeypatch, tmp_path):
 
 
 @pytest.fixture
-def bucket(monkeypatch):
+def bucket(monkeypatch, tmp_path):
+    pytest.importorskip("s3fs")
     from moto.server import ThreadedMotoServer
 
     (server := ThreadedMotoServer("127.0.0.1", 0, verbose=False)).start()
@@ -32,6 +33,8 @@ def bucket(monkeypatch):
     monkeypatch.setenv("AWS_ACCESS_KEY_ID", "dummy")
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "dummy-secret-key")
     monkeypatch.setenv("AWS_DEFAULT_REGION", "us-east-1")
+    monkeypatch.setenv("AWS_CONFIG_FILE", str(tmp_path / "none"))
+    monkeypatch.setenv("AWS_SHARED_CREDENTIALS_FILE", str(tmp_path / "none"))
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
     fsspec.filesystem("s3", skip_instance_cache=True).mkdir("runs")
     yield "s3://runs/mine"
@@ -92,7 +95,7 @@ def test_a_resume_that_cannot_work_changes_nothing(toy, changes, message):
     assert Run("old").status == "stopped"
 
 
-@pytest.mark.parametrize("place", ["bucket", pytest.param("shared/mine", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("place", ["shared/mine", pytest.param("bucket", marks=pytest.mark.slow)])
 def test_a_killed_run_is_watched_and_resumed_from_its_copy_on_other_devices(place, request, workbench, until):
     place = request.getfixturevalue(place) if place == "bucket" else place
     system, root = fsspec.url_to_fs(place, skip_instance_cache=True, use_listings_cache=False)
@@ -120,6 +123,8 @@ def test_a_killed_run_is_watched_and_resumed_from_its_copy_on_other_devices(plac
         True,
     ]
     assert (Run(place).status, Run(place).metrics.step.tolist()) == ("stopped", steps)
+    if mirror.is_url(place):
+        assert len(Run(place).predict(["Some text"])) == 1
 
 
 def events_of(run):

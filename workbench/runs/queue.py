@@ -64,6 +64,11 @@ class Ticket:
         with _alone_in(Path(self.path).parent):
             self._write(self._read() | {"processes": processes})
 
+    def give_back(self) -> None:
+        with contextlib.suppress(OSError):
+            Path(self.path).unlink()
+        os.close(self.descriptor)
+
     def _read(self) -> dict[str, Any]:
         return json.loads(os.pread(self.descriptor, 1 << 20, 0))
 

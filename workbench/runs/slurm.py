@@ -1,5 +1,6 @@
 """Slurm's commands: submitting a job, asking after it, and signalling it."""
 
+import contextlib
 import os
 import shutil
 import subprocess
@@ -13,8 +14,9 @@ from .folder import LOG, RECORD
 from .record import Record
 
 # One question a while serves all runs, so that a long list or many monitors do not load the cluster's controller.
-ASK_EVERY = 3
+ASK_EVERY = 5
 PATIENCE = 60
+CLOCK_SKEW = 60  # Between this machine and a file server, in seconds.
 ENDED = {
     "", "BOOT_FAIL", "CANCELLED", "COMPLETED", "DEADLINE", "FAILED", "NODE_FAIL", "OUT_OF_MEMORY", "PREEMPTED",
     "REVOKED", "TIMEOUT",
@@ -36,9 +38,25 @@ class Job:
         return f"Slurm ({self.reason})".replace(" (None)", "") if self.state == "PENDING" else ""
 
 
+@dataclass
+class _Answer:
+    """One user's jobs."""
+
+    jobs: dict[str, Job] | None = None
+    asked: float = 0.0
+    answered: float = 0.0
+
+    def renew(self, user: int) -> None:
+        asked = time.time()
+        with contextlib.suppress(UserError):  # A controller that is restarting ends no job.
+            listing = _run("squeue", "--noheader", "--all", f"--user={user}", "--states=all", "--format=%i|%T|%r|%k")
+            rows = (line.split("|", 3) for line in listing.splitlines())
+            self.jobs, self.asked = {row[0]: Job(*row[1:]) for row in rows}, asked
+        self.answered = time.time()
+
+
 _lock = threading.Lock()
-_asked_at = 0.0
-_jobs: dict[str, Job] | None = None
+_answers: dict[int, _Answer] = {}
 
 
 def is_present() -> bool:
@@ -58,36 +76,26 @@ def cancel(job: int, signal: str | None) -> None:
 
 def job_of(folder: Path, record: Record) -> Job | None:
     """None if the run is not Slurm's, or Slurm cannot be asked from here."""
-    global _asked_at, _jobs
     if not (record.slurm_job and record.is_original(folder)):
         return None
-    with _lock:
-        if time.time() - _asked_at > ASK_EVERY or _is_newer(folder, _asked_at):
-            asking, _jobs = time.time(), _ask()
-            _asked_at = asking if time.time() - asking < 1 else time.time()  # A slow controller is asked less often.
-        if _jobs is None:
-            return None
-        job = _jobs.get(str(record.slurm_job), Job())
-    return job if job.comment == _mark(record) else Job()  # Slurm reuses its numbers.
-
-
-def _is_newer(folder: Path, moment: float) -> bool:
     try:
-        return moment < (folder / RECORD).stat().st_mtime + 0.05 < time.time() + 1
+        written = (folder / RECORD).stat()
     except OSError:
-        return False
+        return None
+    with _lock:
+        answer = _answers.setdefault(written.st_uid, _Answer())
+        # A job that was submitted since the last question is missing from its answer.
+        is_new = answer.asked - CLOCK_SKEW < written.st_mtime and str(record.slurm_job) not in (answer.jobs or {})
+        if time.time() - answer.answered > ASK_EVERY or (is_new and answer.jobs is not None):
+            answer.renew(written.st_uid)
+        if answer.jobs is None:
+            return None
+        job = answer.jobs.get(str(record.slurm_job), Job())
+    return job if job.comment == _mark(record) else Job()  # Slurm reuses its numbers.
 
 
 def _mark(record: Record) -> str:
     return f"workbench-{record.launched:.3f}"
-
-
-def _ask() -> dict[str, Job] | None:
-    try:
-        lines = _run("squeue", "--noheader", "--all", "--states=all", "--format=%i|%T|%r|%k").splitlines()
-    except UserError:
-        return _jobs  # A controller that is restarting ends no job.
-    return {fields[0]: Job(*fields[1:]) for line in lines if len(fields := line.split("|", 3)) == 4}
 
 
 def _run(*command: str) -> str:

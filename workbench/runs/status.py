@@ -37,7 +37,7 @@ def read_state(folder: Path) -> State:
 
 def look(folder: Path, record: Record) -> tuple[State, Progress]:
     # The processes come first: once they are gone, the events are complete.
-    job = slurm.job_of(folder, record)
+    job = slurm.job_of(folder, record) if record.slurm_job and not _is_long_over(folder, record) else None
     here = record.is_supervised_here(folder)
     watched = here and "ended" not in read_json(folder / PROCESSES)  # Else a script may since have been run by hand.
     alive = job.active if job else (here and living(record.supervisor)) or (watched and Crew.of(folder).alive)
@@ -52,6 +52,12 @@ def look(folder: Path, record: Record) -> tuple[State, Progress]:
     if end.get("status") in ("finished", "stopped", "failed"):
         return State(end["status"], str(end.get("error") or "")), progress
     return State("running" if seconds_silent(folder) < SILENCE else "unknown"), progress
+
+
+def _is_long_over(folder: Path, record: Record) -> bool:
+    """Then the cluster's controller need not be asked again."""
+    said = latest_end(glance(folder / EVENTS), record).get("status")
+    return said == "finished" and seconds_silent(folder) > SILENCE
 
 
 def _active_state(folder: Path, job: slurm.Job | None) -> State:

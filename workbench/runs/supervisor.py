@@ -57,7 +57,7 @@ def supervise(orders: Orders) -> None:
         record = Record.read(folder)
         state = verdict(folder, record, latest_end(glance(folder / EVENTS), record), exit_code)
     if ticket:
-        os.close(ticket.descriptor)
+        ticket.give_back()
     with contextlib.suppress(OSError):  # The disk is full or the folder is gone. Readers reach a verdict of their own.
         _record_end(folder, state, orders.sync_path)
 
