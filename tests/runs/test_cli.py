@@ -64,7 +64,9 @@ def test_a_detached_run_is_listed_read_stopped_watched_and_resumed(workbench, to
         (["run", "missing.py"], "Cannot read the script"),
         (["run", "mine.py", "--set", "seed=1"], "Edit the Config class"),
         (["export", "job.toml", "--set", "stratgy=fsdp"], "Did you mean 'strategy'"),
-        (["run", "job.toml", "--set", "strategy=ddp", "--set", "offload=all"], "ffload"),
+        pytest.param(
+            ["run", "job.toml", "--set", "strategy=ddp", "--set", "offload=all"], "ffload", marks=pytest.mark.slow
+        ),
         (["sweep", "job.toml", "--grid", "seed=1,many"], "seed cannot be 'many'"),
         (["export-cluster", "job.toml", "--set", "sync_path=s3://me:hunter2@bucket"], "sync_path holds a password"),
         (["stop", "[bold]nothing"], "There is no run '[bold]nothing'"),

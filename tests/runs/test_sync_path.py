@@ -15,6 +15,7 @@ from workbench.errors import UserError
 from workbench.presets import STARTER
 from workbench.runs import mirror, resuming
 from workbench.runs.processes import Crew
+from workbench.runs.record import Record
 from workbench.runs.status import read_state
 
 
@@ -95,7 +96,26 @@ def test_a_resume_that_cannot_work_changes_nothing(toy, changes, message):
     assert Run("old").status == "stopped"
 
 
-@pytest.mark.parametrize("place", ["shared/mine", pytest.param("bucket", marks=pytest.mark.slow)])
+def test_a_copy_goes_on_in_a_new_folder_and_is_itself_left_alone(toy, monkeypatch):
+    monkeypatch.setattr(resuming, "QUIET", 0.5)
+    Path("shared").mkdir()
+    Path("shared/train.py").write_text(
+        toy().read_text().replace("class Config:", "class Config:\n    sync_path = 'old'")
+    )
+    Path("shared/events.jsonl").write_bytes(step_lines([1]))
+    Record(folder="/elsewhere", working_folder="/elsewhere", predicted_memory=7).write(Path("shared"))
+
+    run = Run("shared").resume(devices=4)
+
+    record = Record.read(run.folder)
+    flags = ["--resume", "--devices", "4", "--micro-batch-size", "2", "--sync-path", str(Path("shared").resolve())]
+    assert (run.folder, record.command[-7:]) == (Path("runs/shared-1").resolve(), flags)
+    assert (record.working_folder, record.predicted_memory) == (str(Path.cwd()), None)
+    assert {file.name for file in Path("shared").iterdir()} == {"train.py", "events.jsonl", "run.json"}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("place", ["shared/mine", "bucket"])
 def test_a_killed_run_is_watched_and_resumed_from_its_copy_on_other_devices(place, request, workbench, until):
     place = request.getfixturevalue(place) if place == "bucket" else place
     system, root = fsspec.url_to_fs(place, skip_instance_cache=True, use_listings_cache=False)

@@ -78,7 +78,7 @@ def _needs_resuming(folder: Path) -> bool:
         if state.active and seconds_silent(folder) < silent:
             break
     if state.active:
-        raise UserError(f"{folder.name} is still {state.status}. Stop it before you resume it.")
+        raise UserError(f"{folder.name} is still {state.status}. Resume it once it has ended.")
     return state.status != "finished"
 
 
