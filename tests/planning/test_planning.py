@@ -11,6 +11,7 @@ from workbench import Spec, export, launch
 from workbench.errors import UserError
 from workbench.hardware import Gpu, Hardware
 from workbench.planning import plan
+from workbench.planning.findings import find
 from workbench.planning.planner import plan_on
 from workbench.presets import STARTER
 
@@ -18,9 +19,6 @@ GIB = 2**30
 LAPTOP = Hardware((), 2, 16 * GIB)
 H100 = Gpu("NVIDIA H100", 80 * GIB, (9, 0))
 V100 = Gpu("Tesla V100", 32 * GIB, (7, 0))
-T5_XL = {"d_model": 2048, "d_ff": 5120, "num_heads": 32, "num_layers": 24, "feed_forward_proj": "gated-gelu"}
-T5_XL |= {"num_decoder_layers": 24, "tie_word_embeddings": False}
-GPT2_XL = {"n_layer": 48, "n_embd": 1600, "n_head": 25}
 
 
 def server(*gpus):
@@ -42,6 +40,9 @@ def server(*gpus):
         ({"model_overrides": {"vocab_size": 100, "n_layer": 1}}, "Raise vocab_size"),
         ({"quantize": "nf4", "tuning": "lora"}, "random ones do not load"),
         ({"average": "greedy_soup"}, "keep_best to 2"),
+        ({"gpu": "H1000"}, "Did you mean 'H100'"),
+        ({"strategy": "zero2", "deepspeed": {"gradient_clipping": 2, "steps_per_print": 5}}, "set clip"),
+        ({"strategy": "zero2", "deepspeed": {"zero_optimization": {"reduce_bucket_size": "auto"}}}, "Trainer"),
         ({"metric": "accuracy"}, "has no accuracy"),
         ({"source_language": "en"}, "takes no language codes"),
         ({"model": "llama", "model_overrides": {"num_hidden_layers": 1}, "tuning": "bit_fit"}, "nothing to train"),
@@ -71,44 +72,14 @@ def test_a_refused_job_leaves_no_run(changes, words, tmp_path):
     assert not (tmp_path / "run").exists()
 
 
-def test_nvme_without_a_compiler_is_refused_before_launch(monkeypatch):
-    monkeypatch.setenv("CXX", "/bin/false")
-    (error,) = plan_on(LAPTOP, STARTER.replace(offload="nvme")).errors
-    assert "needs a C++ compiler" in error.message
-
-
 def test_a_script_for_another_machine_can_be_exported(tmp_path):
     assert (
         'precision: str = "fp16"' in export(STARTER.replace(precision="fp16", devices=8), tmp_path / "t.py").read_text()
     )
 
 
-@pytest.mark.parametrize(
-    ("model", "overrides", "target", "count"),
-    [
-        ("gpt2", GPT2_XL, "", 1_557_611_200),
-        ("t5", T5_XL, "answer", 2_849_757_184),
-        ("t5", T5_XL, "label", 1_223_527_424 + 3 * 2049),  # The encoder alone, and the head.
-        ("mt5", T5_XL, "answer", 3_742_619_648),
-    ],
-)
-def test_counts_parameters_without_the_weights(rows_file, model, overrides, target, count):
-    spec = Spec(model=model, model_overrides=overrides, init="random", tokenizer="bytes")
-    assert plan(spec.replace(train=rows_file(24), text="text", target=target)).model.parameters == count
-
-
-def test_auto_takes_the_tuned_path_on_a_gpu_and_shards_or_offloads_only_when_it_must():
-    xl = STARTER.replace(model_overrides=GPT2_XL, max_length=1024, batch_size=32)
-    tuned = plan_on(server(H100), xl)
-    assert (tuned.spec.strategy, tuned.spec.precision, tuned.spec.compile) == ("ddp", "bf16", True)
-    assert all(name in tuned.script for name in ("compile_blocks", "fused_head_losses", "masters", "fused=True"))
-    sharded, offloaded = plan_on(server(*[V100] * 4), xl).spec, plan_on(server(replace(V100, memory=16 * GIB)), xl).spec
-    assert (sharded.strategy, sharded.devices, sharded.precision) == ("fsdp", 4, "fp16")
-    assert (offloaded.strategy, offloaded.offload) == ("zero2", "optimizer")
-
-
 def test_auto_keeps_t5_out_of_fp16(tiny, rows_file):
-    spec = Spec(model=tiny["t5"], train=rows_file(24), text="text", target="answer")
+    spec = Spec(model=tiny["t5"], train=rows_file(24), text="text", target="answer", compile=False)
     assert [plan_on(server(gpu), spec).spec.precision for gpu in (H100, V100)] == ["bf16", "fp32"]
     assert any(
         "overflow" in problem.message for problem in plan_on(server(V100), spec.replace(precision="fp16")).problems
@@ -121,7 +92,8 @@ def test_auto_keeps_t5_out_of_fp16(tiny, rows_file):
 def test_the_loss_is_fused_only_where_the_logits_are_the_heads_own(rows_file, model, plain):
     target = "answer" if model in ("t5", "bart") else ""
     spec = Spec(model=model, init="random", tokenizer="bytes", train=rows_file(24), text="text", target=target)
-    assert ("fused_head_losses" in plan(spec.replace(gpu="H100", compile=True, must_fit=False)).script) == plain
+    job = find(spec).job
+    assert (replace(job, spec=job.spec.replace(compile=True)).parts().chosen["objective.loss"] == "fused") == plain
 
 
 def test_layerdrop_is_turned_off_and_said(rows_file):

@@ -10,6 +10,8 @@ import pytest
 
 from workbench import Run, Spec, Workbench, list_runs
 from workbench.errors import UserError
+from workbench.hardware import detect
+from workbench.planning import helper
 from workbench.presets import STARTER
 from workbench.ui.feed import Feed
 
@@ -105,6 +107,35 @@ def test_export_waits_for_the_latest_change_and_spares_an_edited_file(bench, unt
     assert "train-2.py" in export_with("3333")
     assert Path("train.py").read_text() == "# mine"
     assert "3333" in Path("train-2.py").read_text()
+
+
+def test_the_bars_do_not_wait_for_the_plan_and_the_fastest_set_up_is_one_click(bench, planned, until):
+    assert [bar["title"] for bar in bench._fit["bars"]] == ["GPU", "RAM"][not detect().gpus :]
+    with helper._lock:  # No look-up can end meanwhile.
+        send(bench, "change", changes={"gpu": "2.25GB", "compile": False, "strategy": "zero3", "batch_size": 256})
+        assert bench._plan["pending"] and bench._fit["bars"][0]["over"]
+    assert "does not fit" in planned(bench)["problems"][0]["message"]
+
+    send(bench, "fastest")
+    assert "DDP in bf16" in until(lambda: bench._notice)["message"]
+    assert (bench.spec.strategy, bench.spec.batch_size) == ("ddp", 256)
+    assert planned(bench)["elsewhere"] and bench._fit["fits"]
+
+
+def test_the_form_is_saved_loaded_copied_as_python_and_filled_from_a_deepspeed_config(bench):
+    job = bench.spec = STARTER.replace(seed=7, prompt="", test={"a": "sample:pydoc"})
+    names = {}
+    exec(bench._form["python"].replace("Workbench(spec)", ""), names)  # noqa: S102
+    assert names["spec"] == job
+    send(bench, "save_spec", path="job.toml")
+    bench.spec = STARTER
+    send(bench, "load_spec", path="job.toml")
+    assert bench.spec == job
+
+    Path("ds.json").write_text('{"zero_optimization": {"stage": 2, "cpu_offload": true}}')
+    send(bench, "load_spec", path="ds.json")
+    assert (bench.spec.strategy, bench.spec.offload, bench.spec.seed) == ("zero2", "optimizer", 7)
+    assert "old name" in bench._notice["message"]
 
 
 def test_a_classifier_is_previewed_trained_and_asked(bench, planned, until):

@@ -120,7 +120,7 @@ def reason(scales: Scales, fit: Fit) -> str:
     pinned = any(getattr(spec, key) != "auto" for key in CHOSEN_KEYS if key != "precision")
     sentence = f"{chosen} is estimated fastest of the set-ups that fit{' and keep your choices' * pinned}"
     if spec.strategy == "auto" and setup.strategy != "ddp":
-        plain = scales.weigh(scales.setup("ddp", "none", checkpointing_choices(scales)[-1], 1))
+        plain = best_for(scales, "ddp", "none")
         if not plain.fits_device:
             return f"{sentence}: DDP would need at least {gib(plain.device.needed)} a GPU."
     return f"{sentence}."

@@ -26,8 +26,11 @@ def compare(scales: Scales, positions: int | None) -> list[Option]:
     for strategy, offload in layouts(scales):
         if scales.gpus or offload == "none":
             smallest = scales.setup(strategy, offload, checkpointing_choices(scales)[-1], 1)
-            limits = largest_micro_batch(scales, smallest), longest_input(scales, smallest, positions)
-            options.append(Option(best_for(scales, strategy, offload), *limits))
+            rows, length = largest_micro_batch(scales, smallest), longest_input(scales, smallest, positions)
+            if (best := best_for(scales, strategy, offload)).fits:
+                # A step of one pass keeps no sum of gradients, and may fit where smaller passes do not.
+                rows, length = max(rows, best.setup.shape.rows), max(length, best.setup.shape.length)
+            options.append(Option(best, rows, length))
     return options
 
 

@@ -240,6 +240,8 @@ def _pass_through(reading: _Reading) -> None:
     for path, value in reading.rest.items():
         if why := NO_EFFECT.get(path) or why_not_passed(path, value):
             reading.no_effect([path], why)
+        elif ".stage3_" in path and reading.changes["strategy"] != "zero3":
+            reading.no_effect([path], "it is for stage 3.")
         else:
             passed[path] = value
     if reading.changes["strategy"] == "ddp":
