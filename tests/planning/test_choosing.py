@@ -33,10 +33,11 @@ def test_auto_takes_the_tuned_path_and_shards_or_offloads_only_when_it_must():
 
 
 def test_the_stated_limits_fit_and_one_more_does_not():
-    spec = XL.replace(gpu="48GB", strategy="ddp", activation_checkpointing=False, batch_size=3 * 5040, must_fit=False)
+    spec = XL.replace(gpu="48GB", strategy="ddp", activation_checkpointing=False, batch_size=5040, must_fit=False)
+    spec = spec.replace(compile=False)
     rows = plan(spec).options[0].largest_micro_batch
     assert [plan(spec.replace(micro_batch_size=size)).fits for size in (rows, rows + 1)] == [True, False]
-    spec = spec.replace(gpu="35GB", micro_batch_size=1)
+    spec = spec.replace(model="meta-llama/Llama-3.2-1B", micro_batch_size=1)
     length = plan(spec).options[0].longest_input
     assert [plan(spec.replace(max_length=size)).fits for size in (length, length + 1)] == [True, False]
 

@@ -98,7 +98,7 @@ def test_the_command_writes_a_spec_and_the_resolved_config_is_exported():
     Path("ds.json").write_text(json.dumps(CONFIG))
     STARTER.save("base.toml")
     arguments = ["import", "ds.json", "--spec", "base.toml", "--set", "devices=2"]
-    assert tomllib.loads(CliRunner().invoke(app, arguments).stdout).items() >= {"batch_size": 16}.items()
+    assert tomllib.loads(CliRunner().invoke(app, arguments).stdout)["micro_batch_size"] == 2
     assert CliRunner().invoke(app, [*arguments, "-o", "job.toml"]).exit_code == 0
 
     resolved = json.loads(export("job.toml", "resolved.json").read_text())
