@@ -145,7 +145,7 @@ def test_zero3_with_offload_is_launched_watched_found_again_and_stopped(page, la
     choose(page, "offload", "All")
     page.get_by_role("button", name="Set strategy to ZeRO-3").click()
     type_in(page, "devices", "2")
-    page.get_by_text("More settings").click()
+    page.get_by_text("More settings", exact=True).click()
     page.locator("[data-group=Training] summary").click()
     type_in(page, "batch_size", "4")
     type_in(page, "max_steps", "100000")
