@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from support.jobs import train_all, two_ranks
+from support.jobs import EVERYTHING, train_all, two_ranks
 from support.reference import language_batch, load_language_model, train_plainly
 from support.tiny import make_rows
 
@@ -13,6 +13,9 @@ LAYOUTS = [
     "zero3/none", "zero3/optimizer", "zero3/all", "zero3/nvme",
 ]  # fmt: skip
 MODELS = ["gpt2", "llama", "t5"]
+# Where the optimizer's state lies has nothing to do with the architecture, so those layouts take one model each.
+ONE_MODEL = {"zero1/optimizer": "gpt2", "zero2/optimizer": "llama", "zero3/optimizer": "gpt2", "zero3/nvme": "llama"}
+CASES = [(name, layout) for name in MODELS for layout in LAYOUTS if EVERYTHING or ONE_MODEL.get(layout, name) == name]
 ROWS, VALIDATION_ROWS = 19, 5  # The last step of an epoch has 3 rows, and leaves a rank and a pass empty.
 
 
@@ -34,16 +37,14 @@ def references(specs):
 @pytest.fixture(scope="module")
 def results(specs, tmp_path_factory):
     folder, jobs = tmp_path_factory.mktemp("parity"), {}
-    for name, spec in specs.items():
-        for layout in LAYOUTS:
-            strategy, offload = layout.split("/")
-            jobs[f"{name}/{layout}"] = spec.replace(strategy=strategy, offload=offload, devices=two_ranks())
+    for name, layout in CASES:
+        strategy, offload = layout.split("/")
+        jobs[f"{name}/{layout}"] = specs[name].replace(strategy=strategy, offload=offload, devices=two_ranks())
     alone = {f"{name}/alone": spec.replace(micro_batch_size=8) for name, spec in specs.items()}
     return train_all(folder, jobs, ranks=2, alone=alone)
 
 
-@pytest.mark.parametrize("layout", ["alone", *LAYOUTS])
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize(("name", "layout"), [*((name, "alone") for name in MODELS), *CASES])
 def test_gives_a_plain_loops_losses_norms_and_weights(results, references, name, layout):
     result, (losses, norms, expected) = results[f"{name}/{layout}"], references[name]
     assert min(norms) > 0.5, "clipping must be at work"

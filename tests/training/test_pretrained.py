@@ -2,14 +2,14 @@
 
 import pytest
 import torch
-from support.jobs import before_main, load_as_the_card_says, train_all, two_ranks
+from support.jobs import EVERYTHING, before_main, load_as_the_card_says, train_all, two_ranks
 from support.reference import language_batch, load_language_model
 from support.tiny import make_rows
 
 from workbench import Spec
 
 FLAN = "google/flan-t5-small"  # Its head is its own, though its config ties it.
-STRATEGIES = ["ddp", "fsdp", "zero1", "zero2", "zero3"]
+STRATEGIES = ["ddp", "fsdp", *["zero1"] * EVERYTHING, "zero2", "zero3"]  # ZeRO-1 loads and saves as ZeRO-2 does.
 
 
 @pytest.fixture(scope="module")
@@ -22,12 +22,17 @@ def results(rows_file, tmp_path_factory):
     return train_all(tmp_path_factory.mktemp("flan"), specs, ranks=2)
 
 
-@pytest.mark.parametrize("strategy", STRATEGIES)
-@torch.no_grad()
-def test_flan_t5_starts_from_a_plain_loads_loss_and_is_saved_with_its_head(results, strategy):
+@pytest.fixture(scope="module")
+def plain():
     model, tokenizer = load_language_model(FLAN)
     batch = language_batch(model, tokenizer, make_rows(4))
-    expected = model(**batch).loss.item()
+    return batch, model(**batch).loss.item()
+
+
+@pytest.mark.parametrize("strategy", STRATEGIES)
+@torch.no_grad()
+def test_flan_t5_starts_from_a_plain_loads_loss_and_is_saved_with_its_head(results, plain, strategy):
+    batch, expected = plain
     assert results[strategy].series("loss") == pytest.approx([expected], abs=1e-4)
     assert results[strategy].events("start")[0]["parameters"] == 76_961_152
     assert load_as_the_card_says(results[strategy].model)[0](**batch).loss.item() == pytest.approx(expected, abs=1e-3)

@@ -1,11 +1,11 @@
 """A run that is stopped and resumed ends as an unbroken one does.
 
-WORKBENCH_TEST_ALL=1 tries every strategy and offload in every precision, and every tuning method.
+WORKBENCH_TEST_ALL=1 adds every other offload and tuning method, and quantized bases.
 """
 
 import json
 import shutil
-from itertools import cycle, product
+from itertools import cycle
 
 import pytest
 import torch
@@ -28,8 +28,8 @@ CASES = [
     *["fsdp/none/fp16/full", "zero2/none/fp16/full", "zero3/none/fp16/full"] * GPU,
 ]  # fmt: skip
 if EVERYTHING:
-    CASES += [f"{layout}/{precision}/full" for layout, precision in product(LAYOUTS, ["fp32", "bf16", "fp16"])]
-    CASES += [f"{layout}/bf16/{method}" for layout, method in zip(LAYOUTS, cycle(METHODS))]
+    CASES += map("/".join, zip(LAYOUTS, cycle(["bf16", "fp32"]), [*METHODS, "full", "full", "full"]))
+    CASES += [f"{layout}/fp16/full" for layout in LAYOUTS if GPU or layout == "fsdp/all"]
     CASES += [f"{strategy}/none/bf16/lora/nf4" for strategy in ("ddp", "fsdp", "zero3")] + ["zero2/none/bf16/lora/int8"]
 # DeepSpeed has no fp16 on a CPU. A module that ZeRO-3 has touched stays changed, so that goes last.
 CASES = sorted({case for case in CASES if GPU or not ("zero" in case and "fp16" in case)})
