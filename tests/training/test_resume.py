@@ -57,11 +57,12 @@ def folder(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def pairs(spec, folder):
+def pairs(spec, tiny, folder):
     """For each case an unbroken run, and one that rank 1 alone was told to stop."""
     commands, results = [], {}
     for case, name in zip(CASES, cycle(["SIGTERM", "SIGINT", "SIGUSR1"])):
         choices = dict(zip(("strategy", "offload", "precision", "tuning", "quantize"), case.split("/"), strict=False))
+        choices |= {"model": tiny["llama"]} if "quantize" in choices else {}
         home = folder / case.replace("/", "-")
         script = write_script(spec.replace(keep_best=3, average="uniform_soup", **choices), home, ranks=2)
         commands += [
