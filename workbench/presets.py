@@ -15,3 +15,117 @@ STARTER = Spec(
     max_steps=500,
     eval_every=100,
 )
+
+SENTIMENT = Spec(
+    model="google/flan-t5-xl",
+    train="stanfordnlp/sst2",
+    text=["sentence"],
+    target="label",
+    max_length=128,
+    strategy="zero3",
+    offload="all",
+    batch_size=32,
+    time_limit=180,
+    eval_every=20,
+    metric="accuracy",
+    keep_best=1,
+)
+MULTILINGUAL = Spec(
+    model="google/mt5-large",
+    train="allenai/c4:multilingual",
+    text=["text"],
+    target="",
+    max_length=512,
+    max_steps=1000,
+    eval_every=100,
+    logger="tensorboard",
+)
+PARAPHRASES = Spec(
+    model="google/mt5-xl",
+    train="google-research-datasets/paws-x:en",
+    test={name: f"google-research-datasets/paws-x:{name}" for name in ("en", "de", "es", "fr", "ja", "ko", "zh")},
+    text=["sentence1", "sentence2"],
+    target="label",
+    max_length=128,
+    tuning="lora_norm",
+    strategy="fsdp",
+    batch_size=32,
+)
+LARGE_GPT2 = Spec(
+    model="gpt2",
+    init="random",
+    model_overrides={"n_layer": 34, "n_embd": 1920, "n_head": 16},
+    tokenizer="openai-community/gpt2",
+    train="HuggingFaceFW/fineweb-edu:sample-10BT",
+    text=["text"],
+    target="",
+    max_length=1024,
+    strategy="zero2",
+    activation_checkpointing=True,
+    batch_size=32,
+    learning_rate=1e-4,
+    max_steps=30,
+    max_rows=1000,
+    eval_every=30,
+)
+TRANSLATION = Spec(
+    model="facebook/m2m100_418M",
+    train="wmt/wmt16:ro-en",
+    text=["translation.en"],
+    target="translation.ro",
+    source_language="en",
+    target_language="ro",
+    max_length=128,
+    strategy="zero2",
+    offload="optimizer",
+    batch_size=40,
+)
+
+_TINY_MT5 = {"d_model": 96, "d_ff": 192, "d_kv": 24, "num_heads": 4, "num_layers": 2, "vocab_size": 384}
+_TINY_MT5["tie_word_embeddings"] = False
+# Each job at full size, and in a form for a laptop that needs no data set download.
+JOBS = {
+    "Sentiment with Flan-T5's encoder": (
+        SENTIMENT,
+        SENTIMENT.replace(
+            model="google/flan-t5-small", train="sample:reviews", validation_share=0.2, learning_rate=3e-4, eval_every=3
+        ),
+    ),
+    "mT5 on multilingual text": (
+        MULTILINGUAL,
+        MULTILINGUAL.replace(
+            model="mt5", init="random", model_overrides=_TINY_MT5, tokenizer="bytes", train="sample:multilingual",
+            max_length=64, learning_rate=3e-3, max_steps=30, eval_every=10,
+        ),
+    ),
+    "Paraphrases across languages": (
+        PARAPHRASES,
+        PARAPHRASES.replace(
+            model="sentence-transformers/all-MiniLM-L6-v2", train="sample:paraphrases", learning_rate=2e-3,
+            test={"de": "sample:paraphrases-de", "fr": "sample:paraphrases-fr"}, validation_share=0.2, batch_size=16,
+        ),
+    ),
+    "A GPT-2 of the ZeRO paper": (
+        LARGE_GPT2,
+        LARGE_GPT2.replace(
+            model_overrides=STARTER.model_overrides, tokenizer="bytes", train="sample:pydoc", max_length=128,
+            batch_size=8, learning_rate=2e-3,
+        ),
+    ),
+    "Translation into Romanian": (
+        TRANSLATION,
+        TRANSLATION.replace(
+            model="google-t5/t5-small", train="sample:translations", prompt="translate English to Romanian:",
+            source_language=None, target_language=None, max_length=32, max_rows=80, validation_share=0.2, batch_size=16,
+        ),
+    ),
+}  # fmt: skip
+PRESETS = {
+    "A small GPT from scratch, with no download": STARTER,
+    "A blank job on a pretrained model": Spec(),
+    **{
+        f"{name}, {size}": spec
+        for name, specs in JOBS.items()
+        for size, spec in zip(("full size", "laptop size"), specs, strict=True)
+    },
+}

@@ -17,6 +17,7 @@ from .source import Found, Role
 
 DATA_SET = re.compile(r"(?P<name>.+?)(:(?P<subset>[\w.=+-]+))?(@(?P<split>[\w.\[\]:%+-]+))?")
 HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?", re.ASCII)
+SAMPLES = Path(__file__).parents[1] / "samples"
 NOT_DATA = re.compile(r"_.*|(readme|licen[sc]e|notice|citation)(\..*)?|dataset_infos?\.json", re.IGNORECASE)
 
 
@@ -29,9 +30,7 @@ def locate(location: str | list[str], role: Role) -> Found:
         dialect = sides[0].dialect | sides[1].dialect
         return Found([str(side.location) for side in sides], dialect, files, sides[0].stamp + sides[1].stamp)
     if location.startswith("sample:"):
-        if location != "sample:pydoc":
-            raise UserError(f"There is no {location}. The only sample is sample:pydoc.")
-        return Found(location, {"reader": "pydoc"})
+        return _locate_sample(location)
     if "://" in location:
         return _locate_url(location, role)
     path = _absolute(location)
@@ -46,6 +45,15 @@ def locate(location: str | list[str], role: Role) -> Found:
         if _may_be_on_hub(name, has_parts=name != location):
             return find_data_set(name, subset, split, role)
     raise _no_such_file(path, bare=location.isidentifier())
+
+
+def _locate_sample(location: str) -> Found:
+    if location == "sample:pydoc":
+        return Found(location, {"reader": "pydoc"})
+    files = {f"sample:{file.stem}": file for file in sorted(SAMPLES.iterdir()) if file.suffix != ".md"}
+    if location not in files:
+        raise UserError(f"There is no {location}. The samples are sample:pydoc, {', '.join(files)}.")
+    return _locate_files(str(files[location]))
 
 
 def _absolute(location: str) -> str:

@@ -17,6 +17,8 @@ from ..runs.resuming import resume
 from . import assets
 from .background import Poller, explain, in_thread
 from .feed import Feed
+from .report import save_report
+from .wording import short_path
 
 # A run that has ended is still looked at this often while it is on screen, since it may be resumed from elsewhere.
 IDLE_SECONDS = 3
@@ -85,6 +87,12 @@ class Monitor(anywidget.AnyWidget):
 
     def _on_save(self, folder: str) -> None:
         request_save(Path(folder))
+
+    def _on_report(self, folder: str) -> None:
+        def save() -> None:
+            self._notice = {"severity": "note", "message": f"Wrote {short_path(save_report(Path(folder)))}."}
+
+        in_thread(save, self._complain)
 
     def _on_resume(self, folder: str) -> None:
         self._go_on(lambda: resume(Path(folder), {}))

@@ -15,7 +15,7 @@ from ..planning import Plan, Problem, findings, plan
 from ..planning.auto import CHOSEN_KEYS, settings_of
 from ..planning.deepspeed_import import import_config
 from ..planning.planner import exported_text, sketch
-from ..presets import STARTER
+from ..presets import PRESETS, STARTER
 from ..runs.launcher import start
 from ..spec import Spec, SpecLike, as_spec, as_toml
 from . import assets, files, form
@@ -24,8 +24,6 @@ from .fit_view import fit_view
 from .highlight import highlighted_lines
 from .plan_view import plan_view, starter_leftovers
 from .run_tabs import RunTabs
-
-STARTING_POINTS = {"A small GPT from scratch, with no download": STARTER, "A blank job on a pretrained model": Spec()}
 
 
 class Workbench(RunTabs):
@@ -57,7 +55,7 @@ class Workbench(RunTabs):
         self._edited_from = ""
         self._exporter = files.Exporter()
         super().__init__()
-        self._layout = {"sections": form.sections(), "starts": list(STARTING_POINTS), "hardware": str(self._hardware)}
+        self._layout = {"sections": form.sections(), "starts": list(PRESETS), "hardware": str(self._hardware)}
         self.spec = first
         self.observe(self._follow_spec, "spec")
         self._replan()
@@ -97,8 +95,8 @@ class Workbench(RunTabs):
             self.spec = changed
 
     def _on_start_from(self, name: str) -> None:
-        self._from_starter = STARTING_POINTS[name] == STARTER
-        self._on_change(STARTING_POINTS[name].model_dump())
+        self._from_starter = PRESETS[name] == STARTER
+        self._on_change(PRESETS[name].model_dump())
 
     def _on_complete(self, text: str) -> None:
         in_thread(lambda: self.send({"kind": "paths", "text": text, "paths": files.completions(text)}), self._complain)
@@ -142,7 +140,7 @@ class Workbench(RunTabs):
             "revision": self._revision,
             "values": {key: value | self._mistakes.get(key, {}) for key, value in values.items()},
             "python": form.as_python(self.spec),
-            "start": next((name for name, spec in STARTING_POINTS.items() if spec == self.spec), ""),
+            "start": next((name for name, spec in PRESETS.items() if spec == self.spec), ""),
             "leftovers": starter_leftovers(self.spec) if self._from_starter else None,
         }
 

@@ -16,6 +16,9 @@ function runButtons(kernel) {
   const save = button("", ({ folder }) => controlRun(kernel, "save", { folder }));
   const stop = button(".danger", ({ folder, status }) => controlRun(kernel, "stop", { folder, force: status === "stopping" }));
   const resume = button("", ({ folder }) => kernel.send("resume", { folder }));
+  const report = button("", ({ folder }) => kernel.send("report", { folder }));
+  report.append("Save report");
+  report.title = "Writes this page as one HTML file, in the run's folder";
   save.append("Save now");
   save.title = "Writes a checkpoint at the end of this step, and goes on";
 
@@ -28,6 +31,7 @@ function runButtons(kernel) {
     stop.hidden = !run.within_reach;
     save.hidden = stop.hidden || run.status !== "running";
     resume.hidden = !run.resume;
+    report.hidden = !run.folder || !run.step || run.within_reach;
     stop.disabled = resting;
     save.disabled = resting || !run.can_save;
     resume.disabled = resting || relaunching;
@@ -38,7 +42,7 @@ function runButtons(kernel) {
   }
 
   kernel.watch(["monitor", "relaunching"], show);
-  return h("div.buttons", {}, save, stop, resume);
+  return h("div.buttons", {}, report, save, stop, resume);
 }
 
 function logView(kernel) {

@@ -1,0 +1,51 @@
+"""Every notebook, run in its small form by a real kernel."""
+
+from pathlib import Path
+
+import nbformat
+import pytest
+from jupyter_client.manager import start_new_kernel
+
+from workbench.presets import JOBS
+
+FOLDER = Path(__file__).parents[1] / "notebooks"
+PRESETS = dict(
+    zip(["sentiment", "multilingual-mt5", "paraphrase-sweep", "zero-paper-gpt2", "translation"], JOBS, strict=True)
+)
+# What each must have come to, in its own variables.
+OUTCOMES = {
+    "quickstart": "run.metrics.loss.iloc[-1] < run.metrics.loss[0] - 1",
+    "sentiment": "set(_.prediction) <= {'positive', 'negative'} and len(_) == 2",
+    "multilingual-mt5": "_.loss.iloc[-1] < 3.5 and any(run.folder.rglob('events.out.tfevents*'))",
+    "paraphrase-sweep": "list(_.status) == ['finished'] * 2 and {'de accuracy', 'fr accuracy'} <= set(_)",
+    "zero-paper-gpt2": "_.tflops > 0",
+    "translation": "'fereastr' in _.prediction[0]",
+    "will-it-fit": "'nodes: int = 2' in open('cluster/train.py').read() and plan(spec).fits",
+    "export-and-edit": "len(_) == 5 and 'label_smoothing' in (run.folder / 'train.py').read_text()",
+}
+
+
+@pytest.fixture(scope="module")
+def execute():
+    """One kernel serves them all, since its planner takes longer to start than most of them to run."""
+    manager, client = start_new_kernel(startup_timeout=120)
+
+    def run(code):
+        reply = client.execute_interactive(code, timeout=600, output_hook=lambda _: None)["content"]
+        assert reply["status"] == "ok", f"{code}\n{reply.get('ename')}: {reply.get('evalue')}"
+
+    yield run
+    client.stop_channels()
+    manager.shutdown_kernel(now=True)
+
+
+@pytest.mark.parametrize("name", sorted(path.stem for path in FOLDER.glob("*.ipynb")))
+def test_runs_to_its_result(execute, name, tmp_path):
+    places = {"WORKBENCH_RUNS": str(tmp_path / "runs"), "WORKBENCH_QUEUE": str(tmp_path / ".queue")}
+    execute(f"%reset -f\nimport os\nos.chdir({str(tmp_path)!r})\nos.environ.update({places!r})")
+    for cell in nbformat.read(FOLDER / f"{name}.ipynb", 4).cells:
+        if cell.cell_type == "code":
+            execute(cell.source)
+    execute(f"assert {OUTCOMES[name]}, (_, globals().get('run'))")
+    if name in PRESETS:
+        execute(f"from workbench.presets import JOBS\nassert JOBS[{PRESETS[name]!r}] == (full, small)")

@@ -1,0 +1,41 @@
+"""A run as one HTML file that needs no server and no network: the monitor itself, with its data built in."""
+
+import html
+import json
+from importlib.resources import files
+from pathlib import Path
+
+from ..errors import UserError
+from ..runs.folder import SPEC
+from . import assets
+from .feed import Feed
+
+REPORT = "report.html"
+
+
+def save_report(folder: Path) -> Path:
+    feed, spec = Feed(folder).update(), folder / SPEC
+    shown = feed.view() | {"within_reach": False, "resume": "", "diagnosis": None, "folder": "", "model": ""}
+    data = {"monitor": shown, "plots": feed.plots() | {"run": ""}}
+    data["spec"] = spec.read_text(encoding="utf-8", errors="replace") if spec.is_file() else ""
+    plotly = (files("plotly") / "package_data" / "plotly.min.js").read_text(encoding="utf-8")
+    # A log may hold "</script>".
+    escaped = json.dumps(data).replace("<", "\\u003c")
+    page = f"""<!doctype html>
+<html lang="en">
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width">
+<title>{html.escape(folder.name)}</title>
+<style>{assets.styles("base.css", "monitor.css")} .wb-root {{ margin: 24px auto; }}</style>
+<body>
+<script id="run" type="application/json">{escaped}</script>
+<script>{plotly}</script>
+<script type="module">{assets.module("report.js")}</script>
+</body>
+</html>
+"""
+    try:
+        (folder / REPORT).write_text(page, encoding="utf-8")
+    except OSError as error:
+        raise UserError(f"Cannot write {folder / REPORT}: {error.strerror}. Make room, or copy the run.") from None
+    return folder / REPORT

@@ -1,0 +1,13 @@
+// The page that ui/report.py writes.
+import { h } from "./dom.js";
+import { monitorView } from "./monitor.js";
+
+const saved = JSON.parse(document.getElementById("run").textContent);
+const noKernel = {
+  get: (trait) => saved[trait],
+  watch: (traits, draw) => draw(...traits.map((trait) => saved[trait])),
+  onClose() {},
+};
+globalThis.workbenchPlotly = globalThis.Plotly;
+const settings = saved.spec && h("details.fold", {}, h("summary", {}, "Settings"), h("pre.log", {}, saved.spec));
+document.body.append(h("div.root", {}, h("div.panel.stack", {}, monitorView(noKernel, ""), settings)));
