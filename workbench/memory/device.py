@@ -38,10 +38,11 @@ def device_memory(profile: Profile, setup: Setup) -> DeviceMemory:
     moments = profile.training.get((setup.blocks_compiled, setup.checkpointing))
     moments = moments or profile.training[False, setup.checkpointing]
     training = [(scale * setup.shape.size(moment.live), held.in_pass(moment)) for moment in moments]
+    fullest = max(live + extra for live, extra in training)
     evaluation = scale * max(setup.shape.size(moment.live) for moment in profile.evaluation) * setup.evaluates
     cache = setup.shape.rows * setup.generated * profile.cache_width * setup.itemsize
     unpacked = setup.itemsize * weights.largest_in_block * (setup.quantize != "none")
-    above_rest = max(*map(sum, training), evaluation + cache + held.in_evaluation) + unpacked
+    above_rest = max(fullest, evaluation + cache + held.in_evaluation) + unpacked
     peak = max(held.resting + max(above_rest, held.in_update) + WORKSPACES, held.at_start)
 
     parts = [*_states(profile, setup), max(live for live, _ in training)]

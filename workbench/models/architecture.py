@@ -5,6 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from transformers import CONFIG_MAPPING, AutoConfig, PreTrainedConfig
+from transformers.dynamic_module_utils import get_class_from_dynamic_module
+from transformers.models.auto.configuration_auto import CONFIG_MAPPING_NAMES
 from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES, MODEL_FOR_MASKED_LM_MAPPING_NAMES
 
 from ..errors import UserError
@@ -15,10 +17,18 @@ from .shapes import shipped_shape
 
 def read_config(spec: Spec) -> Any:
     settings = _read_settings(spec)
-    if settings.get("model_type") not in CONFIG_MAPPING:
+    own_config = settings.get("auto_map", {}).get("AutoConfig")
+    if own_config and spec.trust_remote_code:
+        try:
+            AutoConfig.register(settings["model_type"], get_class_from_dynamic_module(own_config, spec.model), True)
+        except Exception as error:
+            raise UserError(f"The code that comes with {spec.model} fails: {error}. Install what it needs.") from None
+    # One that an earlier look-up registered is in CONFIG_MAPPING, but the script will not know it.
+    elif settings.get("model_type") not in CONFIG_MAPPING_NAMES:
+        cure = "It comes with code of its own. If you trust that, set trust_remote_code = true."
         raise UserError(
             f"transformers does not know the architecture of {spec.model} ({settings.get('model_type')!r}). "
-            "Choose another model, or upgrade transformers: a model's own code is never run."
+            + (cure if own_config else "Choose another model, or upgrade transformers.")
         )
     if settings.get("quantization_config"):
         raise UserError(
@@ -73,7 +83,7 @@ def summarize(config: Any) -> Architecture:
     kind: Kind = "encoder"
     if config.is_encoder_decoder or config.model_type in ("t5", "mt5", "umt5"):
         kind = "encoder_decoder"
-    elif config.model_type in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES.keys() - MODEL_FOR_MASKED_LM_MAPPING_NAMES.keys():
+    elif config.model_type in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES.keys() - MODEL_FOR_MASKED_LM_MAPPING_NAMES.keys() or "AutoModelForCausalLM" in getattr(config, "auto_map", {}):
         kind = "decoder"
     positions = getattr(config, "max_position_embeddings", None)
     if positions and ("roberta" in config.model_type or config.model_type in ("mpnet", "camembert")):

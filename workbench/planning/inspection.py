@@ -28,7 +28,12 @@ from .task_rules import settle_task, stand_in_data
 from .token_facts import measure_tokens
 from .tokenizers import open_tokenizer, token_ids
 
-MODEL_POINTS = ("model.blocks.find_blocks", "model.building.build_model", "kinds.DTYPES")
+MODEL_POINTS = (
+    "model.blocks.find_blocks",
+    "model.building.build_model",
+    "kinds.DTYPES",
+    "model.own_code.register_own_code",
+)
 ENTRY_POINTS = (
     "encoding.tokens.build_tokenizer",
     "encoding.examples.encode",
@@ -95,6 +100,8 @@ def load_code(job: Job, *entry_points: str) -> Any:
         values |= {"model": shape["model_type"], "model_overrides": shape | values["model_overrides"]}
     module = sys.modules["inspected_script"] = ModuleType("inspected_script")
     exec(assemble(parts, values, *entry_points).text(), module.__dict__)  # noqa: S102 - our own code
+    if job.spec.trust_remote_code and "model.own_code.register_own_code" in entry_points:
+        module.register_own_code(module.Config(), job.spec.model)
     return module
 
 

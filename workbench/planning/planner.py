@@ -6,10 +6,11 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from ..credentials import credential_problems
 from ..errors import UserError
 from ..hardware import Hardware
 from ..script.render import render
-from ..spec import PATH_KEYS, Spec, SpecLike, anchor_paths, as_spec
+from ..spec import PATH_KEYS, Spec, SpecLike, anchor_paths, as_spec, changed_keys
 from .auto import choose, reason, settings_of, settle_arithmetic
 from .conflicts import conflicts, gpus_used, world_size
 from .cures import does_not_fit
@@ -33,6 +34,8 @@ def plan(spec: SpecLike) -> Plan:
 def plan_on(local: Hardware | None, source: SpecLike) -> Plan:
     """As if this machine were `local`."""
     asked = _anchored(as_spec(source))
+    if secrets := [Problem("error", message) for message in credential_problems(changed_keys(asked))]:
+        return Plan(asked, secrets)
     try:
         hardware = hardware_for(asked, local)
     except RefusalError as refusal:

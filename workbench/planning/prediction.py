@@ -61,7 +61,15 @@ def prediction_script(model: SavedModel, location: str | list[str], reading: Spe
         parts.chosen["evaluation.scoring"] = "answers_only"
     if "quantize" not in inputs:
         parts.omitted.add("model.quantizing")
-    values = {"prompt": "", "text": model.columns, "max_target_length": inputs["max_length"], **inputs} | {
+    if not inputs.get("trust_remote_code"):
+        parts.omitted.add("model.own_code")
+    values = {
+        "prompt": "",
+        "trust_remote_code": False,
+        "text": model.columns,
+        "max_target_length": inputs["max_length"],
+        **inputs,
+    } | {
         "out": "predictions.json",
         "model": str(model.folder),
         "train": split.location,

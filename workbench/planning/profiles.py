@@ -10,7 +10,7 @@ from ..spec import Spec
 from . import helper
 from .findings import file_stamps
 
-MODEL_KEYS = {"model", "model_overrides", "task", "pooling"}
+MODEL_KEYS = {"model", "model_overrides", "task", "pooling", "trust_remote_code"}
 TRACED_KEYS = MODEL_KEYS | {"dropout", "tuning", "lora_rank", "precision", "compile"}
 REMEMBERED = 64
 

@@ -38,6 +38,7 @@ from .evaluation.scoring import assess
 from .evaluation.testing import score_tests
 from .kinds import Batch, Model
 from .model.label_names import require_target
+from .model.own_code import register_own_code
 from .model.recomputing import checkpoint_activations
 from .objective.compiled_blocks import compile_blocks
 from .objective.compiling import announce_compiling, report_compiling
@@ -94,6 +95,7 @@ def train(cfg: Config, fabric: Fabric, log: Log) -> None:
     build_disk_op(log)
     clear_swap(cfg, fabric)
     log("phase", message="Downloading and loading the model")
+    register_own_code(cfg, cfg.model)
     model = load_model(cfg, fabric)
     sizes = {"parameters": model.num_parameters(), "trainable_parameters": model.num_parameters(only_trainable=True)}
     count = FlopCounter(model)

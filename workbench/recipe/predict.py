@@ -24,7 +24,8 @@ def predict_rows(cfg: Config) -> None:
             weight.data = weight.data.to(DTYPES[cfg.precision])
     engine = Engine(cfg, fabric, model.to(fabric.device) if model.device != fabric.device else model)
     rows = read_rows(cfg.train, cfg.dialects["train"])
-    predictions = assess(cfg, engine, AutoTokenizer.from_pretrained(cfg.model), rows)[1]
+    tokenizer = AutoTokenizer.from_pretrained(cfg.model, trust_remote_code=cfg.trust_remote_code)
+    predictions = assess(cfg, engine, tokenizer, rows)[1]
     Path(cfg.out).write_text(json.dumps(beside_inputs(rows[:], predictions)))
 
 

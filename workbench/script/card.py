@@ -1,5 +1,7 @@
 """The model card, with the lines that load the result in plain transformers or peft."""
 
+import re
+
 from .job import Job
 
 CLASSES = {"seq2seq": "AutoModelForSeq2SeqLM", "causal_lm": "AutoModelForCausalLM"}
@@ -23,6 +25,8 @@ def model_card(job: Job) -> str:
     else:
         lines = [f"from transformers import {auto}, AutoTokenizer", "", f'model = {auto}.from_pretrained(".")']
     lines.append('tokenizer = AutoTokenizer.from_pretrained(".")')
+    if job.spec.trust_remote_code:
+        lines = [re.sub(r"(Auto\w+\.from_pretrained\(.*)\)", r"\1, trust_remote_code=True)", line) for line in lines]
     if job.data.layout == "chat":
         lines += [
             'chat = [{"role": "user", "content": "Your text"}]',

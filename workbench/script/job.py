@@ -81,6 +81,7 @@ class Job:
             "model.tuning": spec.tuning != "full",
             "model.dropout": spec.dropout is not None,
             "model.label_names": data.task in ("classification", "regression"),
+            "model.own_code": spec.trust_remote_code,
             "model.pooling": spec.pooling != "auto",
             "model.fresh_head": spec.pooling != "auto",
             "model.quantizing": spec.quantize != "none",

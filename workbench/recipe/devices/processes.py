@@ -13,6 +13,9 @@ from ..config import Config
 
 def start_processes(cfg: Config) -> Fabric:
     """One process a device. Under torchrun they exist already, and its counts win over cfg.devices."""
+    # Segments that can grow waste little to fragmentation. The setting is read at the first allocation.
+    if "PYTORCH_ALLOC_CONF" not in os.environ:
+        os.environ.setdefault("PYTORCH_CUDA_ALLOC_CONF", "expandable_segments:True")
     indices = list(range(cfg.devices)) if isinstance(cfg.devices, int) else cfg.devices
     per_node = int(os.environ.get("LOCAL_WORLD_SIZE", len(indices)))
     nodes = int(os.environ.get("GROUP_WORLD_SIZE", "1"))

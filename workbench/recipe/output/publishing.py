@@ -24,6 +24,7 @@ def save_model(cfg: Config, trainer: Trainer, tokenizer: Tokenizer) -> None:
         # What `workbench predict` needs in order to feed the model as it was trained.
         kept = ("text", "target", "labels", "prompt", "max_length", "max_target_length", "quantize", "precision")
         inputs = {"format": 1, **JOB, **{key: value for key, value in asdict(cfg).items() if key in kept}}
+        inputs["trust_remote_code"] = cfg.trust_remote_code
         inputs["columns"] = list(cfg.dialects["train"]["convert"])
         (folder / "inputs.json").write_text(json.dumps(inputs, indent=2))
         publish(folder)
