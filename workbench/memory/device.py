@@ -46,9 +46,9 @@ def device_memory(profile: Profile, setup: Setup) -> DeviceMemory:
     peak = max(held.resting + max(above_rest, held.in_update) + WORKSPACES, held.at_start)
 
     parts = [*_states(profile, setup), max(live for live, _ in training)]
-    outside = DRIVER_AND_CONTEXT + COMMUNICATOR * (1 + setup.strategy.startswith("zero")) + PEERS * (setup.world > 1)
-    outside += SLACK_SHARE * peak + min(CACHED_SHARE * peak, MOST_CACHED)
-    return DeviceMemory(*map(round, [*parts, max(peak - sum(parts), 0), peak, peak + outside]))
+    context = DRIVER_AND_CONTEXT + COMMUNICATOR * (1 + setup.strategy.startswith("zero")) + PEERS * (setup.world > 1)
+    slack = SLACK_SHARE * peak + min(CACHED_SHARE * peak, MOST_CACHED)
+    return DeviceMemory(*map(round, [*parts, max(peak - sum(parts), 0), peak, peak + context + slack]))
 
 
 def _states(profile: Profile, setup: Setup) -> list[float]:

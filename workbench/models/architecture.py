@@ -14,6 +14,8 @@ from ..spec import Spec, suggestion
 from .facts import Architecture, Kind
 from .shapes import shipped_shape
 
+DECODERS = MODEL_FOR_CAUSAL_LM_MAPPING_NAMES.keys() - MODEL_FOR_MASKED_LM_MAPPING_NAMES.keys()
+
 
 def read_config(spec: Spec) -> Any:
     settings = _read_settings(spec)
@@ -83,7 +85,7 @@ def summarize(config: Any) -> Architecture:
     kind: Kind = "encoder"
     if config.is_encoder_decoder or config.model_type in ("t5", "mt5", "umt5"):
         kind = "encoder_decoder"
-    elif config.model_type in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES.keys() - MODEL_FOR_MASKED_LM_MAPPING_NAMES.keys() or "AutoModelForCausalLM" in getattr(config, "auto_map", {}):
+    elif config.model_type in DECODERS or "AutoModelForCausalLM" in getattr(config, "auto_map", {}):
         kind = "decoder"
     positions = getattr(config, "max_position_embeddings", None)
     if positions and ("roberta" in config.model_type or config.model_type in ("mpnet", "camembert")):

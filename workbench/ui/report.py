@@ -16,11 +16,12 @@ REPORT = "report.html"
 def save_report(folder: Path) -> Path:
     feed, spec = Feed(folder).update(), folder / SPEC
     shown = feed.view() | {"within_reach": False, "resume": "", "diagnosis": None, "folder": "", "model": ""}
-    data = {"monitor": shown, "plots": feed.plots() | {"run": ""}}
-    data["spec"] = spec.read_text(encoding="utf-8", errors="replace") if spec.is_file() else ""
+    settings = spec.read_text(encoding="utf-8", errors="replace") if spec.is_file() else ""
     plotly = (files("plotly") / "package_data" / "plotly.min.js").read_text(encoding="utf-8")
     # A log may hold "</script>".
-    escaped = json.dumps(data).replace("<", "\\u003c")
+    escaped = json.dumps({"monitor": shown, "plots": feed.plots() | {"run": ""}, "spec": settings}).replace(
+        "<", "\\u003c"
+    )
     page = f"""<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
