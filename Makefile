@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
+NODE_PACKAGES := extensions/node_modules/.package-lock.json
 
-.PHONY: lab test check
+.PHONY: lab test check extension
 
 lab: .venv/installed
 	$(BIN)/workbench
@@ -9,14 +10,22 @@ lab: .venv/installed
 test: .venv/installed
 	$(BIN)/pytest $(ARGS)
 
-check: .venv/installed
+check: .venv/installed $(NODE_PACKAGES)
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	cd extensions && npm run --silent check
 
-# torch goes in first, because DeepSpeed's build looks for it.
-.venv/installed: pyproject.toml constraints.txt
+# Only this and `check` need Node.
+extension: $(NODE_PACKAGES)
+	cd extensions && npm run --silent format && npm run --silent build
+
+$(NODE_PACKAGES): extensions/package-lock.json
+	cd extensions && npm ci --ignore-scripts --no-audit --no-fund
+
+# torch goes in first, because DeepSpeed's build looks for it. Even an editable install copies the extension.
+.venv/installed: pyproject.toml constraints.txt extensions/built/sources.sha256
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet -c constraints.txt torch
 	$(BIN)/pip install --quiet -c constraints.txt -e '.[dev]'

@@ -1,0 +1,128 @@
+// The plugin: commands, and the places in Lab that call them.
+
+import { ILayoutRestorer, type JupyterFrontEnd, type JupyterFrontEndPlugin } from "@jupyterlab/application";
+import {
+  Dialog,
+  ICommandPalette,
+  MainAreaWidget,
+  Notification,
+  showDialog,
+  showErrorMessage,
+  WidgetTracker,
+} from "@jupyterlab/apputils";
+import { IDocumentManager } from "@jupyterlab/docmanager";
+import { IDefaultFileBrowser } from "@jupyterlab/filebrowser";
+import { ILauncher } from "@jupyterlab/launcher";
+import { INotebookTracker } from "@jupyterlab/notebook";
+import { Feed } from "./feed";
+import { brandIcon, plainIcon } from "./icon";
+import { MonitorPanel } from "./monitor";
+import { notifyOfEnds } from "./notifications";
+import { messageOf, type Run, Server } from "./server";
+import { Sidebar } from "./sidebar";
+import { openWorkbench, showWorkbench } from "./starter";
+
+const OPEN = "training-workbench:open";
+const SHOW_RUNS = "training-workbench:show-runs";
+const OPEN_MONITOR = "training-workbench:open-monitor";
+const CATEGORY = "Training Workbench";
+
+const opener: JupyterFrontEndPlugin<void> = {
+  id: "training-workbench:opener",
+  description: "Opens a running workbench from the launcher and the palette.",
+  autoStart: true,
+  requires: [IDocumentManager, INotebookTracker],
+  optional: [IDefaultFileBrowser, ILauncher, ICommandPalette],
+  activate(
+    app: JupyterFrontEnd,
+    documents: IDocumentManager,
+    notebooks: INotebookTracker,
+    browser: IDefaultFileBrowser | null,
+    launcher: ILauncher | null,
+    palette: ICommandPalette | null,
+  ) {
+    const complain = (error: unknown) => showErrorMessage("Cannot open the workbench", messageOf(error));
+    app.commands.addCommand(OPEN, {
+      label: ({ isPalette }) => (isPalette ? "Open Training Workbench" : "Training Workbench"),
+      caption: "Pick a model, data and a strategy, and watch it train",
+      icon: ({ isPalette }) => (isPalette ? undefined : brandIcon),
+      execute: ({ cwd }) => openWorkbench(documents, String(cwd ?? browser?.model.path ?? "")).catch(complain),
+    });
+    launcher?.add({ command: OPEN, category: "Notebook", rank: 100 });
+    palette?.addItem({ command: OPEN, category: CATEGORY, args: { isPalette: true } });
+    // This is how the `workbench` command and Binder land on a running one.
+    notebooks.forEach((panel) => void showWorkbench(panel).catch(complain));
+    notebooks.widgetAdded.connect((_, panel) => showWorkbench(panel).catch(complain));
+  },
+};
+
+const runs: JupyterFrontEndPlugin<void> = {
+  id: "training-workbench:runs",
+  description: "Lists runs and GPUs in the sidebar, shows monitors, and tells when a run ends.",
+  autoStart: true,
+  optional: [IDefaultFileBrowser, ICommandPalette, ILayoutRestorer],
+  activate(
+    app: JupyterFrontEnd,
+    browser: IDefaultFileBrowser | null,
+    palette: ICommandPalette | null,
+    restorer: ILayoutRestorer | null,
+  ) {
+    const server = new Server(app.serviceManager.serverSettings);
+    const feed = new Feed(() => server.overview(browser?.model.path ?? ""));
+    const openMonitor = ({ folder }: Run) => void app.commands.execute(OPEN_MONITOR, { folder });
+    const sidebar = new Sidebar(feed, {
+      openWorkbench: () => void app.commands.execute(OPEN),
+      openMonitor,
+      stop: (run) => void stop(server, run).then(() => feed.refresh()),
+    });
+    addMonitorCommand(app, server, restorer);
+    notifyOfEnds(feed, openMonitor);
+    app.shell.add(sidebar, "left", { rank: 250 });
+    restorer?.add(sidebar, sidebar.id);
+    app.commands.addCommand(SHOW_RUNS, {
+      label: "Show Training Runs",
+      execute: () => app.shell.activateById(sidebar.id),
+    });
+    palette?.addItem({ command: SHOW_RUNS, category: CATEGORY });
+  },
+};
+
+function addMonitorCommand(app: JupyterFrontEnd, server: Server, restorer: ILayoutRestorer | null): void {
+  const tabs = new WidgetTracker<MainAreaWidget<MonitorPanel>>({ namespace: "training-workbench-monitors" });
+  app.commands.addCommand(OPEN_MONITOR, {
+    label: "Open a Run’s Monitor",
+    execute: async (args) => {
+      const folder = String(args.folder);
+      let tab = tabs.find(({ content }) => content.folder === folder);
+      if (!tab) {
+        tab = new MainAreaWidget({ content: new MonitorPanel(server, folder) });
+        Object.assign(tab.title, { label: folder.split(/[\\/]/).pop(), caption: folder, icon: plainIcon });
+        app.shell.add(tab, "main");
+        await tabs.add(tab);
+      }
+      app.shell.activateById(tab.id);
+    },
+  });
+  void restorer?.restore(tabs, {
+    command: OPEN_MONITOR,
+    args: ({ content }) => ({ folder: content.folder }),
+    name: ({ content }) => content.folder,
+  });
+}
+
+/** A kill asks first, because its button takes the place of Stop's, and a double click must not cost the model. */
+async function stop(server: Server, run: Run): Promise<void> {
+  const force = run.status === "stopping";
+  if (force) {
+    const { button } = await showDialog({
+      title: `Kill ${run.name}?`,
+      body: "It is ending its step and saving. Killed now, it loses all since its last checkpoint.",
+      buttons: [Dialog.cancelButton({ label: "Let it save" }), Dialog.warnButton({ label: "Kill" })],
+      defaultButton: 0,
+    });
+    if (!button.accept) return;
+  }
+  await server.stop(run.folder, force).catch((error) => Notification.error(messageOf(error), { autoClose: false }));
+}
+
+export default [opener, runs];

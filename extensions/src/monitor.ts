@@ -1,0 +1,106 @@
+// A run's monitor in a tab of its own: the notebook widget's own module, with the server in the place of a kernel.
+
+import { Poll } from "@lumino/polling";
+import { Widget } from "@lumino/widgets";
+import { messageOf, type Server, type Traits } from "./server";
+
+const REFRESH_MS = 500;
+const LONGEST_BACKOFF_MS = 10_000;
+
+type Listener = () => void;
+type Render = (view: { model: ServedModel; el: HTMLElement }) => () => void;
+
+/** As much of anywidget's model as workbench/ui/static/kernel.js uses. */
+class ServedModel {
+  private traits: Traits = {};
+  private readonly listeners = new Map<string, Set<Listener>>();
+
+  constructor(readonly send: (message: object) => void) {}
+
+  get(name: string): unknown {
+    return this.traits[name];
+  }
+
+  on(event: string, listener: Listener): void {
+    this.listeners.set(event, (this.listeners.get(event) ?? new Set()).add(listener));
+  }
+
+  off(event: string, listener: Listener): void {
+    this.listeners.get(event)?.delete(listener);
+  }
+
+  update(traits: Traits): void {
+    const changed = Object.keys(traits).filter((key) => JSON.stringify(traits[key]) !== JSON.stringify(this.get(key)));
+    this.traits = traits;
+    for (const name of changed) {
+      for (const listener of this.listeners.get(`change:${name}`) ?? []) listener();
+    }
+  }
+}
+
+let loaded: Render | undefined;
+
+async function loadRender(server: Server): Promise<Render> {
+  if (loaded) return loaded;
+  const { module, styles } = await server.frontEnd();
+  const url = URL.createObjectURL(new Blob([module], { type: "text/javascript" }));
+  const render: Render = (await import(/* webpackIgnore: true */ url)).default.render;
+  URL.revokeObjectURL(url);
+  // Before those of any widget in a notebook, which build on these and must win over them.
+  document.head.prepend(Object.assign(document.createElement("style"), { textContent: styles }));
+  loaded = render;
+  return render;
+}
+
+export class MonitorPanel extends Widget {
+  private readonly status = Object.assign(document.createElement("p"), { role: "status" });
+  private readonly model = new ServedModel((message) => this.send(message));
+  private readonly poll: Poll;
+  private closeView?: () => void;
+
+  constructor(
+    private readonly server: Server,
+    readonly folder: string,
+  ) {
+    super();
+    this.addClass("twb-monitor");
+    this.node.tabIndex = -1;
+    this.node.append(this.status);
+    this.say("twb-quiet", "Reading the run…");
+    this.poll = new Poll({
+      name: `training-workbench:monitor:${folder}`,
+      frequency: { interval: REFRESH_MS, backoff: true, max: LONGEST_BACKOFF_MS },
+      standby: () => !this.isVisible || document.hidden,
+      factory: () => this.refresh(),
+    });
+  }
+
+  override dispose(): void {
+    if (this.isDisposed) return;
+    super.dispose();
+    this.poll.dispose();
+    this.closeView?.();
+  }
+
+  private async refresh(): Promise<void> {
+    try {
+      const [render, traits] = await Promise.all([loadRender(this.server), this.server.monitor(this.folder)]);
+      if (this.isDisposed) return;
+      this.model.update(traits);
+      this.closeView ??= render({ model: this.model, el: this.node });
+      this.say("", "");
+    } catch (error) {
+      this.say("twb-error", messageOf(error));
+      throw error;
+    }
+  }
+
+  private send(message: object): void {
+    if (this.isDisposed) return;
+    this.server.monitor(this.folder, message).catch((error) => this.say("twb-error", messageOf(error)));
+  }
+
+  private say(className: string, text: string): void {
+    if (this.status.textContent !== text) Object.assign(this.status, { className, textContent: text });
+  }
+}

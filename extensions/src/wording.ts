@@ -1,0 +1,12 @@
+import type { Run } from "./server";
+
+const count = (amount: number) => amount.toLocaleString("en");
+
+export function steps({ step, total }: Run): string {
+  if (!step) return "";
+  return total ? `step ${count(step)} of ${count(total)}` : `step ${count(step)}`;
+}
+
+export function gibibytes(bytes: number): string {
+  return (bytes / 2 ** 30).toFixed(1);
+}

@@ -1,0 +1,130 @@
+"""The extension in real JupyterLab, under a base URL."""
+
+import json
+from pathlib import Path
+
+import nbformat
+from playwright.sync_api import expect
+from support.lab import TOKEN, ask, in_kernel
+
+from workbench.cli.lab import CELL, KERNEL
+
+LAST_STEP = "document.querySelector('.twb-monitor [data-plot=loss]')?.data?.[0]?.x.at(-1)"
+
+
+def write_notebook(path, *sources):
+    path.parent.mkdir(exist_ok=True)
+    cells = list(map(nbformat.v4.new_code_cell, sources))
+    nbformat.write(nbformat.v4.new_notebook(cells=cells, metadata={"kernelspec": KERNEL}), path)
+
+
+def form_in(page, name):
+    page.wait_for_function("path => window.jupyterapp?.shell.currentWidget?.context?.path === path", arg=name)
+    form = page.locator(".jp-NotebookPanel:visible .wb-root")
+    expect(form.get_by_role("tab", name="Set up")).to_be_visible()
+    return form
+
+
+def from_palette(page, command):
+    page.evaluate("jupyterapp.commands.execute('apputils:activate-command-palette')")
+    page.locator(".lm-CommandPalette-input").fill(command)
+    page.locator(".lm-CommandPalette-item", has_text=command).click()
+
+
+def it_lands_on_a_workbench_that_outlives_a_reload(page, until):
+    form_in(page, "workbench.ipynb").locator("[data-key=strategy]").get_by_role("radio", name="FSDP").check()
+    until(lambda: page.wait_for_timeout(50) or "model_id" in Path("workbench.ipynb").read_text())
+    page.reload()
+    expect(form_in(page, "workbench.ipynb").get_by_role("radio", name="FSDP")).to_be_checked()
+
+
+def the_card_leaves_a_users_notebook_alone(page):
+    own = Path("project", "workbench.ipynb")
+    write_notebook(own, f"{CELL}\nopen('was-run', 'w')")
+    before = own.read_text()
+    page.evaluate("jupyterapp.commands.execute('launcher:create', {cwd: 'project'}).then(() => null)")
+    page.locator(".jp-LauncherCard:visible", has_text="Training Workbench").click()
+    form_in(page, "project/workbench-2.ipynb")
+    assert own.read_text() == before
+
+
+def the_palette_runs_only_the_workbenchs_cell(page):
+    write_notebook(Path("mixed", "workbench.ipynb"), "open('was-run', 'w')", CELL, "open('was-run', 'w')")
+    page.evaluate("jupyterapp.commands.execute('filebrowser:go-to-path', {path: 'mixed'}).then(() => null)")
+    from_palette(page, "Open Training Workbench")
+    form_in(page, "mixed/workbench.ipynb")
+    assert list(Path().glob("**/was-run")) == []
+
+
+def the_sidebar_follows_and_stops_a_run_while_its_kernel_is_busy(page, toy, until):
+    from_palette(page, "Show Training Runs")
+    sidebar = page.get_by_role("region", name="Training runs")
+    expect(sidebar).to_contain_text("No runs yet")
+    in_kernel(page, 'kernel.requestExecute({code: \'import time; open("busy", "w"); time.sleep(3600)\'});')
+    until(lambda: page.wait_for_timeout(50) or Path("mixed", "busy").exists())
+    run = toy("mixed")
+    expect(sidebar).to_contain_text("of 6,000")
+    bar = sidebar.get_by_role("progressbar")
+    expect(bar).not_to_have_attribute("value", bar.get_attribute("value"))
+
+    sidebar.get_by_role("button", name=f"Open the monitor of {run.folder.name}").press("Enter")
+    step = page.wait_for_function(LAST_STEP).json_value()
+    page.wait_for_function(f"{LAST_STEP} > {step}")
+    sidebar.get_by_role("button", name=f"Stop {run.folder.name}").click()
+    expect(page.locator(".jp-Notification-Toast-info")).to_contain_text(f"{run.folder.name} stopped at step")
+    assert run.status == "stopped"
+    return run
+
+
+def its_monitor_resumes_it_with_no_kernel_at_all(page, run):
+    page.evaluate("jupyterapp.serviceManager.sessions.shutdownAll()")
+    monitor = page.locator(".twb-monitor")
+    stopped_at = run.metrics["step"].max()
+    monitor.get_by_role("button", name="Resume from step").click()
+    page.wait_for_function(f"{LAST_STEP} > {stopped_at}")
+    monitor.get_by_role("button", name="Stop").click()
+    expect(monitor.locator(".wb-run-heading")).to_contain_text("stopped")
+
+
+def a_failure_is_told_with_the_sidebar_closed(page, toy):
+    page.evaluate("jupyterapp.shell.collapseLeft()")
+    run = toy(".", "raise", out="<b>odd & name")
+    toast = page.locator(".jp-Notification-Toast-error")
+    expect(toast).to_contain_text("<b>odd & name failed. ValueError: rank one's own error")
+    toast.get_by_role("button", name="Open monitor").click()
+    expect(page.locator(".twb-monitor:visible .wb-run-heading")).to_contain_text(run.folder.name)
+
+
+def test_a_day_in_lab(page, toy, until):
+    """One test, because a server and a page cost more than all of its steps."""
+    it_lands_on_a_workbench_that_outlives_a_reload(page, until)
+    the_card_leaves_a_users_notebook_alone(page)
+    the_palette_runs_only_the_workbenchs_cell(page)
+    run = the_sidebar_follows_and_stops_a_run_while_its_kernel_is_busy(page, toy, until)
+    its_monitor_resumes_it_with_no_kernel_at_all(page, run)
+    a_failure_is_told_with_the_sidebar_closed(page, toy)
+
+
+def write_run(folder, ended):
+    folder.mkdir(parents=True)
+    (folder / "events.jsonl").write_text(json.dumps({"event": "end", "time": ended, "status": "finished"}) + "\n")
+
+
+def test_the_routes_need_a_login_and_list_the_newest_runs_of_the_folders_in_use(lab):
+    for number in range(1, 53):
+        write_run(Path("runs", f"old-{number}"), ended=number)
+    write_run(Path("project", "runs", "newest"), ended=100)
+    routes = f"{lab}workbench/lab"
+    for route in ("overview", "front-end", "monitor?folder=runs/old-1"):
+        assert ask(f"{routes}/{route}")[0] == 403
+    assert ask(f"{routes}/monitor?folder=runs/old-1", {"action": "resume"})[0] == 403
+
+    def listed(query=""):
+        _, overview = ask(f"{routes}/overview{query}", token=TOKEN)
+        return overview["runs"][0]["home"], overview["runs"][0]["name"], len(overview["runs"]), overview["older"]
+
+    assert listed() == ("runs", "old-52", 50, 2)
+    assert listed("?path=project") == listed() == ("project/runs", "newest", 50, 3)
+    status, refusal = ask(f"{routes}/monitor?folder=nowhere", token=TOKEN)
+    assert status == 404 and "There is no run 'nowhere'" in refusal["message"]
+    assert ask(f"{routes}/monitor?folder=runs/old-1", {"no": "action"}, TOKEN)[0] == 400

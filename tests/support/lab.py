@@ -1,0 +1,103 @@
+"""A real JupyterLab, and a Chromium to drive it."""
+
+import contextlib
+import json
+import os
+import shutil
+import socket
+import subprocess
+import time
+import urllib.error
+import urllib.request
+
+from playwright.sync_api import expect, sync_playwright
+
+TOKEN = "for-the-test"
+BASE = "/user/someone/"  # As on JupyterHub and Binder.
+PATIENCE = 120_000  # In milliseconds.
+QUIET_CHROMIUM = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
+# anywidget and the extension run the widgets' code from a blob. Lab has complaints of its own.
+OURS = ("blob:", "anywidget", "training-workbench", f"{BASE}workbench/")
+
+
+def find_chromium():
+    return next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
+
+
+def jupyter_folders(home):
+    """The variables that keep a server apart from the user's own settings."""
+    return {f"JUPYTER_{kind}_DIR": str(home / f".{kind}") for kind in ("CONFIG", "DATA", "RUNTIME")}
+
+
+@contextlib.contextmanager
+def serving(command, folder, environment):
+    """Gives the URL and the process of the JupyterLab that `command` starts in `folder`."""
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    options = [
+        "--no-browser",
+        "--ip=127.0.0.1",
+        f"--port={port}",
+        "--ServerApp.port_retries=0",
+        f"--IdentityProvider.token={TOKEN}",
+        f"--ServerApp.base_url={BASE}",
+        "--LabApp.expose_app_in_browser=True",
+        "--LabApp.news_url=",
+        "--LabApp.extension_manager=readonly",
+        "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
+    ]
+    url, log = f"http://127.0.0.1:{port}{BASE}", folder / ".lab.log"
+    with log.open("w") as output:
+        server = subprocess.Popen([*command, *options], cwd=folder, env=environment, stdout=output, stderr=output)
+    try:
+        deadline = time.monotonic() + 300
+        while ask(f"{url}api")[0] != 200:
+            assert server.poll() is None and time.monotonic() < deadline, log.read_text()
+            time.sleep(0.1)
+        yield url, server
+    finally:
+        server.terminate()
+        server.wait(120)
+
+
+def ask(url, body=None, token=None):
+    """The status, and the content if it is JSON."""
+    headers = {"Authorization": f"token {token}"} if token else {}
+    request = urllib.request.Request(url, body and json.dumps(body).encode(), headers)
+    try:
+        response = urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, timeout=120)
+    except urllib.error.HTTPError as error:
+        response = error
+    except OSError:
+        return None, None
+    with response:
+        return response.status, json.load(response) if "json" in response.headers.get_content_type() else None
+
+
+@contextlib.contextmanager
+def browsing(url):
+    """Gives a page at `url`, and fails at the end if any console error was ours."""
+    errors = []
+
+    def note(about):
+        if any(ours in about for ours in OURS):
+            errors.append(about)
+
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=find_chromium(), args=QUIET_CHROMIUM)
+        page = browser.new_page(viewport={"width": 1400, "height": 1100})
+        page.set_default_timeout(PATIENCE)
+        expect.set_options(timeout=PATIENCE)
+        page.on("console", lambda said: said.type == "error" and note(f"{said.location.get('url')} {said.text}"))
+        page.on("pageerror", lambda error: note(error.stack or ""))
+        page.goto(f"{url}?token={TOKEN}")
+        yield page
+        browser.close()
+    assert errors == []
+
+
+def in_kernel(page, action):
+    """Runs JavaScript in which `kernel` is that of the notebook in front."""
+    return page.evaluate(
+        f"async () => {{ const kernel = jupyterapp.shell.currentWidget.sessionContext.session.kernel; {action} }}"
+    )

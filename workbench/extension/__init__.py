@@ -1,0 +1,1 @@
+"""The server's half of the JupyterLab extension in extensions/. None of it needs a kernel."""

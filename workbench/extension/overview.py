@@ -1,0 +1,101 @@
+"""What the sidebar shows."""
+
+import threading
+import time
+from pathlib import Path
+from typing import Any
+
+from ..hardware import detect
+from ..runs.diagnosis import diagnose
+from ..runs.events import number
+from ..runs.folder import EVENTS, RECORD
+from ..runs.progress import Progress
+from ..runs.record import Record
+from ..runs.run import created
+from ..runs.status import State, is_current, look
+from ..runs.summary import duration, figure
+from .finding import Finder
+from .gpu_load import gpu_loads
+
+ENDED_RUNS_SHOWN = 50
+
+Row = dict[str, Any]
+
+
+class Overview:
+    def __init__(self, root: Path) -> None:
+        self._root = root.resolve()
+        self._finder = Finder(root)
+        self._lock = threading.Lock()  # Each browser tab asks, on a thread of its own.
+        self._known: dict[Path, tuple[list[int], Row]] = {}
+
+    def read(self, working_folders: list[Path]) -> dict[str, Any]:
+        now = time.time()
+        with self._lock:
+            self._known = {folder: self._look_again(folder) for folder in self._finder.find(working_folders)}
+            rows = sorted((row for _, row in self._known.values()), key=lambda row: row["changed"], reverse=True)
+        ended = [row for row in rows if not row["active"]]
+        return {
+            "time": now,
+            "runs": [row for row in rows if row["active"]] + ended[:ENDED_RUNS_SHOWN],
+            "older": len(ended[ENDED_RUNS_SHOWN:]),
+            "machine": str(detect()),
+            "gpus": gpu_loads(),
+        }
+
+    def _look_again(self, folder: Path) -> tuple[list[int], Row]:
+        """An ended run changes only when its files do, and there may be thousands."""
+        stamps = [_modified(folder / name) for name in (RECORD, EVENTS)]
+        old_stamps, row = self._known.get(folder, ([], {}))
+        return stamps, row if stamps == old_stamps and not row["active"] else self._row(folder)
+
+    def _row(self, folder: Path) -> Row:
+        record = Record.read(folder)
+        state, progress = look(folder, record)
+        launched = record.launched or created(folder, record)
+        home = folder.parent.relative_to(self._root) if folder.parent.is_relative_to(self._root) else folder.parent
+        return {
+            "folder": str(folder),
+            "name": folder.name,
+            "home": str(home),
+            "status": state.status,
+            "active": state.active,
+            "stoppable": state.within_reach,
+            "launched": launched,
+            # So that a long run which has just ended is not among the older ones that are left out.
+            "changed": launched if state.active else max(number(progress.end.get("time")) or 0, launched),
+            "step": progress.step,
+            "total": progress.total_steps,
+            "loss": figure(progress.latest["loss"]) if number(progress.latest.get("loss")) is not None else "",
+            "detail": _detail(folder, state, progress, record),
+        }
+
+
+def _detail(folder: Path, state: State, progress: Progress, record: Record) -> str:
+    if state.status == "failed":
+        return diagnose(folder, state.error).cause or state.error
+    if state.status == "queued":
+        return f"Waiting for {state.waiting_for}"
+    if state.status == "stopping":
+        return progress.phase or "Ending the step, then saving"
+    if state.status != "running":
+        return ""
+    if progress.phase or not is_current(progress.latest, record):
+        return progress.phase or "Starting"
+    left = _seconds_left(progress, record)
+    return f"About {duration(left)} left" if left else ""
+
+
+def _seconds_left(progress: Progress, record: Record) -> float | None:
+    """At the pace since the start, since a glance has only the last step. A resumed run's start is not in it."""
+    began, now = number(progress.start.get("time")), number(progress.latest.get("time"))
+    if not (began and now and progress.total_steps and progress.step > 1 and is_current(progress.start, record)):
+        return None
+    return max(progress.total_steps - progress.step, 0) * (now - began) / progress.step
+
+
+def _modified(path: Path) -> int:
+    try:
+        return path.stat().st_mtime_ns
+    except OSError:
+        return 0
