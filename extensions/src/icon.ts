@@ -1,17 +1,14 @@
 import { LabIcon } from "@jupyterlab/ui-components";
 
-// A falling loss. The classes take their colours from Lab's theme.
-function lossCurve(name: string, curveClass: string): LabIcon {
-  return new LabIcon({
-    name: `training-workbench:${name}`,
-    svgstr: `<svg xmlns="http://www.w3.org/2000/svg" width="16" viewBox="0 0 24 24">
-      <g fill="none" stroke-width="2" stroke-linecap="round" stroke-linejoin="round">
-        <path class="jp-icon3" stroke="#616161" d="M3 3v18h18"/>
-        <path class="${curveClass}" stroke="#616161" d="M7.5 4c1 8 4 12 13 12.5"/>
-      </g>
-    </svg>`,
-  });
-}
+const lossCurve = (axes: string, curve: string) => `<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 24 24">
+  <g fill="none" stroke-width="2" stroke-linecap="round" stroke-linejoin="round">
+    <path class="jp-icon3" stroke="${axes}" d="M3 3v18h18"/>
+    <path class="jp-icon3" stroke="${curve}" d="M7.5 4c1 8 4 12 13 12.5"/>
+  </g>
+</svg>`;
 
-export const plainIcon = lossCurve("plain", "jp-icon3");
-export const brandIcon = lossCurve("brand", "jp-icon-brand1");
+/** Lab's theme colours it, by its class. */
+export const icon = new LabIcon({ name: "training-workbench:loss", svgstr: lossCurve("#616161", "#616161") });
+
+/** A card among the notebooks' takes only an image, so these colours suit both themes. */
+export const cardIconUrl = `data:image/svg+xml,${encodeURIComponent(lossCurve("#8a8a8a", "#2196f3"))}`;

@@ -15,7 +15,7 @@ import { IDefaultFileBrowser } from "@jupyterlab/filebrowser";
 import { ILauncher } from "@jupyterlab/launcher";
 import { INotebookTracker } from "@jupyterlab/notebook";
 import { Feed } from "./feed";
-import { brandIcon, plainIcon } from "./icon";
+import { cardIconUrl, icon } from "./icon";
 import { MonitorPanel } from "./monitor";
 import { notifyOfEnds } from "./notifications";
 import { messageOf, type Run, Server } from "./server";
@@ -45,10 +45,9 @@ const opener: JupyterFrontEndPlugin<void> = {
     app.commands.addCommand(OPEN, {
       label: ({ isPalette }) => (isPalette ? "Open Training Workbench" : "Training Workbench"),
       caption: "Pick a model, data and a strategy, and watch it train",
-      icon: ({ isPalette }) => (isPalette ? undefined : brandIcon),
       execute: ({ cwd }) => openWorkbench(documents, String(cwd ?? browser?.model.path ?? "")).catch(complain),
     });
-    launcher?.add({ command: OPEN, category: "Notebook", rank: 100 });
+    launcher?.add({ command: OPEN, category: "Notebook", rank: 100, kernelIconUrl: cardIconUrl });
     palette?.addItem({ command: OPEN, category: CATEGORY, args: { isPalette: true } });
     // This is how the `workbench` command and Binder land on a running one.
     notebooks.forEach((panel) => void showWorkbench(panel).catch(complain));
@@ -96,7 +95,7 @@ function addMonitorCommand(app: JupyterFrontEnd, server: Server, restorer: ILayo
       let tab = tabs.find(({ content }) => content.folder === folder);
       if (!tab) {
         tab = new MainAreaWidget({ content: new MonitorPanel(server, folder) });
-        Object.assign(tab.title, { label: folder.split(/[\\/]/).pop(), caption: folder, icon: plainIcon });
+        Object.assign(tab.title, { label: folder.split(/[\\/]/).pop(), caption: folder, icon });
         app.shell.add(tab, "main");
         await tabs.add(tab);
       }

@@ -3,7 +3,7 @@
 import { ReactWidget } from "@jupyterlab/ui-components";
 import * as React from "react";
 import type { Feed } from "./feed";
-import { plainIcon } from "./icon";
+import { icon } from "./icon";
 import type { Gpu, Overview, Run } from "./server";
 import { gibibytes, steps } from "./wording";
 
@@ -20,7 +20,7 @@ export class Sidebar extends ReactWidget {
   ) {
     super();
     this.id = "training-workbench-sidebar";
-    this.title.icon = plainIcon;
+    this.title.icon = icon;
     this.title.caption = "Training runs";
     this.addClass("twb-sidebar");
     Object.assign(this.node, { role: "region", ariaLabel: "Training runs" });

@@ -31,11 +31,14 @@ def from_palette(page, command):
     page.locator(".lm-CommandPalette-item", has_text=command).click()
 
 
-def it_lands_on_a_workbench_that_outlives_a_reload(page, until):
-    form_in(page, "workbench.ipynb").locator("[data-key=strategy]").get_by_role("radio", name="FSDP").check()
+def it_lands_on_a_workbench_and_opening_it_again_keeps_its_form(page, until):
+    form_in(page, "workbench.ipynb")
     until(lambda: page.wait_for_timeout(50) or "model_id" in Path("workbench.ipynb").read_text())
     page.reload()
-    expect(form_in(page, "workbench.ipynb").get_by_role("radio", name="FSDP")).to_be_checked()
+    fsdp = form_in(page, "workbench.ipynb").get_by_role("radio", name="FSDP")
+    fsdp.check()
+    page.evaluate("jupyterapp.commands.execute('training-workbench:open').then(() => null)")
+    expect(fsdp).to_be_checked()
 
 
 def the_card_leaves_a_users_notebook_alone(page):
@@ -97,7 +100,7 @@ def a_failure_is_told_with_the_sidebar_closed(page, toy):
 
 def test_a_day_in_lab(page, toy, until):
     """One test, because a server and a page cost more than all of its steps."""
-    it_lands_on_a_workbench_that_outlives_a_reload(page, until)
+    it_lands_on_a_workbench_and_opening_it_again_keeps_its_form(page, until)
     the_card_leaves_a_users_notebook_alone(page)
     the_palette_runs_only_the_workbenchs_cell(page)
     run = the_sidebar_follows_and_stops_a_run_while_its_kernel_is_busy(page, toy, until)

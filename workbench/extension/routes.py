@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 class Handler(APIHandler):
     auth_resource = "kernels"  # Whoever may use a kernel can do all of this in one.
+    _track_activity = False  # Or an open tab, by asking, would keep JupyterHub and Binder from ending an idle server.
 
     async def answer(self, work: Callable[[], dict[str, Any]]) -> None:
         """In a thread, imports included: they are put off so that the server starts no slower for the workbench."""
