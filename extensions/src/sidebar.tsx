@@ -80,7 +80,6 @@ function Machine({ machine, gpus }: Overview) {
 }
 
 function GpuMeters({ gpu: { name, load, memory }, label }: { gpu: Gpu; label: string }) {
-  const filled = memory ? `${gibibytes(memory.used)} of ${gibibytes(memory.total)} GiB` : "unknown";
   return (
     <div className="twb-gpu">
       <h4>
@@ -91,7 +90,7 @@ function GpuMeters({ gpu: { name, load, memory }, label }: { gpu: Gpu; label: st
       <span>{load === null ? "unknown" : `${load}%`}</span>
       <span>Memory</span>
       <meter aria-label={`Memory of ${label}`} value={memory ? memory.used / memory.total : 0} />
-      <span>{filled}</span>
+      <span>{memory ? gibibytes(memory) : "unknown"}</span>
     </div>
   );
 }

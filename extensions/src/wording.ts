@@ -7,6 +7,6 @@ export function steps({ step, total }: Run): string {
   return total ? `step ${count(step)} of ${count(total)}` : `step ${count(step)}`;
 }
 
-export function gibibytes(bytes: number): string {
-  return (bytes / 2 ** 30).toFixed(1);
+export function gibibytes({ used, total }: { used: number; total: number }): string {
+  return `${(used / 2 ** 30).toFixed(1)} of ${Number((total / 2 ** 30).toPrecision(3))} GiB`;
 }

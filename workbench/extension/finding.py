@@ -40,6 +40,6 @@ def _training_from(root: Path) -> Iterator[Path]:
     for process in psutil.process_iter():
         with contextlib.suppress(psutil.Error, ValueError, IndexError):
             command = process.cmdline()
-            is_ours = any(word.endswith(os.sep.join(TORCHRUN.parts[-3:])) for word in command[:3])
+            is_ours = any(Path(word).parts[-3:] == TORCHRUN.parts[-3:] for word in command[:3])
             if is_ours and (working_folder := Path(process.cwd())).is_relative_to(root):
                 yield working_folder / command[command.index("--out") + 1]

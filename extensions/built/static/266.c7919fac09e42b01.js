@@ -171,7 +171,7 @@
   grid-template-columns: minmax(0, 1fr);
   gap: 4px;
   padding: 8px 12px;
-  border-bottom: 1px solid var(--jp-border-color3);
+  border-bottom: 1px solid var(--jp-border-color2);
 }
 .twb-run:hover {
   background: color-mix(in srgb, var(--jp-ui-font-color1) 5%, transparent);
