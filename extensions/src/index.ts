@@ -88,13 +88,14 @@ const runs: JupyterFrontEndPlugin<void> = {
 
 function addMonitorCommand(app: JupyterFrontEnd, server: Server, restorer: ILayoutRestorer | null): void {
   const tabs = new WidgetTracker<MainAreaWidget<MonitorPanel>>({ namespace: "training-workbench-monitors" });
+  const open = (folder: string) => void app.commands.execute(OPEN_MONITOR, { folder });
   app.commands.addCommand(OPEN_MONITOR, {
     label: "Open a Run’s Monitor",
     execute: async (args) => {
       const folder = String(args.folder);
       let tab = tabs.find(({ content }) => content.folder === folder);
       if (!tab) {
-        tab = new MainAreaWidget({ content: new MonitorPanel(server, folder) });
+        tab = new MainAreaWidget({ content: new MonitorPanel(server, folder, open) });
         Object.assign(tab.title, { label: folder.split(/[\\/]/).pop(), caption: folder, icon });
         app.shell.add(tab, "main");
         await tabs.add(tab);

@@ -61,6 +61,7 @@ export class MonitorPanel extends Widget {
   constructor(
     private readonly server: Server,
     readonly folder: string,
+    private readonly openMonitor: (folder: string) => void,
   ) {
     super();
     this.addClass("twb-monitor");
@@ -84,7 +85,7 @@ export class MonitorPanel extends Widget {
 
   private async refresh(): Promise<void> {
     try {
-      const [render, traits] = await Promise.all([loadRender(this.server), this.server.monitor(this.folder)]);
+      const [render, traits] = await Promise.all([loadRender(this.server), this.exchange()]);
       if (this.isDisposed) return;
       this.model.update(traits);
       this.closeView ??= render({ model: this.model, el: this.node });
@@ -97,7 +98,13 @@ export class MonitorPanel extends Widget {
 
   private send(message: object): void {
     if (this.isDisposed) return;
-    this.server.monitor(this.folder, message).catch((error) => this.say("twb-error", messageOf(error)));
+    this.exchange(message).catch((error) => this.say("twb-error", messageOf(error)));
+  }
+
+  private async exchange(message?: object): Promise<Traits> {
+    const { traits, successor } = await this.server.monitor(this.folder, message);
+    if (successor) this.openMonitor(successor);
+    return traits;
   }
 
   private say(className: string, text: string): void {

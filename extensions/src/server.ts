@@ -46,7 +46,7 @@ export class Server {
     return this.ask("lab/overview", { path });
   }
 
-  monitor(folder: string, message?: object): Promise<Traits> {
+  monitor(folder: string, message?: object): Promise<{ traits: Traits; successor: string | null }> {
     return this.ask("lab/monitor", { folder }, message);
   }
 

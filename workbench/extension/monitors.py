@@ -17,6 +17,8 @@ class ServedMonitor(Monitor):
     def __init__(self, folder: Path) -> None:
         super().__init__()
         self._exchanging = threading.Lock()
+        self._folder = folder
+        self._successor: Path | None = None
         self._watch(folder)
 
     def exchange(self, message: dict[str, Any] | None) -> dict[str, Any]:
@@ -25,11 +27,16 @@ class ServedMonitor(Monitor):
                 self._dispatch(self, message, None)
             self._idle_until = 0.0
             self._refresh_monitor()
-            state = self.get_state()
-        return {name: state[name] for name in Monitor.class_own_traits(sync=True) if name not in ("_esm", "_css")}
+            successor, self._successor = self._successor, None
+            names = Monitor.class_own_traits(sync=True).keys() - {"_esm", "_css"}
+            return {"traits": self.get_state(names), "successor": successor and str(successor)}
 
     def _watch(self, folder: Path) -> None:
-        self._feed = Feed(folder)
+        """A fix may launch a new run. That gets a tab of its own, since this monitor is known by its folder."""
+        if folder == self._folder:
+            self._feed = Feed(folder)
+        else:
+            self._successor = folder
 
     def _on_view(self, opened: bool) -> None:
         """Views need no counting: one that has gone has stopped asking."""
