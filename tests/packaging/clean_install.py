@@ -109,7 +109,7 @@ def choose_zero3_with_offload(page) -> None:
 
 
 def train(machine: Machine, way: str) -> None:
-    command = ["jupyter", "lab", "--allow-root"] if way == "binder" else ["workbench"]
+    command = ["binder/start", "jupyter", "lab", "--allow-root"] if way == "binder" else ["workbench"]
     watch = MemoryWatch(machine)
     watch.start()
     with serving(command, machine.home, machine.environment) as (url, _), browsing(url) as page:

@@ -49,7 +49,7 @@ _lock = threading.Lock()
 def monitor_of(name: str) -> ServedMonitor:
     folder = find(name)
     with _lock:
-        monitor = _monitors[folder] = _monitors.pop(folder, None) or ServedMonitor(folder)
+        monitor = _monitors[folder] = _monitors.pop(folder) if folder in _monitors else ServedMonitor(folder)
         if len(_monitors) > MONITORS_KEPT:
             _monitors.pop(next(iter(_monitors))).close()  # ipywidgets holds on to every widget until it is closed.
     return monitor

@@ -6,7 +6,6 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from jupyter_core.utils import ensure_async
 from jupyter_server.auth.decorator import authorized
 from jupyter_server.base.handlers import APIHandler
 from tornado import web
@@ -38,7 +37,7 @@ class OverviewHandler(Handler):
     @authorized
     async def get(self) -> None:
         root = Path(self.settings["server_root_dir"]).expanduser()
-        sessions = await ensure_async(self.session_manager.list_sessions())
+        sessions = await self.session_manager.list_sessions()
         paths = [Path(self.get_argument("path", "")), *(Path(session["path"] or "").parent for session in sessions)]
         folders = [root / path for path in paths if not path.is_absolute() and ".." not in path.parts]
         await self.answer(lambda: _overview(root).read(folders))
