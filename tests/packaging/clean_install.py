@@ -101,7 +101,7 @@ def time_the_form(page) -> float:
 def choose_zero3_with_offload(page) -> None:
     for key, label in {"strategy": "ZeRO-3", "offload": "All"}.items():
         page.locator(f"[data-key={key}]").get_by_role("radio", name=label, exact=True).check()
-    page.get_by_text("More settings").click()
+    page.get_by_text("More settings", exact=True).click()
     page.locator("[data-group=Training] summary").click()
     for key, text in {"devices": "2", "batch_size": "4", "max_steps": "20"}.items():
         page.locator(f"[data-key={key}] input").fill(text)
