@@ -1,21 +1,18 @@
 """Jupyter Server routes for what the widgets should not ask of a kernel: it may be busy, and its messages are slow."""
 
-import asyncio
 from importlib.resources import files
 
 from jupyter_server.auth.decorator import authorized
-from jupyter_server.base.handlers import APIHandler, FileFindHandler
+from jupyter_server.base.handlers import FileFindHandler
 from jupyter_server.serverapp import ServerApp
 from jupyter_server.utils import url_path_join
 from tornado import web
 
-from .errors import UserError
+from .extension.routes import Handler, extension_routes
 
 
-class ControlHandler(APIHandler):
+class ControlHandler(Handler):
     """POST {"folder": ..., "force": false} to stop or to save. Answers once the run has been asked, not when done."""
-
-    auth_resource = "kernels"  # Whoever may interrupt a kernel may stop a run.
 
     @web.authenticated
     @authorized
@@ -23,11 +20,7 @@ class ControlHandler(APIHandler):
         body = self.get_json_body()
         if not isinstance(body, dict) or not isinstance(body.get("folder"), str):
             raise web.HTTPError(400, "Give the run's folder.")
-        try:
-            status = await asyncio.to_thread(_ask, action, body["folder"], body.get("force") is True)
-        except UserError as error:
-            raise web.HTTPError(404, "%s", error) from None
-        await self.finish({"status": status})
+        await self.answer(lambda: {"status": _ask(action, body["folder"], body.get("force") is True)})
 
 
 def _ask(action: str, name: str, force: bool) -> str:
@@ -52,4 +45,4 @@ def _load_jupyter_server_extension(app: ServerApp) -> None:
     base = url_path_join(app.base_url, "workbench")
     plotly_folder = {"path": str(files("plotly") / "package_data")}
     routes = [(f"{base}/(stop|save)", ControlHandler), (rf"{base}/(plotly\.min\.js)", FileFindHandler, plotly_folder)]
-    app.web_app.add_handlers(".*$", routes)
+    app.web_app.add_handlers(".*$", [*routes, *extension_routes(base)])

@@ -130,4 +130,5 @@ def test_the_routes_need_a_login_and_list_the_newest_runs_of_the_folders_in_use(
     assert listed("?path=project") == listed() == ("project/runs", "newest", 50, 3)
     status, refusal = ask(f"{routes}/monitor?folder=nowhere", token=TOKEN)
     assert status == 404 and "There is no run 'nowhere'" in refusal["message"]
+    assert ask(f"{lab}workbench/stop", {"folder": "100%"}, TOKEN)[1]["message"].startswith("There is no run '100%'")
     assert ask(f"{routes}/monitor?folder=runs/old-1", {"no": "action"}, TOKEN)[0] == 400

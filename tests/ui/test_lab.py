@@ -3,16 +3,13 @@
 import json
 import os
 import shutil
-import socket
-import subprocess
 import sys
-import urllib.error
-import urllib.request
 from pathlib import Path
 
 import psutil
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
+from support.lab import BASE, TOKEN, ask, browsing, find_chromium, in_kernel, jupyter_folders, serving
 
 from workbench import Run, Spec, list_runs
 from workbench.presets import STARTER
@@ -21,50 +18,23 @@ from workbench.runs.processes import kill_trees
 from workbench.runs.record import Record
 
 TOY = Path(__file__).parents[1] / "runs" / "toy_train.py"
-TOKEN = "for-the-test"
-BASE = "/user/someone/"  # As on JupyterHub and Binder.
-PATIENCE = 120_000  # In milliseconds.
 FIRST_STEP = 900_000  # DeepSpeed may have to compile its kernels first.
-QUIET_CHROMIUM = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 POINTS = "plots => plots.map(plot => plot.data?.[0]?.x.at(-1) ?? 0)"
 GROWN = f"before => ({POINTS})([...document.querySelectorAll('.wb-plot')]).every((last, i) => last > before[i])"
 
 
-@pytest.fixture(scope="module")
-def chromium():
-    path = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
-    if not path:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("There is no chromium on PATH.")
-    return path
-
-
 @pytest.fixture
-def server(chromium, tmp_path, until):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    options = [
-        "--no-browser",
-        "--ip=127.0.0.1",
-        f"--port={port}",
-        f"--IdentityProvider.token={TOKEN}",
-        f"--ServerApp.base_url={BASE}",
-        "--LabApp.expose_app_in_browser=True",
-        "--LabApp.news_url=",
-        "--LabApp.extension_manager=readonly",
-        "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
-    ]
-    own_folders = {f"JUPYTER_{kind}_DIR": str(tmp_path / f".{kind}") for kind in ("CONFIG", "DATA", "RUNTIME")}
-    url = f"http://127.0.0.1:{port}{BASE}"
-    with (tmp_path / ".lab.log").open("w") as log:
-        command = [sys.executable, "-m", "workbench", *options]
-        server = subprocess.Popen(command, env=os.environ | own_folders, stdout=log, stderr=log)
-    try:
-        until(lambda: status_of(f"{url}api") == 200)
+def server(tmp_path):
+    """With the extension off, since the widgets must work without it."""
+    if not find_chromium():
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("There is no chromium on PATH.")
+    folders = jupyter_folders(tmp_path)
+    settings = Path(folders["JUPYTER_CONFIG_DIR"], "labconfig", "page_config.json")
+    settings.parent.mkdir(parents=True)
+    settings.write_text(json.dumps({"disabledExtensions": {"training-workbench": True}}))
+    with serving([sys.executable, "-m", "workbench"], tmp_path, os.environ | folders) as (url, server):
         server.url = url
         yield server
-    finally:
-        server.terminate()
-        server.wait(120)
 
 
 @pytest.fixture
@@ -72,45 +42,14 @@ def lab(server):
     return server.url
 
 
-def status_of(url, body=None, token=None):
-    headers = {"Authorization": f"token {token}"} if token else {}
-    request = urllib.request.Request(url, body and json.dumps(body).encode(), headers)
-    try:
-        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, timeout=60) as response:
-            return response.status
-    except urllib.error.HTTPError as error:
-        return error.code
-    except OSError:
-        return None
-
-
 @pytest.fixture
-def page(lab, chromium):
-    errors = []
-
-    def on_console(message):
-        # anywidget runs our code from a blob. Lab has complaints of its own, as when its kernel restarts.
-        about = f"{message.location.get('url')} {message.text}"
-        if message.type == "error" and any(ours in about for ours in ("blob:", "anywidget", f"{BASE}workbench/")):
-            errors.append(about)
-
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium, args=QUIET_CHROMIUM)
-        page = browser.new_page(viewport={"width": 1400, "height": 1100})
-        page.set_default_timeout(PATIENCE)
-        expect.set_options(timeout=PATIENCE)
-        page.on("console", on_console)
-        page.on("pageerror", lambda error: "blob:" in (error.stack or "") and errors.append(error.stack))
-        page.goto(f"{lab}?token={TOKEN}")
+def page(lab):
+    with browsing(lab) as page:
         yield page
-        browser.close()
-    assert errors == []
 
 
-def in_kernel(page, action):
-    return page.evaluate(
-        f"async () => {{ const kernel = jupyterapp.shell.currentWidget.sessionContext.session.kernel; {action} }}"
-    )
+def status_of(url, body=None, token=None):
+    return ask(url, body, token)[0]
 
 
 def open_workbench(page):

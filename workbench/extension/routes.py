@@ -94,7 +94,3 @@ class FrontEndHandler(Handler):
 def extension_routes(base: str) -> list[tuple[str, type[Handler]]]:
     handlers = {"overview": OverviewHandler, "monitor": MonitorHandler, "front-end": FrontEndHandler}
     return [(f"{base}/lab/{name}", handler) for name, handler in handlers.items()]
-
-
-def _load_jupyter_server_extension(app: Any) -> None:
-    app.web_app.add_handlers(".*$", extension_routes(app.base_url + "workbench"))
