@@ -1,5 +1,6 @@
-"""DeepSpeed's disk op takes minutes to build. That runs on an idle core, and the tests that need it go last."""
+"""DeepSpeed's disk op takes minutes to build. That starts at once, and the tests that need it go last."""
 
+import os
 import subprocess
 import sys
 
@@ -14,9 +15,10 @@ BUILD = "from workbench.recipe.devices.nvme import build_disk_op; build_disk_op(
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(config, items):
     items.sort(key=lambda item: item.path.name in NEED_DISK_OP)
-    if items and items[-1].path.name in NEED_DISK_OP and not config.option.collectonly:
+    builds = os.environ.get("PYTEST_XDIST_WORKER", "gw0") == "gw0" and not config.option.collectonly
+    if builds and items and items[-1].path.name in NEED_DISK_OP:
         quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}  # The tests meet any error again.
-        build = psutil.Popen(["nice", "-n19", sys.executable, "-c", BUILD], env=environment(MAX_JOBS="2"), **quiet)
+        build = psutil.Popen([sys.executable, "-c", BUILD], env=environment(MAX_JOBS="1"), **quiet)
 
         def end_build():
             for process in [*build.children(recursive=True), build] if build.poll() is None else []:

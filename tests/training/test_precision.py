@@ -14,6 +14,7 @@ MIXED += [f"{layout}/fp16" for layout in LAYOUTS if GPU or "zero" not in layout]
 QUANTIZED = [f"{s}/nf4" for s in ("ddp", "fsdp", "zero1", "zero2", "zero3")] + [
     f"{s}/int8" for s in ("ddp", "zero1", "zero2")
 ]
+OTHER_BASES = {"bert": "label", "gpt2": "", "t5": "answer"}  # BERT's pooler is new, and so must not be quantized.
 
 
 @pytest.fixture(scope="module")
@@ -38,6 +39,8 @@ def results(llama, tiny, tmp_path_factory):
     specs["new_head"] = llama.replace(
         model=tiny["t5"], target="label", strategy="zero3", offload="all", precision="bf16"
     )
+    for name, target in OTHER_BASES.items():
+        specs[name] = specs["ddp/nf4"].replace(model=tiny[name], target=target, generate=False, max_steps=2, warmup=0)
     specs["diverging"] = llama.replace(learning_rate=1e30, clip=0)
     specs = {name: spec.replace(devices=two_ranks()) for name, spec in specs.items()}
     return train_all(tmp_path_factory.mktemp("precision"), specs, ranks=2)
@@ -62,6 +65,11 @@ def test_an_adapter_trains_on_a_quantized_base(results, name):
     assert result.series("loss") == pytest.approx(results["ddp/" + name[-4:].strip("/")].series("loss"), rel=0.002)
     assert result.events("start")[0]["parameters"] == exact.events("start")[0]["parameters"]
     assert result.weights.keys() == exact.weights.keys()
+
+
+@pytest.mark.parametrize("name", OTHER_BASES)
+def test_other_architectures_train_on_a_quantized_base(results, name):
+    assert min(results[name].series("grad_norm")) > 0
 
 
 def test_a_quantized_run_predicts(results):

@@ -99,7 +99,7 @@ def _zero12(weights: Weights, setup: Setup) -> Footprint:
         reducing = min(bucket, size * trained) * (moment.gradients > 0.5)
         return summed * (copies if several else 1) + bucket * buffers + reducing
 
-    return Footprint(resting, in_pass, 0, max(summed * copies, summed + norm, 4 * weights.largest.parameters))
+    return Footprint(resting, in_pass, 0, max(summed * copies, summed + norm, 8 * weights.largest.parameters))
 
 
 def _zero3(weights: Weights, setup: Setup) -> Footprint:

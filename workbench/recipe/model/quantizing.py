@@ -18,7 +18,7 @@ def quantization(cfg: Config) -> dict[str, Any]:
         bnb_4bit_quant_type="nf4",
         bnb_4bit_compute_dtype=dtype,
         bnb_4bit_quant_storage=dtype,
-        llm_int8_skip_modules=["lm_head", "classifier", "pre_classifier", "classification_head", "score", "pooler"],
+        llm_int8_skip_modules=[r"(.*\.)?(lm_head|(pre_)?classifier|classification_head|score|pooler)"],
     )
     device = torch.cuda.current_device() if torch.cuda.is_available() else "cpu"
     return {"quantization_config": config, "dtype": dtype, "device_map": {"": device}}
