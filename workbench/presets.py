@@ -18,6 +18,7 @@ STARTER = Spec(
 
 SENTIMENT = Spec(
     model="google/flan-t5-xl",
+    task="classification",
     train="stanfordnlp/sst2",
     text=["sentence"],
     target="label",
@@ -42,6 +43,7 @@ MULTILINGUAL = Spec(
 )
 PARAPHRASES = Spec(
     model="google/mt5-xl",
+    task="classification",
     train="google-research-datasets/paws-x:en",
     test={name: f"google-research-datasets/paws-x:{name}" for name in ("en", "de", "es", "fr", "ja", "ko", "zh")},
     text=["sentence1", "sentence2"],
