@@ -109,7 +109,7 @@ def _tidy(value: Any) -> Any:
         try:
             value = json.loads(value.lower(), parse_constant=str)
         except ValueError:
-            return value
+            return value.strip()
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
