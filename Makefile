@@ -7,8 +7,9 @@ NODE_PACKAGES := extensions/node_modules/.package-lock.json
 lab: .venv/installed
 	$(BIN)/workbench
 
+# A file's tests share their launches, so each file goes to one worker.
 test: .venv/installed
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 check: .venv/installed $(NODE_PACKAGES)
 	$(BIN)/ruff check

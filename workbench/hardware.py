@@ -1,4 +1,4 @@
-"""This machine's GPUs and memory, read through NVML and psutil so that CUDA never starts in the caller."""
+"""This machine's GPUs, memory and place for runs, read through NVML and psutil so that CUDA never starts in the caller."""
 
 import os
 from collections.abc import Callable, Iterator
@@ -74,7 +74,7 @@ def has_nvidia_card() -> bool:
     return any((device / "class").read_text().startswith("0x03") for device in devices)
 
 
-def runs_folder() -> Path:
+def runs_root() -> Path:
     return Path(os.environ.get("WORKBENCH_RUNS") or "runs").expanduser().absolute()
 
 

@@ -37,7 +37,7 @@ class Check:
 def examine() -> list[Check]:
     """With no job in mind, a fault that only some jobs meet is a warning."""
     everything = [*gpu_checks(), _host_memory(0), _compiler(), _python_headers(), _deepspeed(), _toolkit(), _libaio()]
-    return [*everything, _shared_memory(), _disk("Disk", hardware.runs_folder(), LOW_DISK)]
+    return [*everything, _shared_memory(), _disk("Disk", hardware.runs_root(), LOW_DISK)]
 
 
 def before_launch(spec: Spec, fit: Fit) -> Iterator[Problem]:
@@ -50,7 +50,7 @@ def before_launch(spec: Spec, fit: Fit) -> Iterator[Problem]:
         advisory.append(_shared_memory())
     if spec.compile:
         advisory += [_compiler({"compile": False}), _python_headers({"compile": False})]
-    runs = hardware.runs_folder()
+    runs = hardware.runs_root()
     # Only a long or a stopped run writes a checkpoint, unless it is told to.
     needs = [_disk("Disk", runs, fit.disk.model + fit.disk.checkpoints * bool(spec.checkpoint_every or spec.keep_best))]
     if needs[0].state == "ok":

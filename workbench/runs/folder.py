@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from ..errors import UserError
+from ..hardware import runs_root
 
 FORMAT = 1
 SCRIPT = "train.py"
@@ -24,10 +25,6 @@ CHECKPOINTS = "checkpoints"
 STACKS = "stacks"
 
 LARGEST_RECORD = 1 << 22
-
-
-def runs_root() -> Path:
-    return Path(os.environ.get("WORKBENCH_RUNS") or "runs").expanduser().absolute()
 
 
 def is_run(folder: Path) -> bool:
