@@ -1,4 +1,4 @@
-"""This machine's GPUs, memory and place for runs, read through NVML and psutil so that CUDA never starts in the caller."""
+"""This machine's GPUs, memory and place for runs. NVML and psutil read them, so CUDA never starts in the caller."""
 
 import os
 from collections.abc import Callable, Iterator
