@@ -126,8 +126,9 @@ def test_job_b_is_answered_for_two_rtx_3090_with_no_network():
 
 
 def test_memory_is_planned_even_when_the_data_is_elsewhere():
-    STARTER.replace(train="/data/on/the/cluster.jsonl").save("job.toml")
-    printed = CliRunner().invoke(app, ["plan", "job.toml"]).output
+    STARTER.replace(train="/data/on/the/cluster.jsonl", compile=False).save("job.toml")
+    assert isinstance(CliRunner().invoke(app, ["plan", "job.toml"]).exception, UserError)
+    printed = CliRunner().invoke(app, ["plan", "job.toml", "--gpu", "T4"]).output
     assert "It fits" in printed and "Error:" in printed
     with pytest.raises(UserError, match=r"cluster\.jsonl"):
         export("job.toml", "train.py")

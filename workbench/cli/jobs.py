@@ -30,11 +30,13 @@ def plan(
 ) -> None:
     """Say whether a job fits, how fast each strategy would be, and what to change."""
     planned = _plan(_load(spec, gpu, settings))
+    # "It does not fit" is an answer, and so is the memory of a job whose data is on the other machine.
+    answered = planned.script or (planned.fit and planned.spec.gpu)
     if as_json:
         print(json.dumps(planned.to_dict(), indent=2))
-    elif planned.fit:
+    elif answered:
         console.print(repr(planned))
-    if not planned.fit:
+    if not answered:
         planned.checked_script()
 
 
