@@ -4,7 +4,9 @@ import ast
 import re
 import subprocess
 import sys
+import time
 import tomllib
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -114,6 +116,25 @@ def test_a_users_text_is_only_ever_a_literal(tiny, rows_file, text):
     constants, shape = constants_and_shape(text)
     assert constants.count(text) == 1
     assert shape == constants_and_shape("plain")[1]
+
+
+def test_threads_can_make_scripts_at_once():
+    class Garbage:
+        """Each collection lets the other threads run, as any finalizer in Python may."""
+
+        def __init__(self):
+            self.cycle = self
+
+        def __del__(self):
+            time.sleep(0)
+            if not scripts:
+                Garbage()
+
+    scripts = []
+    Garbage()
+    with ThreadPoolExecutor(3) as pool:
+        scripts += pool.map(lambda seed: plan(STARTER.replace(seed=seed)).script, range(12))
+    assert len(set(scripts)) == 12
 
 
 def test_runs_under_python_with_flags(scripts, tmp_path):

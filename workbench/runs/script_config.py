@@ -4,12 +4,13 @@ import ast
 from typing import Any
 
 from ..errors import UserError
+from ..syntax import parse
 
 
 def config_defaults(script: str) -> dict[str, Any]:
     """The literal defaults of the script's `Config` class, if it has one."""
     try:
-        module = ast.parse(script)
+        module = parse(script)
     except SyntaxError as error:
         raise UserError(f"The script is not valid Python: {error.msg} (line {error.lineno}). Mend it first.") from None
     except (ValueError, RecursionError, MemoryError) as error:

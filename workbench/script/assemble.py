@@ -10,6 +10,8 @@ from functools import cache
 from itertools import groupby
 from pathlib import Path
 
+from ..syntax import parse
+
 RECIPE = Path(__file__).parent.parent / "recipe"
 # The script's sections, in order. Each is a folder of the recipe, titled by its docstring.
 SECTIONS = ("reading", "encoding", "model", "objective", "devices", "evaluation", "output", "checkpoints")
@@ -36,7 +38,7 @@ class Module:
 def read_module(path: str) -> Module:
     source = RECIPE.joinpath(*path.split(".")).with_suffix(".py").read_text(encoding="utf-8")
     lines, module = source.splitlines(), Module({}, {}, defaultdict(list))
-    for node in ast.parse(source).body:
+    for node in parse(source).body:
         if isinstance(node, ast.ImportFrom) and node.level:
             origin = ".".join([*path.split(".")[: -node.level], node.module or ""])
             module.siblings |= dict.fromkeys((alias.name for alias in node.names), origin)
@@ -72,7 +74,7 @@ def _names(node: ast.AST) -> list[str]:
 @cache
 def _tailor(text: str, unwanted: frozenset[str], keys: frozenset[str] | None) -> tuple[str, list[str]]:
     """A definition less its statements that use unwanted names, or its dict's other keys; and the names it uses."""
-    tree, lines = ast.parse(text), text.splitlines()
+    tree, lines = parse(text), text.splitlines()
     for node in ast.walk(tree):
         if isinstance(node, ast.Dict) and keys is not None:
             pairs = [(key, value) for key, value in zip(node.keys, node.values, strict=True) if key]
@@ -88,7 +90,7 @@ def _tailor(text: str, unwanted: frozenset[str], keys: frozenset[str] | None) ->
     text = "\n".join(line for index, line in enumerate(lines) if index not in dropped)
     if dropped:  # What is left of `x = f(); drop(x); return x`.
         text = re.sub(r"\n    (\w+) = (.+)\n    return \1$", r"\n    return \2", text)
-    return text, _names(ast.parse(text))
+    return text, _names(parse(text))
 
 
 class Assembly:
@@ -129,7 +131,7 @@ class Assembly:
         """The fields of Config that the code reads, as `cfg.name` or `something.cfg.name`."""
         return {
             node.attr
-            for node in ast.walk(ast.parse("\n".join(self._texts.values())))
+            for node in ast.walk(parse("\n".join(self._texts.values())))
             if isinstance(node, ast.Attribute) and "cfg" in (getattr(node.value, key, "") for key in ("id", "attr"))
         }
 
@@ -178,7 +180,7 @@ def _join_constants(texts: list[str]) -> list[str]:
 
 def _banner(section: str) -> str:
     file = RECIPE / "main.py" if section == "main" else RECIPE / section / "__init__.py"
-    title = (ast.get_docstring(ast.parse(file.read_text(encoding="utf-8"))) or section).partition(".")[0]
+    title = (ast.get_docstring(parse(file.read_text(encoding="utf-8"))) or section).partition(".")[0]
     return f"# --- {title} ".ljust(100, "-")
 
 

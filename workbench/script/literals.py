@@ -4,6 +4,7 @@ import ast
 from typing import Any
 
 from ..spec import Spec
+from ..syntax import parse
 from .assemble import read_module
 
 WIDTH = 116
@@ -44,7 +45,7 @@ def literal(value: Any, indent: int = 0, used: int = 0) -> str:
 def config_class(values: dict[str, Any], wanted: set[str]) -> str:
     """The recipe's Config with only the wanted fields, and `values` as their defaults."""
     lines = ["@dataclass(frozen=True)", "class Config:"]
-    for node in ast.walk(ast.parse(read_module("config").definitions["Config"])):
+    for node in ast.walk(parse(read_module("config").definitions["Config"])):
         if not isinstance(node, ast.AnnAssign) or (name := ast.unparse(node.target)) not in wanted:
             continue
         head, value = f"    {name}: {ast.unparse(node.annotation)} = ", values[name]
