@@ -1,0 +1,72 @@
+"""The tuned path's loss beside a plain loop's, with fp32 weights under bf16 autocast, on the same rows of real text.
+
+    python benchmarks/convergence.py --data FOLDER [--small] [--set KEY=VALUE ...]
+
+FOLDER holds tinyshakespeare/input.txt. The model is GPT-2 (124 M) from scratch, at 32 rows a step, without dropout.
+"""
+
+import argparse
+import runpy
+import statistics
+import tempfile
+from itertools import islice
+from pathlib import Path
+
+import torch
+from speed_workloads import shrunk, workloads
+from torch.nn.utils.rnn import pad_sequence
+
+from workbench import Spec, export, launch
+from workbench.spec import with_settings
+
+WINDOW = 20  # Steps, over which a loss is averaged.
+
+
+def plain_losses(spec: Spec, folder: Path) -> list[float]:
+    """Only the starting weights, the rows and the rates come from the script."""
+    code = runpy.run_path(str(export(spec.replace(compile=False, strategy="ddp"), folder / "plain.py")))
+    cfg, device = code["Config"](), "cuda" if torch.cuda.is_available() else "cpu"
+    table, settings = code["load_splits"](cfg)[0], {"cfg": cfg, "tokenizer": code["build_tokenizer"](cfg)}
+    rows = table.map(code["encode"], batched=True, fn_kwargs=settings, remove_columns=table.column_names)
+    model, losses = code["build_model"](cfg).to(device).train(), []
+    optimizer = torch.optim.AdamW(model.parameters(), weight_decay=0)
+    for step, indices in enumerate(islice(code["shuffled_steps"](cfg, len(rows), 0), cfg.max_steps), 1):
+        labels = pad_sequence([torch.tensor(ids) for ids in rows[indices]["input_ids"]], True, -100).to(device)
+        with torch.autocast(device, torch.bfloat16):
+            loss = model(input_ids=labels.clamp(min=0), labels=labels).loss
+        loss.backward()
+        torch.nn.utils.clip_grad_norm_(model.parameters(), cfg.clip)
+        optimizer.param_groups[0]["lr"] = code["learning_rate"](cfg, step, cfg.max_steps)
+        optimizer.step()
+        optimizer.zero_grad()
+        losses.append(loss.item())
+    return losses
+
+
+def windows(losses: list[float]) -> list[float]:
+    return [statistics.mean(losses[start : start + WINDOW]) for start in range(0, len(losses), WINDOW)]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--data", type=Path, required=True)
+    parser.add_argument("--small", action="store_true", help="shrink the model and the rows for a CPU")
+    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
+    options = parser.parse_args()
+    spec = workloads(options.data.resolve(), "")["gpt2-xl-no-dropout"].spec.replace(model_overrides={})
+    spec = (shrunk(spec) if options.small else spec).replace(batch_size=32, weight_decay=0, devices=1, precision="bf16")
+    spec = with_settings(spec.replace(max_steps=200, learning_rate=3e-4), options.set)
+    with tempfile.TemporaryDirectory() as scratch:
+        runs = {passes: spec.replace(micro_batch_size=spec.batch_size // passes) for passes in (1, 32)}
+        ours = {passes: launch(job, out=Path(scratch, str(passes))).wait().metrics.loss for passes, job in runs.items()}
+        plain = windows(plain_losses(spec, Path(scratch)))
+    print(f"| Passes a step | Last {WINDOW} steps' loss | The plain loop's | Worst gap over any {WINDOW} steps |")
+    print("|---" * 4 + "|")
+    for passes, losses in ours.items():
+        tuned = windows(list(losses))
+        gap = max(abs(mine / theirs - 1) for mine, theirs in zip(tuned, plain, strict=True))
+        print(f"| {passes} | {tuned[-1]:.4f} | {plain[-1]:.4f} | {gap:.2%} |")
+
+
+if __name__ == "__main__":
+    main()

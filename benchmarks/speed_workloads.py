@@ -1,0 +1,54 @@
+"""The workloads of speed.py and convergence.py. Their weights are random, and their shapes those of the real models."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from workbench import Spec
+from workbench.models.shapes import SHAPES
+
+SMALL = {
+    "gpt2": {"n_layer": 4, "n_embd": 256, "n_head": 4},
+    "llama": {"num_hidden_layers": 4, "hidden_size": 256, "intermediate_size": 1024, "num_attention_heads": 8},
+    "mt5": {"num_layers": 4, "num_decoder_layers": 4, "d_model": 256, "d_ff": 640, "num_heads": 4},
+}
+
+
+@dataclass(frozen=True)
+class Workload:
+    spec: Spec
+    peers: tuple[str, ...]  # Variants of Hugging Face's Trainer, as speed_peer.py names them.
+
+
+def shaped(name: str, **changes: Any) -> dict[str, Any]:
+    shape = SHAPES[name] | changes
+    return {"model": shape.pop("model_type"), "model_overrides": shape}
+
+
+def workloads(data: Path, pair_tokenizer: str) -> dict[str, Workload]:
+    scratch = Spec(init="random", validation_share=0, learning_rate=1e-4)
+    # Rows of running text are full whatever the tokenizer, so these need no download.
+    text = scratch.replace(train=data / "tinyshakespeare/input.txt", tokenizer="bytes")
+    gpt2 = text.replace(**shaped("openai-community/gpt2-xl"), max_length=1024, batch_size=32)
+    llama = text.replace(**shaped("meta-llama/Llama-3.2-1B"), max_length=2048, batch_size=16)
+    mt5 = text.replace(**shaped("google/mt5-xl"), max_length=512, max_target_length=512, batch_size=16)
+    pairs = scratch.replace(
+        **shaped("google/mt5-xl"), train=data / "pawsx/dev-en.tsv", tokenizer=pair_tokenizer, task="classification",
+        tuning="lora", max_length=128, batch_size=64,
+    )  # fmt: skip
+    large = gpt2.replace(**shaped("openai-community/gpt2-xl", n_layer=52, n_embd=3072, n_head=24), batch_size=256)
+    return {
+        "gpt2-xl": Workload(gpt2, ("plain", "compiled")),
+        "gpt2-xl-no-dropout": Workload(gpt2.replace(dropout=0), ("plain", "compiled")),
+        "llama-1b": Workload(llama, ("plain", "compiled", "liger")),
+        "mt5-xl": Workload(mt5, ("plain", "compiled", "checkpointed")),
+        "mt5-xl-lora": Workload(pairs, ("plain", "compiled")),
+        "gpt2-6b": Workload(large.replace(strategy="zero2", offload="optimizer"), ("deepspeed",)),
+    }
+
+
+def shrunk(spec: Spec) -> Spec:
+    """For a CPU: 4 layers of width 256, and 16 rows of at most 128 tokens a step."""
+    shape = spec.model_overrides | SMALL[spec.model] | {"vocab_size": 4096 if spec.tokenizer == "bytes" else 32128}
+    shape |= {"bos_token_id": 1, "eos_token_id": 1}
+    return spec.replace(model_overrides=shape, max_length=128, max_target_length=128, batch_size=16)
