@@ -10,6 +10,7 @@ from support.lab import TOKEN, ask, in_kernel
 from workbench.cli.lab import CELL, KERNEL
 
 LAST_STEP = "document.querySelector('.twb-monitor [data-plot=loss]')?.data?.[0]?.x.at(-1)"
+FIRST_FORMS_STEP = LAST_STEP.replace(".twb-monitor", ".jp-NotebookPanel:not(.lm-mod-hidden)")
 
 
 def write_notebook(path, *sources):
@@ -98,6 +99,51 @@ def a_failure_is_told_with_the_sidebar_closed(page, toy):
     expect(page.locator(".twb-monitor:visible .wb-run-heading")).to_contain_text(run.folder.name)
 
 
+def kernel_says(page, code):
+    request = f"{{code: '', silent: true, user_expressions: {{it: {json.dumps(code)}}}}}"
+    reply = in_kernel(page, f"return (await kernel.requestExecute({request}).done).content.user_expressions.it;")
+    return reply["data"]["text/plain"]
+
+
+def two_workbenches_keep_apart_survive_a_reload_and_leave_nothing_behind(page, toy, until):
+    def open_widgets():
+        return kernel_says(page, "sum(type(it) is Workbench and it.comm is not None for it in gc.get_objects())")
+
+    def show_plots_growing():
+        step = page.wait_for_function(FIRST_FORMS_STEP).json_value()
+        page.wait_for_function(f"{FIRST_FORMS_STEP} > {step}")
+
+    cells = ["import gc, threading\nfrom workbench import Workbench\nWorkbench()", "named = Workbench()\nnamed"]
+    write_notebook(Path("pair", "two.ipynb"), *cells)
+    run = toy("pair")
+    page.evaluate("jupyterapp.commands.execute('docmanager:open', {path: 'pair/two.ipynb'}).then(() => null)")
+    page.wait_for_function("jupyterapp.shell.currentWidget?.sessionContext?.session?.kernel?.status === 'idle'")
+    page.evaluate("jupyterapp.commands.execute('notebook:run-all-cells').then(() => null)")
+    first, second = (page.locator(".jp-NotebookPanel:visible .wb-root").nth(place) for place in (0, 1))
+    second.get_by_role("radio", name="FSDP").check()
+    until(lambda: kernel_says(page, "named.spec.strategy") == "'fsdp'")
+    expect(first.locator("[data-key=strategy]").get_by_role("radio", name="Auto")).to_be_checked()
+
+    first.get_by_role("tab", name="Set up").press("ArrowRight")
+    page.keyboard.press("ArrowRight")
+    expect(first.locator(".wb-run-heading")).to_contain_text(run.folder.name)
+    show_plots_growing()
+    page.evaluate("jupyterapp.commands.execute('docmanager:save').then(() => null)")
+    page.reload()
+    show_plots_growing()
+    expect(second.get_by_role("radio", name="FSDP")).to_be_checked()
+
+    assert open_widgets() == "2"
+    page.evaluate("jupyterapp.commands.execute('notebook:run-all-cells').then(() => null)")
+    assert open_widgets() == "2"
+    expect(second.get_by_role("radio", name="FSDP")).not_to_be_checked()
+    for code in ("kept = Workbench()", "pass"):  # One that has a name outlives its cell.
+        in_kernel(page, f"await kernel.requestExecute({{code: {code!r}}}, true, {{cellId: 'third'}}).done;")
+    assert open_widgets() == "3"
+    run.stop(force=True)
+    until(lambda: kernel_says(page, "[it.name for it in threading.enumerate()].count('workbench')") == "0")
+
+
 def test_a_day_in_lab(page, toy, until):
     """One test, because a server and a page cost more than all of its steps."""
     it_lands_on_a_workbench_and_opening_it_again_keeps_its_form(page, until)
@@ -106,6 +152,7 @@ def test_a_day_in_lab(page, toy, until):
     run = the_sidebar_follows_and_stops_a_run_while_its_kernel_is_busy(page, toy, until)
     its_monitor_resumes_it_with_no_kernel_at_all(page, run)
     a_failure_is_told_with_the_sidebar_closed(page, toy)
+    two_workbenches_keep_apart_survive_a_reload_and_leave_nothing_behind(page, toy, until)
 
 
 def write_run(folder, ended):

@@ -29,6 +29,11 @@ BINDER_BASE = ["jupyterlab==4.4.*", "notebook==7.4.*", "ipywidgets"]
 BINDER_MEMORY = 2 * 10**9
 TRAINING = 1_800_000  # In milliseconds.
 TIMED_IMPORT = "import time; began = time.perf_counter(); import workbench; print(time.perf_counter() - began)"
+NOTE_SIGHTINGS = """() => {
+  const seen = (window.stepsSeen = {});
+  const lastStep = () => document.querySelector("[data-plot=loss]")?.data?.[0]?.x.at(-1) ?? 0;
+  setInterval(() => (seen[lastStep()] ??= Date.now() / 1000), 20);
+}"""
 
 
 class Machine:
@@ -98,6 +103,11 @@ def time_the_form(page) -> float:
     return time.monotonic() - began
 
 
+def plot_delays(steps: list[dict], seen: dict[str, float]) -> list[float]:
+    """For each step, from its event to the first plot that reached it."""
+    return [min(when for last, when in seen.items() if int(last) >= step["step"]) - step["time"] for step in steps]
+
+
 def choose_zero3_with_offload(page) -> None:
     for key, label in {"strategy": "ZeRO-3", "offload": "All"}.items():
         page.locator(f"[data-key={key}]").get_by_role("radio", name=label, exact=True).check()
@@ -118,19 +128,23 @@ def train(machine: Machine, way: str) -> None:
         if way != "binder":
             choose_zero3_with_offload(page)
             page.evaluate("jupyterapp.commands.execute('training-workbench:show-runs')")
+        page.evaluate(NOTE_SIGHTINGS)
         page.get_by_role("button", name="Launch", exact=True).click()
         page.wait_for_function("document.querySelector('[data-plot=loss]')?.data?.[0]?.x.length", timeout=TRAINING)
         page.screenshot(path=machine.folder / "training.png")
-        page.get_by_role("button", name="Open the monitor of").click()
-        expect(page.locator(".twb-monitor .wb-run-heading")).to_be_visible()
         expect(page.locator(".twb-status")).to_have_text(re.compile("finished|failed"), timeout=TRAINING)
         assert page.locator(".twb-status").inner_text() == "finished", page.locator(".twb-run").inner_text()
+        page.get_by_role("button", name="Open the monitor of").click()
+        expect(page.locator(".twb-monitor .wb-run-heading")).to_be_visible()
+        seen = page.evaluate("stepsSeen")
 
     (run,) = (machine.home / "runs").iterdir()
     events = list(map(json.loads, (run / "events.jsonl").read_text().splitlines()))
-    losses = [event["loss"] for event in events if event["event"] == "step"]
+    steps = [event for event in events if event["event"] == "step"]
+    losses, delays = [step["loss"] for step in steps], plot_delays(steps, seen)
     assert losses[-1] < losses[0] and (run / "model" / "config.json").is_file()
     print(f"trained: loss {losses[0]:.2f} to {losses[-1]:.2f} in {len(losses)} steps")
+    print(f"from a step to its point: {statistics.median(delays):.2f} s at the median, {max(delays):.2f} s at worst")
     print(
         f"peak memory: {watch.total / 1e9:.2f} GB",
         *(f"  {size / 1e6:4.0f} MB {what}" for size, what in watch.peak),

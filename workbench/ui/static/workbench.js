@@ -29,6 +29,7 @@ function workbenchView(kernel) {
   function show(chosen) {
     for (const { name, button, panel } of tabs) {
       button.setAttribute("aria-selected", name === chosen);
+      button.tabIndex = name === chosen ? 0 : -1;
       panel.hidden = name !== chosen;
     }
   }
@@ -38,11 +39,20 @@ function workbenchView(kernel) {
     kernel.send("tab", { name });
   }
 
+  function onkeydown(event) {
+    const at = tabs.findIndex(({ button }) => button === event.target);
+    const to = { ArrowLeft: at - 1, ArrowRight: (at + 1) % tabs.length, Home: 0, End: -1 }[event.key];
+    if (to === undefined) return;
+    event.preventDefault();
+    choose(tabs.at(to).name);
+    tabs.at(to).button.focus();
+  }
+
   show(kernel.get("tab"));
   kernel.receive("tab", ({ name }) => show(name));
   const monitorTab = tabs.find(({ name }) => name === "monitor").button;
   kernel.watch(["monitor"], ({ status }) => monitorTab.toggleAttribute("data-live", status === "running" || status === "stopping"));
-  const tabList = h("div.tabs", { role: "tablist" }, tabs.map(({ button }) => button));
+  const tabList = h("div.tabs", { role: "tablist", onkeydown }, tabs.map(({ button }) => button));
   const header = h("header.header", {}, tabList, h("span.muted", {}, kernel.get("layout").hardware));
   return frame(header, noticeView(kernel), tabs.map(({ panel }) => panel));
 }
