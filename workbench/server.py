@@ -12,7 +12,7 @@ from .extension.routes import Handler, extension_routes
 
 
 class ControlHandler(Handler):
-    """POST {"folder": ..., "force": false} to stop or to save. Answers once the run has been asked, not when done."""
+    """POST {"folder": ..., "force": false} to stop, save or profile. Answers once the run has been asked."""
 
     @web.authenticated
     @authorized
@@ -25,13 +25,15 @@ class ControlHandler(Handler):
 
 def _ask(action: str, name: str, force: bool) -> str:
     # Imported here, so that the server starts no slower for having the workbench installed.
-    from .runs.control import request_save, request_stop
+    from .runs.control import request_profile, request_save, request_stop
     from .runs.folder import find
     from .runs.status import read_state
 
     folder = find(name)
     if action == "save":
         request_save(folder)
+    elif action == "profile":
+        request_profile(folder)
     else:
         request_stop(folder, force)
     return read_state(folder).status
@@ -44,5 +46,8 @@ def _jupyter_server_extension_points() -> list[dict[str, str]]:
 def _load_jupyter_server_extension(app: ServerApp) -> None:
     base = url_path_join(app.base_url, "workbench")
     plotly_folder = {"path": str(files("plotly") / "package_data")}
-    routes = [(f"{base}/(stop|save)", ControlHandler), (rf"{base}/(plotly\.min\.js)", FileFindHandler, plotly_folder)]
+    routes = [
+        (f"{base}/(stop|save|profile)", ControlHandler),
+        (rf"{base}/(plotly\.min\.js)", FileFindHandler, plotly_folder),
+    ]
     app.web_app.add_handlers(".*$", [*routes, *extension_routes(base)])

@@ -126,6 +126,9 @@ def test_zero3_with_offload_is_launched_watched_found_again_and_stopped(page, la
         page.get_by_role("button", name="Save now").click()
     assert answer.value.ok
     expect(page.locator(".wb-activity")).to_contain_text("Checkpoint at step")
+    expect(page.locator(".wb-pace")).to_contain_text("optimizer and offload")
+    page.get_by_role("button", name="Profile the next steps").click()
+    expect(page.locator(".wb-pace")).to_contain_text("traces/step-")
     with page.expect_response("**/workbench/stop") as answer:
         page.locator(".wb-root").get_by_role("button", name="Stop").click()
     assert answer.value.ok

@@ -22,7 +22,7 @@ from .checkpoints.sameness import fingerprint
 from .checkpoints.saving import save_checkpoint
 from .checkpoints.syncing import start_syncing, sync_events, sync_files
 from .config import Config, parse_flags
-from .devices.batches import seed_dropout, shuffled_steps, take_pass
+from .devices.batches import longest_first, seed_dropout, shuffled_steps, take_pass
 from .devices.heartbeat import heartbeat
 from .devices.loading import load_model
 from .devices.nvme import build_disk_op, clear_swap
@@ -45,30 +45,40 @@ from .objective.compiling import announce_compiling, report_compiling
 from .objective.task import row_losses
 from .output.flops import FlopCounter, peak_tflops
 from .output.log import Log
+from .output.profiling import Profiler
 from .output.publishing import save_model
+from .output.timing import StepClock, gpu_utilization
 from .output.tracking import attach_logger
 from .output.watchdog import Watchdog
 
 CHECKPOINT_SECONDS = 1800  # Where checkpoint_every is unset.
 
 
-def weighted_loss(weight: float, model: Model, batch: Batch) -> Tensor:
-    return (row_losses(model, batch) * batch["real"]).sum() * weight
+def weighted_loss(weight: float, clock: StepClock, model: Model, batch: Batch) -> Tensor:
+    return clock.follow((row_losses(model, batch) * batch["real"]).sum() * weight)
 
 
-def take_step(trainer: Trainer, examples: Dataset, indices: list[int], count: FlopCounter) -> tuple[Tensor, float]:
-    """One update. Returns this rank's loss, tokens and FLOPs, and the gradient's norm."""
+def take_step(
+    trainer: Trainer, examples: Dataset, indices: list[int], count: FlopCounter, clock: StepClock
+) -> tuple[Tensor, float]:
+    """One update. Returns this rank's loss, tokens, tokens with padding and FLOPs, and the gradient's norm."""
+    indices, targets = longest_first(examples, indices)
     # Every target of the step weighs the same, whichever pass and rank it falls in. The ranks are then averaged.
-    targets = sum(examples.with_format(columns=["targets"])[indices]["targets"])
-    loss_of = partial(weighted_loss, trainer.fabric.world_size / max(targets, 1))
+    loss_of = partial(weighted_loss, trainer.fabric.world_size / max(targets, 1), clock)
+    # After a backward pass the gradients are sent to the other ranks, or else only summed or offloaded.
+    gradients_go_to = "communication" if trainer.fabric.world_size > 1 else "optimizer"
     # An overflow in fp16 makes no update and halves the loss scale. The step is then repeated, so no row is lost.
     for _ in range(16 if trainer.cfg.precision == "fp16" else 1):
-        totals = torch.zeros(3, dtype=torch.float64, device=trainer.fabric.device)
+        totals = torch.zeros(4, dtype=torch.float64, device=trainer.fabric.device)
         for number in range(trainer.passes):
             batch = take_pass(trainer.cfg, trainer, examples, indices, number)
-            loss = trainer.accumulate(loss_of, batch, last=number == trainer.passes - 1)
-            totals += torch.stack([loss.double(), *count(batch)])
-        if math.isfinite(norm := trainer.step()):
+            totals[1:] += torch.stack(count(batch))
+            clock.mark("data")
+            totals[0] += trainer.accumulate(loss_of, batch, last=number == trainer.passes - 1)
+            clock.mark(gradients_go_to)
+        norm = trainer.step()
+        clock.mark("optimizer")
+        if math.isfinite(norm):
             return totals, norm
     cure = "The model overflows in fp16: use bf16 or fp32" if trainer.cfg.precision == "fp16" else "Lower the rate"
     raise FloatingPointError(f"The loss or its gradient is not finite. {cure}.")
@@ -111,12 +121,15 @@ def train(cfg: Config, fabric: Fabric, log: Log) -> None:
     device, capacity = (gpu.name, gpu.total_memory) if gpu else ("CPU", None)
     peak = peak_tflops(device) if cfg.precision != "fp32" else None
     shape = {"world_size": fabric.world_size, "total_steps": total_steps, "train_rows": len(examples)}
+    shape["passes"] = trainer.passes
     log("start", format=1, step=progress.step, **shape, **sizes, device=device, capacity=capacity)
+    profiler = Profiler(log)
 
     def validate_if_due() -> None:
         step, history = progress.step, progress.history
         due = step % (cfg.eval_every or per_epoch) == 0 or step == total_steps or progress.reason
         if validation and due and step and step not in history:
+            profiler.finish()
             log("phase", message="Validating")
             history[step] = assess(cfg, trainer, tokenizer, validation)[0]
             log("eval", step=step, split="validation", **history[step])
@@ -132,14 +145,18 @@ def train(cfg: Config, fabric: Fabric, log: Log) -> None:
     while progress.step < total_steps and not progress.reason and request != STOP:
         step, indices = progress.step + 1, next(steps)
         seed_dropout(cfg, step, fabric.global_rank)
-        started, rate = time.monotonic(), learning_rate(cfg, step, total_steps)
+        profiler.before(step)
+        started, clock, rate = time.monotonic(), StepClock(fabric.device), learning_rate(cfg, step, total_steps)
         for group in trainer.optimizer.param_groups:
             group["lr"] = rate * group["scale"]
-        totals, norm = take_step(trainer, examples, indices, count)
+        totals, norm = take_step(trainer, examples, indices, count, clock)
         due = step % cfg.checkpoint_every == 0 if cfg.checkpoint_every else started - saved >= CHECKPOINT_SECONDS
         # The ranks decide together whether to save and go on, or some would wait for ever on those that had left.
         state = [peak_memory(fabric.device), max(take_request(), SAVE * due), started - began]
-        loss, tokens, flops, memory, asked, ages = trainer.gather(torch.cat([totals, totals.new_tensor(state)])).T.cpu()
+        by_rank = trainer.gather(torch.cat([totals, totals.new_tensor(state)]))
+        loss, tokens, padded, flops, memory, asked, ages = by_rank.T.cpu()
+        if fabric.world_size > 1:
+            clock.mark("communication")  # The wait for the slowest rank.
         seconds, request = time.monotonic() - started, int(asked.max())
         progress.step = log.step = step
         tflops = flops.mean().item() / seconds / 1e12
@@ -147,17 +164,20 @@ def train(cfg: Config, fabric: Fabric, log: Log) -> None:
         log(
             "step", step=step, loss=loss.mean().item(), grad_norm=norm, learning_rate=rate,
             tokens_per_second=tokens.sum().item() / seconds, tflops=tflops, mfu=peak and tflops / peak,
-            memory=memory.long().tolist(), seconds=seconds,
+            memory=memory.long().tolist(), seconds=seconds, padding=1 - (tokens.sum() / padded.sum()).item(),
+            utilization=gpu_utilization(fabric.device, int(started)), **clock.seconds(),
         )  # fmt: skip
         if cfg.time_limit and ages.max() >= cfg.time_limit:
             progress.reason = "the time limit was reached"
         if request != STOP:
             validate_if_due()
         if request:
+            profiler.finish()
             progress.seconds = time.monotonic() - began
             save_checkpoint(cfg, trainer, log, progress)
             saved = time.monotonic()
 
+    profiler.finish()
     restore_best(cfg, trainer, tokenizer, log, validation, progress.history)
     log("phase", message="Saving the model")
     save_model(cfg, trainer, tokenizer)

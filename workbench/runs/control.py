@@ -1,4 +1,4 @@
-"""Asking a run to stop or to save, and deleting one. Nothing here waits for the run."""
+"""Asking a run to stop, to save or to profile itself, and deleting one. Nothing here waits for the run."""
 
 import shutil
 import signal
@@ -8,7 +8,7 @@ import psutil
 
 from ..errors import UserError
 from . import slurm
-from .folder import EVENTS, KILL_REQUEST, STOP_REQUEST, runs_root
+from .folder import EVENTS, KILL_REQUEST, PROFILE_REQUEST, SCRIPT, STOP_REQUEST, runs_root
 from .processes import Crew, handles, kill_trees, send
 from .progress import glance
 from .record import Record
@@ -60,6 +60,21 @@ def request_save(folder: Path) -> None:
         send(ranks, signal.SIGUSR2)
     except psutil.AccessDenied:
         raise UserError(f"{folder.name} is another user's run. Ask them to save it.") from None
+
+
+def request_profile(folder: Path) -> None:
+    """The run traces its next steps, and tells of the file in a `trace` event."""
+    state = read_state(folder)
+    if state.status == "running" and not state.within_reach:
+        raise UserError(_out_of_reach(folder, f"Create a file named {PROFILE_REQUEST} in its folder there."))
+    if state.status != "running":
+        raise UserError(f"{folder.name} is not running, so it has no steps to profile.")
+    try:
+        if PROFILE_REQUEST.encode() not in (folder / SCRIPT).read_bytes():
+            raise UserError(f"The script of {folder.name} cannot profile on request. Export it anew.")
+        (folder / PROFILE_REQUEST).touch()
+    except OSError as error:
+        raise UserError(f"Cannot ask {folder.name} for a profile: {error.strerror}.") from None
 
 
 def delete(folder: Path) -> None:

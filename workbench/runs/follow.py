@@ -11,6 +11,7 @@ from .diagnosis import diagnose
 from .events import Event, EventReader
 from .folder import EVENTS, LOG, MODEL, newest_checkpoint
 from .mirror import url_of
+from .pace import Choices, measure_pace
 from .progress import Progress
 from .record import Record
 from .status import State, is_current, read_state
@@ -73,6 +74,8 @@ class Follower:
             self._console.print(describe_evaluation(event))
         elif event["event"] == "checkpoint":
             self._console.print(f"Saved a checkpoint at step {event.get('step')}")
+        elif event["event"] == "trace":
+            self._console.print(f"Wrote the trace {self._folder / self._progress.trace}")
         elif event["event"] == "start" and self._progress.step:
             self._console.print(f"Resumed at step {self._progress.step}")
             self._last_line = (self._progress.step, time.monotonic())
@@ -114,5 +117,7 @@ class Follower:
             self._console.print(f"{folder.name} {state.status}{f' ({reason})' if reason else ''}.", style="green")
             if (folder / MODEL).is_dir():
                 self._console.print(f"The model is in {folder / MODEL}")
+            if (pace := measure_pace(self._progress, Choices.of(folder))) and pace.advice:
+                self._console.print(f"To go faster: {pace.advice}")
         if state.status != "finished" and (step := newest_checkpoint(folder)):
             self._console.print(f"Go on from step {step}: workbench resume {shlex.quote(place)}")

@@ -25,6 +25,7 @@ class Progress:
     step: int = 0
     checkpoint: int | None = None
     phase: str = ""
+    trace: str = ""  # The latest profile's file, within the run's folder.
     notes: dict[str, None] = field(default_factory=dict)  # A set that keeps its order.
     validations: list[Event] = field(default_factory=list)
     tests: dict[str, Event] = field(default_factory=dict)
@@ -46,6 +47,8 @@ class Progress:
                 self.validations.append(event)
             case "eval":
                 self.tests[str(event.get("split"))] = event
+            case "trace":
+                self.trace, self.phase = str(event.get("file", "")), ""
             case "kept":
                 self.kept = event
             case "checkpoint":

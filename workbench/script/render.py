@@ -1,6 +1,6 @@
 """The whole text of train.py."""
 
-import ast
+import re
 import textwrap
 from dataclasses import replace
 from typing import Any
@@ -42,8 +42,8 @@ def assemble(parts: Parts, values: dict[str, Any], *entry_points: str) -> Assemb
 def _among(definition: str, fields: set[str]) -> str:
     """A list of settings with its comment, less those that this script lacks."""
     head, _, names = definition.partition(" = ")
-    kept = ", ".join(literal(name) for name in ast.literal_eval(names) if name in fields)
-    return f"{head} = [\n{textwrap.indent(textwrap.fill(kept, 112), '    ')},\n]"
+    kept = ", ".join(literal(name) for name in re.findall(r'"(\w+)"', names) if name in fields)
+    return f"{head} = [\n{textwrap.indent(textwrap.fill(kept, 112), '    ')},\n]  # fmt: skip"
 
 
 def _choices(parts: Parts) -> dict[str, list[str]]:
@@ -85,6 +85,7 @@ def render(job: Job) -> str:
         "",
         "SIGTERM, SIGUSR1 or Ctrl-C ends training after the current step, with a checkpoint and the model.",
         "SIGUSR2 saves a checkpoint and goes on. With --resume, a run goes on from its newest checkpoint.",
+        "`touch DIR/profile-requested` traces the next steps.",
         '"""',
     ]
     return "\n".join(header) + "\n\n" + with_main(assembly)
@@ -110,6 +111,7 @@ def _indirect_needs(job: Job) -> set[str]:
         ("gcsfs",): protocol in ("gs", "gcs"),
         ("adlfs",): protocol in ("az", "abfs"),
         ("paramiko",): protocol in ("sftp", "ssh"),
+        ("nvidia-ml-py",): True,
         ("sentencepiece", "protobuf"): spec.tokenizer != "bytes",
         ("bitsandbytes", "accelerate"): spec.quantize != "none",
         ("tensorboard",): spec.logger == "tensorboard",

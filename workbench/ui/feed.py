@@ -1,6 +1,7 @@
 """One run's folder, read bit by bit into what the monitor shows."""
 
 import time
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -8,11 +9,13 @@ from ..runs import log
 from ..runs.diagnosis import diagnose
 from ..runs.events import EventReader, number, scores
 from ..runs.folder import EVENTS, LOG, MODEL, SCRIPT, newest_checkpoint
+from ..runs.pace import Choices, measure_pace
 from ..runs.progress import Progress
 from ..runs.record import Record
 from ..runs.status import State, is_current, read_state
 from ..runs.summary import duration, figure, memory_by_rank
 from .curves import Curves
+from .pace_view import pace_view
 from .wording import count, short_path
 
 LOG_LINES = 60
@@ -64,9 +67,15 @@ class Feed:
             "notes": list(progress.notes),
             "model": short_path(self.folder / MODEL) if has_model else "",
             "tiles": self._tiles(),
+            "pace": pace_view(measure_pace(progress, self._choices)) if progress.recent_steps else None,
+            "trace": short_path(self.folder / progress.trace) if progress.trace else "",
             "evaluations": self._evaluations(),
             "log": "\n".join(log.tail(self.folder / LOG)[-LOG_LINES:]),
         }
+
+    @cached_property
+    def _choices(self) -> Choices:
+        return Choices.of(self.folder)
 
     def _is_training(self) -> bool:
         return is_current(self._progress.start, self._record) or is_current(self._progress.latest, self._record)

@@ -11,11 +11,12 @@ import anywidget
 import traitlets
 
 from ..runs import Run
-from ..runs.control import request_save, request_stop
+from ..runs.control import request_profile, request_save, request_stop
 from ..runs.fixing import apply_fix
 from ..runs.resuming import resume
 from . import assets
 from .background import Poller, explain, in_thread
+from .cells import tie_to_cell
 from .feed import Feed
 from .report import save_report
 from .wording import short_path
@@ -28,7 +29,7 @@ class Monitor(anywidget.AnyWidget):
     """The browser never sets a trait. It sends `{action: name, ...}`, which calls the method `_on_<name>`."""
 
     _esm = assets.module("monitor-widget.js")
-    _css = assets.styles("base.css", "monitor.css")
+    _css = assets.styles("base.css", "meter.css", "monitor.css")
 
     _monitor = traitlets.Dict().tag(sync=True)
     _plots = traitlets.Dict().tag(sync=True)
@@ -39,10 +40,15 @@ class Monitor(anywidget.AnyWidget):
         self._feed: Feed | None = None
         self._idle_until = 0.0
         self._views = 0
-        self._abandoned = False  # Its last view is gone, as when its cell is run again.
+        self._abandoned = False  # Its last view is gone, as when its notebook is closed.
         self._feed_poller = Poller(self._refresh_monitor, 0.4, self._complain)
         super().__init__()
         self.on_msg(self._dispatch)
+        tie_to_cell(self)
+
+    def _repr_mimebundle_(self, **options: Any) -> Any:
+        tie_to_cell(self)
+        return super()._repr_mimebundle_(**options)
 
     def _dispatch(self, _: object, message: dict[str, Any], __: object) -> None:
         arguments = dict(message)
@@ -87,6 +93,9 @@ class Monitor(anywidget.AnyWidget):
 
     def _on_save(self, folder: str) -> None:
         request_save(Path(folder))
+
+    def _on_profile(self, folder: str) -> None:
+        request_profile(Path(folder))
 
     def _on_report(self, folder: str) -> None:
         def save() -> None:

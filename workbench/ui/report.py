@@ -15,7 +15,7 @@ REPORT = "report.html"
 
 def save_report(folder: Path) -> Path:
     feed, spec = Feed(folder).update(), folder / SPEC
-    shown = feed.view() | {"within_reach": False, "resume": "", "diagnosis": None, "folder": "", "model": ""}
+    shown = feed.view() | dict.fromkeys(["within_reach", "resume", "diagnosis", "folder", "model", "trace"], "")
     settings = spec.read_text(encoding="utf-8", errors="replace") if spec.is_file() else ""
     plotly = (files("plotly") / "package_data" / "plotly.min.js").read_text(encoding="utf-8")
     # A log may hold "</script>".
@@ -27,7 +27,7 @@ def save_report(folder: Path) -> Path:
 <meta charset="utf-8">
 <meta name="viewport" content="width=device-width">
 <title>{html.escape(folder.name)}</title>
-<style>{assets.styles("base.css", "monitor.css")} .wb-root {{ margin: 24px auto; }}</style>
+<style>{assets.styles("base.css", "meter.css", "monitor.css")} .wb-root {{ margin: 24px auto; }}</style>
 <body>
 <script id="run" type="application/json">{escaped}</script>
 <script>{plotly}</script>

@@ -30,7 +30,9 @@ class Workbench(RunTabs):
     """Pick a job, see its script, launch it and watch it. Setting `spec` fills the form, which changes `spec`."""
 
     _esm = assets.module("workbench.js")
-    _css = assets.styles("base.css", "monitor.css", "workbench.css", "setup.css", "fit.css", "script.css", "runs.css")
+    _css = assets.styles(
+        "base.css", "meter.css", "monitor.css", "workbench.css", "setup.css", "fit.css", "script.css", "runs.css"
+    )
 
     spec = traitlets.Any(STARTER)
 

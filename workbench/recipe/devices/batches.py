@@ -26,6 +26,13 @@ def shuffled_steps(cfg: Config, count: int, done: int) -> Iterator[list[int]]:
             yield order[start : start + cfg.batch_size].tolist()
 
 
+def longest_first(examples: Dataset, indices: list[int]) -> tuple[list[int], int]:
+    """A step's rows in an order in which each pass holds like lengths, and so little padding; and its targets."""
+    rows = examples.with_format("arrow")[indices]
+    lengths = rows["input_ids"].combine_chunks().value_lengths().to_numpy()
+    return [indices[place] for place in np.argsort(-lengths, kind="stable")], int(rows["targets"].to_numpy().sum())
+
+
 def seed_dropout(cfg: Config, step: int, rank: int) -> None:
     """Each step and rank draws its own, so a checkpoint needs no generator's state."""
     seed = int(np.random.SeedSequence([cfg.seed, step, rank]).generate_state(1)[0])
@@ -39,7 +46,7 @@ def take_pass(cfg: Config, engine: Engine, examples: Dataset, indices: list[int]
     heartbeat.set()
     start = (number * engine.fabric.world_size + engine.fabric.global_rank) * engine.rows
     mine = indices[start : start + engine.rows]
-    columns = examples[mine + indices[:1] * (engine.rows - len(mine))]
+    columns = examples[mine + indices[-1:] * (engine.rows - len(mine))]
     columns["attention_mask"] = [[1] * len(ids) for ids in columns["input_ids"]]
     batch = {"real": torch.arange(engine.rows) < len(mine)}
     for name, values in columns.items():

@@ -2,6 +2,7 @@
 
 import re
 
+import torch
 from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
@@ -44,13 +45,13 @@ class FlopCounter:
                     continue
                 self.per[side] += size * (6 if weight.requires_grad else 4)  # A frozen weight needs no gradient.
 
-    def __call__(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        """The batch's tokens and FLOPs."""
+    def __call__(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
+        """The batch's tokens, its tokens with padding, and its FLOPs."""
         inputs = outputs = (batch["attention_mask"].sum(1) * batch["real"]).double()
-        tokens = inputs
+        tokens, padded = inputs.sum(), batch["input_ids"].numel()
         if self.decoders and batch["labels"].ndim == 2:
             outputs = ((batch["labels"] != IGNORE).sum(1) * batch["real"]).double()
-            tokens = inputs + outputs
+            tokens, padded = tokens + outputs.sum(), padded + batch["labels"].numel()
         pairs = self.stack * inputs**2 + self.decoders * outputs * (outputs / 2 + inputs)
         products = self.per["input"] * inputs + self.per["output"] * outputs + self.per["row"] * batch["real"]
-        return tokens.sum(), (products + self.per_pair * pairs).sum()
+        return tokens, torch.full_like(tokens, padded), (products + self.per_pair * pairs).sum()

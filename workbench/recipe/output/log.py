@@ -33,7 +33,8 @@ class Log:
     def write(self, event: str, **values: Any) -> None:
         rounded = {key: f"{value:.4g}" for key, value in values.items() if isinstance(value, float)}
         shown = [f"{key}={value}" for key, value in (values | rounded).items() if isinstance(value, str | int)]
-        print(values.get("message") or " ".join(shown if event == "step" else [event, *shown]), flush=True)
+        shown = [pair for pair in shown if "_seconds=" not in pair] if event == "step" else [event, *shown]
+        print(values.get("message") or " ".join(shown), flush=True)
         # JSON has no NaN.
         values |= {key: None for key, value in values.items() if isinstance(value, float) and not math.isfinite(value)}
         with self.path.open("a") as file:

@@ -1,16 +1,5 @@
 import { h, redraw } from "./dom.js";
-
-function memoryBar({ title, summary, over, limit, parts }) {
-  const described = `${title}: ${summary}. ${parts.map(({ name, size }) => `${name} ${size}`).join(", ")}`;
-  const stretches = parts.map(({ name, size, share }) => h("span", { "data-part": name, title: `${name}: ${size}`, style: `width: ${100 * share}%` }));
-  return h(
-    "div.meter",
-    { "data-meter": title, "data-over": over },
-    h("div.spread", {}, h("b", {}, title), h("span.meter-total", {}, summary)),
-    h("div.meter-bar", { role: "img", "aria-label": described }, stretches, over && h("i", { style: `left: ${100 * limit}%` })),
-    h("div.legend", { "aria-hidden": "true" }, parts.map(({ name, size }) => h("span", {}, h("i", { "data-part": name }), `${name} ${size}`))),
-  );
-}
+import { meter } from "./meter.js";
 
 export function fitView(kernel) {
   const [meters, reason] = [h("div.meters"), h("p.reason")];
@@ -18,7 +7,7 @@ export function fitView(kernel) {
   const root = h("section.fit", {}, h("h4", {}, "Will it fit?"), meters, reason, fastest);
   kernel.watch(["fit", "plan"], (fit, plan) => {
     root.hidden = !fit.bars;
-    redraw(meters, fit.bars, (bars) => bars?.map(memoryBar));
+    redraw(meters, fit.bars, (bars) => bars?.map(meter));
     redraw(reason, plan.reason ?? "", String);
   });
   return root;

@@ -1,4 +1,5 @@
 import { callout, h, redraw, statusBadge, table } from "./dom.js";
+import { paceView } from "./pace.js";
 import { plotsView } from "./plots.js";
 import { controlRun } from "./server.js";
 
@@ -98,6 +99,7 @@ export function monitorView(kernel, emptyText) {
     messages,
     tiles,
     plots,
+    paceView(kernel),
     evaluations,
     logView(kernel),
   );

@@ -1,0 +1,18 @@
+import { h, redraw } from "./dom.js";
+import { meter } from "./meter.js";
+import { controlRun } from "./server.js";
+
+export function paceView(kernel) {
+  const [bar, advice, trace] = [h("div"), h("p.advice"), h("span.muted", { role: "status" })];
+  const onclick = () => controlRun(kernel, "profile", { folder: kernel.get("monitor").folder });
+  const profile = h("button.button", { onclick, title: "Writes a trace that ui.perfetto.dev opens" }, "Profile the next steps");
+  const root = h("section.pace", {}, bar, advice, h("div.buttons", {}, profile, trace));
+  kernel.watch(["monitor"], (run) => {
+    root.hidden = !run.pace;
+    profile.hidden = !run.within_reach || run.status !== "running";
+    redraw(bar, run.pace, (pace) => pace && meter({ title: "Where a step's time goes", ...pace }));
+    redraw(advice, run.pace?.advice, (text) => (text ? [h("b", {}, "What would help most. "), text] : "No one change would save much."));
+    redraw(trace, run.trace, (file) => file && ["Open ", h("code", {}, file), " at ui.perfetto.dev"]);
+  });
+  return root;
+}
