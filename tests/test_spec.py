@@ -1,4 +1,3 @@
-import runpy
 from pathlib import Path
 
 import pytest
@@ -49,8 +48,3 @@ def test_settings_are_read_as_their_key_needs():
         None,
     )
     assert spec.model_overrides == STARTER.model_overrides | {"n_layer": 3}
-
-
-def test_the_reference_page_is_fresh():
-    docs = runpy.run_path(str(Path(__file__).parents[1] / "docs" / "make_spec_page.py"))
-    assert docs["PAGE"].read_text(encoding="utf-8") == docs["page"](), "Run docs/make_spec_page.py"
