@@ -72,7 +72,7 @@ class Spec(BaseModel):
     validation_share: float = _key(
         0.05, "Data", "Held-out share", "The share held out when there is no validation data; 0 for none.", ge=0, lt=1)
     test: Location | dict[str, Location] | None = _key(
-        None, "Data", "Test data", "One set, or a table of named sets, scored once after training.")
+        None, "Data", "Test data", 'Scored after training: one set, or named sets as {de = "de.tsv", fr = "fr.tsv"}.')
     text: Columns = _key(
         [], "Data", "Text columns", "One column, or two for a pair; dotted for nested ones. Unset: proposed.")
     target: str | None = _key(

@@ -1284,9 +1284,11 @@ def train(cfg: Config, fabric: Fabric, log: Log) -> None:
     gpu = torch.cuda.get_device_properties(fabric.device) if fabric.device.type == "cuda" else None
     device, capacity = (gpu.name, gpu.total_memory) if gpu else ("CPU", None)
     peak = peak_tflops(device) if cfg.precision != "fp32" else None
-    shape = {"world_size": fabric.world_size, "total_steps": total_steps, "train_rows": len(examples)}
-    shape["passes"] = trainer.passes
-    log("start", format=1, step=progress.step, **shape, **sizes, device=device, capacity=capacity)
+    log(
+        "start", format=1, step=progress.step, world_size=fabric.world_size, total_steps=total_steps,
+        train_rows=len(examples), passes=trainer.passes, **sizes, device=device, capacity=capacity,
+        seconds_allowed=cfg.time_limit and cfg.time_limit - progress.seconds,
+    )  # fmt: skip
     profiler = Profiler(log)
 
     def validate_if_due() -> None:

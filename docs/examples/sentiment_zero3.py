@@ -50,6 +50,7 @@ import time
 import traceback
 import unicodedata
 import uuid
+import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
@@ -647,6 +648,8 @@ class Trainer(Engine):
         vars(fabric.strategy)["cluster_environment"].local_rank = lambda: local_rank
         os.environ |= {"RANK": str(fabric.global_rank), "LOCAL_RANK": str(device.index or 0)}
         deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False  # Optional, and minutes to compile.
+        # DeepSpeed's calls are not ours to change, and the warnings would fill the log at every step.
+        warnings.filterwarnings("ignore", r"`torch\.distributed\.\w+` is deprecated", FutureWarning)
         if cfg.strategy == "zero3":
             deepspeed.zero.Init(module=self.module, config_dict_or_path=config, dtype=dtype)
             for buffer in model.buffers():
@@ -1490,9 +1493,11 @@ def train(cfg: Config, fabric: Fabric, log: Log) -> None:
     gpu = torch.cuda.get_device_properties(fabric.device) if fabric.device.type == "cuda" else None
     device, capacity = (gpu.name, gpu.total_memory) if gpu else ("CPU", None)
     peak = peak_tflops(device) if cfg.precision != "fp32" else None
-    shape = {"world_size": fabric.world_size, "total_steps": total_steps, "train_rows": len(examples)}
-    shape["passes"] = trainer.passes
-    log("start", format=1, step=progress.step, **shape, **sizes, device=device, capacity=capacity)
+    log(
+        "start", format=1, step=progress.step, world_size=fabric.world_size, total_steps=total_steps,
+        train_rows=len(examples), passes=trainer.passes, **sizes, device=device, capacity=capacity,
+        seconds_allowed=cfg.time_limit and cfg.time_limit - progress.seconds,
+    )  # fmt: skip
     profiler = Profiler(log)
 
     def validate_if_due() -> None:

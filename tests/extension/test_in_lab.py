@@ -10,7 +10,8 @@ from support.lab import TOKEN, ask, in_kernel
 from workbench.cli.lab import CELL, KERNEL
 
 LAST_STEP = "document.querySelector('.twb-monitor [data-plot=loss]')?.data?.[0]?.x.at(-1)"
-FIRST_FORMS_STEP = LAST_STEP.replace(".twb-monitor", ".jp-NotebookPanel:not(.lm-mod-hidden)")
+IN_FRONT = ".jp-NotebookPanel:not([style*=hidden])"  # Lab hides the others in a way that `:visible` does not see.
+FIRST_FORMS_STEP = LAST_STEP.replace(".twb-monitor", IN_FRONT)
 
 
 def write_notebook(path, *sources):
@@ -21,7 +22,7 @@ def write_notebook(path, *sources):
 
 def form_in(page, name):
     page.wait_for_function("path => window.jupyterapp?.shell.currentWidget?.context?.path === path", arg=name)
-    form = page.locator(".jp-NotebookPanel:visible .wb-root")
+    form = page.locator(f"{IN_FRONT} .wb-root")
     expect(form.get_by_role("tab", name="Set up")).to_be_visible()
     return form
 
@@ -92,7 +93,7 @@ def its_monitor_resumes_it_with_no_kernel_at_all(page, run):
 
 def a_failure_is_told_with_the_sidebar_closed(page, toy):
     page.evaluate("jupyterapp.shell.collapseLeft()")
-    run = toy(".", "raise", out="<b>odd & name")
+    run = toy(".", "raise", out="runs/<b>odd & name")
     toast = page.locator(".jp-Notification-Toast-error")
     expect(toast).to_contain_text("<b>odd & name failed. ValueError: rank one's own error")
     toast.get_by_role("button", name="Open monitor").click()
@@ -119,7 +120,7 @@ def two_workbenches_keep_apart_survive_a_reload_and_leave_nothing_behind(page, t
     page.evaluate("jupyterapp.commands.execute('docmanager:open', {path: 'pair/two.ipynb'}).then(() => null)")
     page.wait_for_function("jupyterapp.shell.currentWidget?.sessionContext?.session?.kernel?.status === 'idle'")
     page.evaluate("jupyterapp.commands.execute('notebook:run-all-cells').then(() => null)")
-    first, second = (page.locator(".jp-NotebookPanel:visible .wb-root").nth(place) for place in (0, 1))
+    first, second = (page.locator(f"{IN_FRONT} .wb-root").nth(place) for place in (0, 1))
     second.get_by_role("radio", name="FSDP").check()
     until(lambda: kernel_says(page, "named.spec.strategy") == "'fsdp'")
     expect(first.locator("[data-key=strategy]").get_by_role("radio", name="Auto")).to_be_checked()
@@ -160,7 +161,7 @@ def write_run(folder, ended):
     (folder / "events.jsonl").write_text(json.dumps({"event": "end", "time": ended, "status": "finished"}) + "\n")
 
 
-def test_the_routes_need_a_login_and_list_the_newest_runs_of_the_folders_in_use(lab):
+def test_the_routes_need_a_login_and_list_the_newest_runs_of_the_folders_in_use(lab, toy, until):
     for number in range(1, 53):
         write_run(Path("runs", f"old-{number}"), ended=number)
     write_run(Path("project", "runs", "newest"), ended=100)
@@ -179,3 +180,6 @@ def test_the_routes_need_a_login_and_list_the_newest_runs_of_the_folders_in_use(
     assert status == 404 and "There is no run 'nowhere'" in refusal["message"]
     assert ask(f"{lab}workbench/stop", {"folder": "100%"}, TOKEN)[1]["message"].startswith("There is no run '100%'")
     assert ask(f"{routes}/monitor?folder=runs/old-1", {"no": "action"}, TOKEN)[0] == 400
+
+    toy(".", out="elsewhere/stray")  # Only its process tells of it.
+    until(lambda: listed()[:2] == ("elsewhere", "stray"))

@@ -47,3 +47,12 @@ def test_the_choices_are_read_from_the_runs_script(tmp_path):
     assert Choices.of(tmp_path) == Choices()
     (tmp_path / "train.py").write_text((EXAMPLES / "sentiment_zero3.py").read_text())
     assert Choices.of(tmp_path) == Choices("bf16", "all", compiled=True, recomputes=False)
+
+
+@pytest.mark.parametrize(("allowed", "left"), [(None, 980), (180, 160), (5, 0)])
+def test_the_time_left_heeds_the_time_limit(allowed, left):
+    progress = Progress()
+    progress.add({"event": "start", "time": 1000, "step": 0, "total_steps": 100, "seconds_allowed": allowed})
+    for step in (1, 2):
+        progress.add({"event": "step", "time": 1000 + 10 * step, "step": step})
+    assert progress.seconds_left == left

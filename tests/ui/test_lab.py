@@ -217,6 +217,8 @@ def test_runs_are_compared_mended_deleted_and_swept_and_outlive_the_server(page,
     button("Open in the form").click()
     expect(page.locator(".wb-chips")).to_contain_text("Seed10")
     expect(page.locator(".wb-chips")).not_to_contain_text("model's code")
+    page.locator(".wb-chips").get_by_role("button", name="Seed", exact=True).click()
+    expect(page.locator("[data-key=seed] input")).to_be_focused()
 
     page.get_by_role("tab", name="Runs").click()
     button("Export for a cluster").click()

@@ -9,7 +9,7 @@ import fsspec
 import huggingface_hub
 from huggingface_hub.errors import GatedRepoError, RepositoryNotFoundError
 
-from ..errors import UserError
+from ..errors import UserError, gist
 from . import limits
 from .source import Found, Role
 
@@ -59,7 +59,7 @@ def _revision(name: str) -> str | None:
         ) from None
     except Exception as error:  # The hub's client changes its HTTP library, and so its errors, between versions.
         raise UserError(
-            f"{name}: no such file or folder, and the hub did not answer for it ({str(error).strip():.200}). "
+            f"{name}: no such file or folder, and the hub did not answer for it ({gist(error).rstrip('.')}). "
             "Check the name and the network, or set HF_HUB_OFFLINE=1 to use a copy in the cache."
         ) from error
 

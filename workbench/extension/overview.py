@@ -91,7 +91,7 @@ def _seconds_left(progress: Progress, record: Record) -> float | None:
     began, now = number(progress.start.get("time")), number(progress.latest.get("time"))
     if not (began and now and progress.total_steps and progress.step > 1 and is_current(progress.start, record)):
         return None
-    return max(progress.total_steps - progress.step, 0) * (now - began) / progress.step
+    return progress.within_time_limit(max(progress.total_steps - progress.step, 0) * (now - began) / progress.step, now)
 
 
 def _modified(path: Path) -> int:

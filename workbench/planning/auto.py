@@ -115,9 +115,9 @@ def reason(scales: Scales, fit: Fit) -> str:
     if not fit.fits or "auto" not in (getattr(spec, key) for key in CHOSEN_KEYS):
         return ""
     chosen = described(fit)
-    if not fit.capacity:
-        return f"{chosen} is the simplest set-up that fits this machine's memory."
     pinned = any(getattr(spec, key) != "auto" for key in CHOSEN_KEYS if key != "precision")
+    if not fit.capacity:
+        return f"{chosen} is the simplest set-up that fits this machine's memory{' and keeps your choices' * pinned}."
     sentence = f"{chosen} is estimated fastest of the set-ups that fit{' and keep your choices' * pinned}"
     if spec.strategy == "auto" and setup.strategy != "ddp":
         plain = best_for(scales, "ddp", "none")

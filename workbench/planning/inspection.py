@@ -12,7 +12,7 @@ from typing import Any
 import torch
 
 from ..data.describe import describe
-from ..errors import UserError
+from ..errors import UserError, gist
 from ..memory.profile import Profile
 from ..memory.tracing.profiling import profile_model
 from ..models.architecture import read_config, summarize
@@ -122,7 +122,7 @@ def _measure_model(code: Any, job: Job, architecture: Architecture, problems: li
         with torch.device("meta"):
             model = code.build_model(code.Config())
     except Exception as error:
-        reason = str(error).strip().partition("\n")[0][:300]
+        reason = gist(error)
         raise UserError(
             f"A {architecture.model_type} model cannot be built for {spec.task} with {spec.tuning} tuning: {reason} "
             "Change the task, pooling, tuning or model_overrides."

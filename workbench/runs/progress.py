@@ -79,7 +79,12 @@ class Progress:
         began, now = number(first.get("time")), number(last.get("time"))
         if began is None or now is None or last["step"] <= first["step"]:
             return None
-        return max(self.total_steps - last["step"], 0) * (now - began) / (last["step"] - first["step"])
+        needed = max(self.total_steps - last["step"], 0) * (now - began) / (last["step"] - first["step"])
+        return self.within_time_limit(needed, now)
+
+    def within_time_limit(self, seconds: float, now: float) -> float:
+        allowed, started = number(self.start.get("seconds_allowed")), number(self.start.get("time"))
+        return seconds if allowed is None or started is None else min(seconds, max(started + allowed - now, 0))
 
 
 def glance(path: Path) -> Progress:

@@ -138,7 +138,7 @@ class Feed:
         validation = f"validation {figure(validations[-1].get('loss'))}" if validations else ""
         loss = "not finite" if latest and latest.get("loss", 0) is None else figure(latest.get("loss"))
         mfu, capacity = number(latest.get("mfu")), number(progress.start.get("capacity"))
-        memory = max(memory_by_rank(latest), default=None)
+        memory = max((size for step in (*progress.recent_steps, latest) for size in memory_by_rank(step)), default=None)
         room = f"GiB of {capacity / 2**30:.0f}" if capacity else "GiB a process"
         tiles = [
             ("Loss", loss, validation),
@@ -149,10 +149,12 @@ class Feed:
         return [{"title": title, "value": value, "detail": detail} for title, value, detail in tiles]
 
     def _evaluations(self) -> dict[str, Any]:
-        shown = [*self._progress.validations[-VALIDATIONS_SHOWN:], *self._progress.tests.values()]
+        progress = self._progress
+        kept = [progress.kept | {"split": "validation, saved model", "step": None}] if progress.kept else []
+        shown = [*progress.validations[-VALIDATIONS_SHOWN:], *kept, *progress.tests.values()]
         metrics = list(dict.fromkeys(name for event in shown for name in scores(event)))
         rows = [
-            [str(event.get("split")), f"{event['step']:,}", f"{number(event.get('rows')) or 0:,}"]
+            [str(event.get("split")), *(f"{n:,}" if (n := number(event.get(key))) else "" for key in ("step", "rows"))]
             + [figure(event.get(name)) for name in metrics]
             for event in reversed(shown)
         ]

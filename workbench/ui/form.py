@@ -20,6 +20,10 @@ UP_FRONT = {
     "Training": ["tuning", "strategy", "precision", "offload", "devices", "gpu"],
 }
 TABLES = ("model_overrides", "logger_options", "deepspeed", "slurm_options")
+UNITS = {
+    "max_length": "tokens", "max_target_length": "tokens", "batch_size": "rows", "micro_batch_size": "rows",
+    "eval_every": "steps", "checkpoint_every": "steps", "time_limit": "s", "hang_timeout": "s", "host_memory": "GiB",
+}  # fmt: skip
 SPACES_MATTER = ("prompt", "separator")
 LABELS = {
     "ddp": "DDP", "fsdp": "FSDP", "zero1": "ZeRO-1", "zero2": "ZeRO-2", "zero3": "ZeRO-3", "nvme": "NVMe",
@@ -51,11 +55,18 @@ def _control(key: str) -> dict[str, Any]:
         "key": key,
         "title": schema["title"],
         "help": schema["description"],
+        "unit": UNITS.get(key, ""),
         "options": options,
         "path": key in PATH_KEYS,
         "known": list(CARDS) if key == "gpu" else [],
         "unset": "This machine" if key == "gpu" else "",
     }
+
+
+def as_sweep_key(key: str) -> dict[str, str]:
+    """A sweep takes keys and values as a spec spells them, which the form's own labels hide."""
+    schema, values = _schemas()[key], ", ".join(as_text(key, value) for value in choices(key))
+    return {"title": schema["title"], "help": schema["description"] + f" Values: {values}." * bool(values)}
 
 
 @cache
@@ -102,7 +113,7 @@ def as_text(key: str, value: Any) -> str:
     """The plainest text that `from_text` reads back as this value."""
     if value in (None, [], {}, "") and value == default(key):
         return ""
-    exact = _toml(value)
+    exact = _toml(value).removesuffix(".0")
     if key in TABLES:
         return exact[1:-1]
     plain = ", ".join(map(str, value)) if isinstance(value, list) else value

@@ -13,7 +13,7 @@ def pace_view(pace: Pace | None) -> dict[str, Any] | None:
         return None
     total = sum(pace.seconds.values())
     parts = [
-        {"part": part, "name": TITLES.get(part, part), "size": f"{spent / total:.0%}", "share": round(spent / total, 2)}
+        {"part": part, "name": TITLES.get(part, part), "size": f"{spent / total:.0%}", "share": round(spent / total, 3)}
         for part, spent in pace.seconds.items()
         if spent
     ]

@@ -6,6 +6,7 @@ from ..planning import Plan, Problem
 from ..planning.machines import why_not_here
 from ..planning.result import TokenFacts
 from ..presets import STARTER
+from ..runs.summary import duration
 from ..spec import Spec, changed_keys
 from . import form
 from .fit_view import options_view
@@ -93,7 +94,9 @@ def _facts(plan: Plan) -> list[tuple[str, str]]:
         shares = f"{devices} × {counted(micro_batch, 'row')} × {counted(plan.passes, 'pass')}"
         facts.append(("Batch", f"{counted(plan.spec.batch_size, 'row')} a step = {shares}"))
     if steps := plan.total_steps:
-        facts.append(("Steps", f"{steps:,}" + f" in {counted(plan.spec.epochs, 'epoch')}" * (not plan.spec.max_steps)))
+        epochs = "" if plan.spec.max_steps else f" in {counted(plan.spec.epochs, 'epoch')}"
+        limit = f", or as many as fit in {duration(plan.spec.time_limit)}" if plan.spec.time_limit else ""
+        facts.append(("Steps", f"{steps:,}{epochs}{limit}"))
     return facts
 
 

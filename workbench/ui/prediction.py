@@ -1,9 +1,11 @@
 """The Predict tab's work. Every function here blocks, and the model runs in a process of its own."""
 
+import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..errors import UserError
+from ..runs.summary import figure
 from .files import free_path
 from .wording import short_path
 
@@ -41,5 +43,10 @@ def for_file(folder: Path, file: str) -> dict[str, Any]:
 
 
 def _table(frame: "pandas.DataFrame", caption: str) -> dict[str, Any]:
-    rows = [[str(value)[:2000] for value in row] for row in frame.itertuples(index=False)]
+    rows = [[_shown(column, str(value)) for column, value in row.items()] for row in frame.to_dict("records")]
     return {"caption": caption, "columns": [str(column) for column in frame.columns], "rows": rows}
+
+
+def _shown(column: object, text: str) -> str:
+    is_our_number = column in ("prediction", "probability") and re.fullmatch(r"-?\d+\.\d{6,}(e-?\d+)?", text)
+    return figure(float(text)) if is_our_number else text[:2000]

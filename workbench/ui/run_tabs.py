@@ -19,7 +19,7 @@ from ..runs.launcher import job_for
 from ..runs.summary import summarize
 from ..runs.sweeps import Sweep, request_sweep_stop, start_sweep
 from ..spec import Spec, changed_keys
-from . import prediction
+from . import form, prediction
 from .background import Poller, in_thread
 from .files import free_path
 from .monitor import Monitor
@@ -44,7 +44,7 @@ class RunTabs(Monitor):
         self._shown_sweep = ""
         self._picked: list[Path] = []
         super().__init__()
-        self._sweep = {"keys": {key: field.description for key, field in Spec.model_fields.items()}}
+        self._sweep = {"keys": {key: form.as_sweep_key(key) for key in Spec.model_fields}}
 
     # Runs.
 

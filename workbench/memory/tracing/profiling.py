@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 from transformers.pytorch_utils import Conv1D
 
+from ...errors import gist
 from ..profile import Bytes, Moment, Part, Profile, Shape, Weights
 from .kernels import gpu_kernels
 from .passes import follow_pass, hollow_out
@@ -33,7 +34,7 @@ def profile_model(code: Any, task: str, kernels: str, precision: str, compiled: 
         with nullcontext() if kernels == "cpu" else gpu_kernels(has_flash=kernels == "flash"):
             return _trace(code, model, task, known, dtype, compiled)
     except Exception as error:
-        reason = f"{type(error).__name__}: {error}".strip().partition("\n")[0][:200]
+        reason = f"{type(error).__name__}: {gist(error)}"
         return _by_rule_of_thumb(replace(known, failure=reason), config, task)
 
 

@@ -26,6 +26,15 @@ export function formView(kernel) {
   };
   const folded = sections.filter(({ more }) => more);
   const chips = h("div.chips");
+  function reveal(key) {
+    const { element } = views.get(key);
+    element.closest(".wb-group").open = element.closest(".wb-fold").open = true;
+    element.querySelector("input[type=text], input:checked")?.focus();
+  }
+  function chip(field, { text }) {
+    const value = h("b", {}, text, /^\d/.test(text) && field.unit && ` ${field.unit}`);
+    return h("span.chip", {}, h("button.link", { onclick: () => reveal(field.key) }, field.title), value, resetButton(kernel, field));
+  }
   const root = h(
     "div.form",
     {},
@@ -42,9 +51,7 @@ export function formView(kernel) {
     for (const [key, view] of views) view.showValue(values[key]);
     // A setting that is folded away must not be able to surprise anyone.
     const changed = folded.flatMap(({ fields }) => fields).filter(({ key }) => values[key].changed || values[key].mistake);
-    redraw(chips, changed.map(({ key }) => [key, values[key].text]), () =>
-      changed.map((field) => h("span.chip", {}, field.title, h("b", {}, values[field.key].text), resetButton(kernel, field))),
-    );
+    redraw(chips, changed.map(({ key }) => [key, values[key].text]), () => changed.map((field) => chip(field, values[field.key])));
   });
   return root;
 }

@@ -9,7 +9,7 @@ function editsWarning(kernel) {
 
 export function sweepView(kernel) {
   const { keys } = kernel.get("sweep");
-  const known = h("datalist", { id: uniqueId() }, Object.keys(keys).map((value) => h("option", { value })));
+  const known = h("datalist", { id: uniqueId() }, Object.entries(keys).map(([value, { title }]) => h("option", { value }, title)));
   const [lines, outcome] = [h("div.stack"), h("div.stack")];
   const axes = () =>
     [...lines.children].flatMap((line) => {
@@ -28,7 +28,7 @@ export function sweepView(kernel) {
     const values = h("input.input", { ...plain, placeholder: "1e-4, 3e-4, 1e-3", "aria-label": "Its values" });
     const help = h("span.axis-help");
     const remove = h("button.reset", { "aria-label": "Remove this key", onclick: () => (line.remove(), check()) }, "×");
-    const line = h("div.axis", { oninput: () => (redraw(help, keys[key.value.trim()] ?? "", String), check()) }, key, values, remove, help);
+    const line = h("div.axis", { oninput: () => (redraw(help, keys[key.value.trim()]?.help ?? "", String), check()) }, key, values, remove, help);
     lines.append(line);
     return key;
   }

@@ -2,6 +2,7 @@
 
 import math
 import os
+import warnings
 from collections.abc import Iterator
 
 import deepspeed
@@ -38,6 +39,8 @@ class Trainer(Engine):
         vars(fabric.strategy)["cluster_environment"].local_rank = lambda: local_rank
         os.environ |= {"RANK": str(fabric.global_rank), "LOCAL_RANK": str(device.index or 0)}
         deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False  # Optional, and minutes to compile.
+        # DeepSpeed's calls are not ours to change, and the warnings would fill the log at every step.
+        warnings.filterwarnings("ignore", r"`torch\.distributed\.\w+` is deprecated", FutureWarning)
         if cfg.strategy == "zero3":
             deepspeed.zero.Init(module=self.module, config_dict_or_path=config, dtype=dtype)
             for buffer in model.buffers():
