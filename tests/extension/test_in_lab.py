@@ -108,7 +108,7 @@ def kernel_says(page, code):
 
 def two_workbenches_keep_apart_survive_a_reload_and_leave_nothing_behind(page, toy, until):
     def open_widgets():
-        return kernel_says(page, "sum(type(it) is Workbench and it.comm is not None for it in gc.get_objects())")
+        return kernel_says(page, "sum(Workbench in type(it).__mro__ and bool(it.comm) for it in gc.get_objects())")
 
     def show_plots_growing():
         step = page.wait_for_function(FIRST_FORMS_STEP).json_value()
@@ -141,8 +141,9 @@ def two_workbenches_keep_apart_survive_a_reload_and_leave_nothing_behind(page, t
     for code in ("kept = Workbench()", "pass"):  # One that has a name outlives its cell.
         in_kernel(page, f"await kernel.requestExecute({{code: {code!r}}}, true, {{cellId: 'third'}}).done;")
     assert open_widgets() == "3"
-    run.stop(force=True)
-    until(lambda: kernel_says(page, "[it.name for it in threading.enumerate()].count('workbench')") == "0")
+    run.stop(force=True)  # An ended run is followed only while it is on screen.
+    page.evaluate("jupyterapp.commands.execute('notebook:clear-all-cell-outputs')")
+    until(lambda: kernel_says(page, "[it.name for it in threading.enumerate()].count('workbench')") == "0", 60)
 
 
 def test_a_day_in_lab(page, toy, until):

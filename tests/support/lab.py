@@ -92,7 +92,7 @@ def browsing(url):
         page.goto(f"{url}?token={TOKEN}")
         yield page
         browser.close()
-    assert errors == []
+    assert not errors, "\n".join(errors)
 
 
 def in_kernel(page, action):

@@ -7,6 +7,7 @@ import threading
 from pathlib import Path
 
 import pytest
+from ipywidgets import Widget
 
 from workbench import Run, Spec, Workbench, list_runs
 from workbench.errors import UserError
@@ -200,3 +201,12 @@ def test_the_kernel_never_imports_torch():
         "import sys, workbench; assert workbench.Workbench()._planning.result().script; print('torch' in sys.modules)"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
+
+
+def test_a_browser_never_gets_half_a_workbench(monkeypatch):
+    """Lab may ask for all widgets' states while a cell is still making one."""
+    states = []
+    monkeypatch.setattr(Widget, "_widget_construction_callback", lambda widget: states.append(widget.get_state()))
+    Workbench().close()
+    (state,) = (state for state in states if "_form" in state)
+    assert state["_layout"]["sections"] and state["_form"]["values"] and state["_sweep"]["keys"]

@@ -71,6 +71,8 @@ class Monitor(anywidget.AnyWidget):
     def _on_view(self, opened: bool) -> None:
         self._views += 1 if opened else -1
         self._abandoned = self._views <= 0
+        if opened:  # Lab misses the changes that come while it restores a notebook's widgets.
+            self.send_state(set(self.keys) - {"_esm", "_css", "_layout"})
         self._feed_poller.wake()
 
     @property

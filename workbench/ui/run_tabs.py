@@ -43,8 +43,8 @@ class RunTabs(Monitor):
         self._run_list, self._picked_curves = RunList(), Overlay()
         self._shown_sweep = ""
         self._picked: list[Path] = []
-        super().__init__()
         self._sweep = {"keys": {key: form.as_sweep_key(key) for key in Spec.model_fields}}
+        super().__init__()
 
     # Runs.
 

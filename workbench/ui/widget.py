@@ -56,15 +56,20 @@ class Workbench(RunTabs):
         self._edited: str | None = None
         self._edited_from = ""
         self._exporter = files.Exporter()
-        super().__init__()
         self._layout = {"sections": form.sections(), "starts": list(PRESETS), "hardware": str(self._hardware)}
         self.spec = first
         self.observe(self._follow_spec, "spec")
-        self._replan()
+        with self._lock:
+            self._replan()
+            super().__init__()  # Last, since from here on a browser may take the state and draw it.
         self._runs_poller.wake()
 
     def __repr__(self) -> str:
         return f"Workbench({self.spec!r})"
+
+    def _on_view(self, opened: bool) -> None:
+        with self._lock:  # Or the state that this sends could overtake a newer plan.
+            super()._on_view(opened)
 
     # The form and its plan.
 
