@@ -21,6 +21,7 @@ GIB = 2**30
 XL = Spec(model="gpt2-xl", tokenizer="bytes", max_length=1024, batch_size=32)
 
 
+@pytest.mark.slow
 def test_auto_takes_the_tuned_path_and_shards_or_offloads_only_when_it_must():
     tuned = plan(XL.replace(gpu="H100"))
     assert (tuned.spec.strategy, tuned.spec.precision, tuned.spec.micro_batch_size) == ("ddp", "bf16", 16)

@@ -109,6 +109,7 @@ def test_the_command_writes_a_spec_and_the_resolved_config_is_exported():
     assert again.replace(deepspeed={}) == Spec.load("job.toml").replace(deepspeed={})
 
 
+@pytest.mark.slow
 def test_keys_that_pass_through_reach_deepspeed_and_adams_settings_count(tiny, rows_file, tmp_path):
     base = Spec(model=tiny["gpt2"], train=rows_file(24), text="text", target="", devices=1, dropout=0, compile=False)
     spec = read(CONFIG | {"dump_state": True}, base).spec.replace(precision="fp32", max_steps=3)

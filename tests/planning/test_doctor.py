@@ -13,6 +13,7 @@ from workbench.presets import STARTER
 H100, V100 = Gpu("NVIDIA H100", 2**36, (9, 0)), Gpu("Tesla V100", 2**35, (7, 0))
 
 
+@pytest.mark.slow
 def test_a_missing_compiler_is_named_with_its_cure_by_the_command_and_before_launch(monkeypatch):
     assert "ok      Compiler" in CliRunner().invoke(app, ["doctor"]).output
     monkeypatch.setenv("CXX", "/bin/false")

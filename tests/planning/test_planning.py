@@ -133,6 +133,7 @@ def test_a_changed_file_is_planned_anew(tiny, tmp_path):
         assert plan(spec).total_steps == steps
 
 
+@pytest.mark.slow
 def test_planning_loads_no_torch_into_the_caller(tmp_path):
     code = "import sys; sys.modules['torch'] = None\n"
     code += "import workbench.presets; workbench.export(workbench.presets.STARTER, 't.py')"

@@ -153,6 +153,7 @@ def test_code_that_datasets_hashes_names_no_library_module():
         assert set(re.findall(r"(?m)^import (\w+)", file.read_text())) <= sys.stdlib_module_names, file
 
 
+@pytest.mark.slow
 def test_a_flag_that_needs_other_code_is_refused(scripts, tmp_path):
     commands = [[scripts["starter"], "--precision", "bf16"], [scripts["regression"], "--target", "other"]]
     launch = Launch(tmp_path, commands)

@@ -147,6 +147,7 @@ def test_a_bad_sync_path_is_refused_before_training(home, exits, name, words):
     assert (names_in(home / name), (home / name / "events.jsonl").read_text()) == (["events.jsonl"], "")
 
 
+@pytest.mark.slow
 def test_plain_python_does_not_train_a_job_for_two_nodes_on_one(sharded):
     done = subprocess.run([sys.executable, sharded], env=environment(), capture_output=True, text=True, check=False)
     assert (done.returncode, "This job is for 2 nodes" in done.stderr) == (1, True)

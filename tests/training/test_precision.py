@@ -72,6 +72,7 @@ def test_other_architectures_train_on_a_quantized_base(results, name):
     assert min(results[name].series("grad_norm")) > 0
 
 
+@pytest.mark.slow
 def test_a_quantized_run_predicts(results):
     assert len(Run(results["zero3/nf4"].folder).predict(["yes the", ""]).prediction) == 2
 
@@ -113,6 +114,7 @@ def test_the_compiled_path_gives_the_same_losses(llama, t5, tmp_path):
 
 
 @pytest.mark.skipif(GPU, reason="a GPU's kernels need no C++ compiler")
+@pytest.mark.slow
 def test_without_a_compiler_it_says_so_and_goes_on(llama, tmp_path):
     """ZeRO's offloaded optimizer needs none either."""
     spec = llama.replace(max_steps=2, strategy="zero2", offload="optimizer")

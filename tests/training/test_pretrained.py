@@ -59,6 +59,7 @@ def train(cfg, fabric, log):
 """
 
 
+@pytest.mark.slow
 def test_under_fsdp_and_zero3_only_rank_0_ever_holds_the_whole_model(tmp_path):
     shape = {"n_layer": 24, "n_embd": 512, "n_head": 4, "vocab_size": 384}
     # An adapter, so that no optimizer state blurs the count.
