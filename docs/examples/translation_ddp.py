@@ -992,7 +992,7 @@ def gpu_utilization(device: torch.device, second: int) -> float | None:
     """The share of the time in which the GPU ran any kernel. The driver is asked only once for each `second`."""
     try:
         return torch.cuda.utilization(device) / 100 if device.type == "cuda" else None
-    except Exception:  # Some drivers and containers do not tell, and that must not end a run.
+    except Exception:  # noqa: BLE001, RUF100 - some drivers and containers do not tell, and the run must go on
         return None
 
 
