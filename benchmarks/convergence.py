@@ -53,7 +53,7 @@ def main() -> None:
     parser.add_argument("--small", action="store_true", help="shrink the model and the rows for a CPU")
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
     options = parser.parse_args()
-    spec = workloads(options.data.resolve(), "")["gpt2-xl-no-dropout"].spec.replace(model_overrides={})
+    spec = workloads(options.data.resolve())["gpt2-xl-no-dropout"].spec.replace(model_overrides={})
     spec = (shrunk(spec) if options.small else spec).replace(batch_size=32, weight_decay=0, devices=1, precision="bf16")
     spec = with_settings(spec.replace(max_steps=200, learning_rate=3e-4), options.set)
     with tempfile.TemporaryDirectory() as scratch:

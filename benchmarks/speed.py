@@ -17,7 +17,7 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from speed_workloads import shrunk, workloads
+from speed_workloads import PAIR_TOKENIZER, shrunk, workloads
 
 from workbench import Spec, export, launch, plan
 from workbench.spec import with_settings
@@ -111,7 +111,7 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=10, help=f"of which the first {WARM_UP} are not counted")
     parser.add_argument("--peers", nargs="*", help="only these variants of Trainer")
     parser.add_argument("--peer-rows", nargs="+", type=int, help="only these micro-batches, largest first")
-    parser.add_argument("--pair-tokenizer", default="google/mt5-xl")
+    parser.add_argument("--pair-tokenizer", default=PAIR_TOKENIZER)
     parser.add_argument("--deepspeed-config", type=Path, help="for the deepspeed peer, which is left out without it")
     parser.add_argument(
         "--set", action="append", default=[], metavar="KEY=VALUE", help="change a key of every workload"

@@ -7,6 +7,7 @@ from typing import Any
 from workbench import Spec
 from workbench.models.shapes import SHAPES
 
+PAIR_TOKENIZER = "google/mt5-xl"
 SMALL = {
     "gpt2": {"n_layer": 4, "n_embd": 256, "n_head": 4},
     "llama": {"num_hidden_layers": 4, "hidden_size": 256, "intermediate_size": 1024, "num_attention_heads": 8},
@@ -25,7 +26,7 @@ def shaped(name: str, **changes: Any) -> dict[str, Any]:
     return {"model": shape.pop("model_type"), "model_overrides": shape}
 
 
-def workloads(data: Path, pair_tokenizer: str) -> dict[str, Workload]:
+def workloads(data: Path, pair_tokenizer: str = PAIR_TOKENIZER) -> dict[str, Workload]:
     scratch = Spec(init="random", validation_share=0, learning_rate=1e-4)
     # Rows of running text are full whatever the tokenizer, so these need no download.
     text = scratch.replace(train=data / "tinyshakespeare/input.txt", tokenizer="bytes")
