@@ -12,7 +12,7 @@ from .events import Event, number
 from .folder import LARGEST_RECORD, SCRIPT, open_to_read
 from .progress import Progress
 from .script_config import config_defaults
-from .summary import memory_by_rank
+from .summary import recent_peak
 
 PARTS = ("data", "forward", "backward", "communication", "optimizer")
 STEPS_WEIGHED = 20
@@ -87,7 +87,7 @@ def _for_a_gpu(
 ) -> Iterator[tuple[float, str]]:
     if not (capacity := number(progress.start.get("capacity"))):
         return
-    used = max((size for step in progress.recent_steps for size in memory_by_rank(step)), default=0) * 2**30 / capacity
+    used = (recent_peak(progress) or 0) * 2**30 / capacity
     arithmetic, room = shares["forward"] + shares["backward"], f"only {used:.0%} of the GPU's memory is in use"
     if choices.precision == "fp32":
         yield 0.7 * arithmetic, "fp32 leaves the tensor cores idle. Use bf16 if the GPU has it, or else fp16."

@@ -110,3 +110,9 @@ def describe_step(step: Event) -> str:
 def describe_evaluation(evaluation: Event) -> str:
     results = ", ".join(f"{name} {figure(value)}" for name, value in scores(evaluation).items())
     return f"{evaluation.get('split')} at step {evaluation['step']}, {evaluation.get('rows')} rows: {results}"
+
+
+def recent_peak(progress: Progress) -> float | None:
+    """The most that any rank held in the recent steps, in GiB. Just after a resume there is only the latest."""
+    steps = progress.recent_steps or [progress.latest]
+    return max((size for step in steps for size in memory_by_rank(step)), default=None)

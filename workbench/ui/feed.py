@@ -13,7 +13,7 @@ from ..runs.pace import Choices, measure_pace
 from ..runs.progress import Progress
 from ..runs.record import Record
 from ..runs.status import State, is_current, read_state
-from ..runs.summary import duration, figure, memory_by_rank
+from ..runs.summary import duration, figure, recent_peak
 from .curves import Curves
 from .pace_view import pace_view
 from .wording import count, short_path
@@ -138,7 +138,7 @@ class Feed:
         validation = f"validation {figure(validations[-1].get('loss'))}" if validations else ""
         loss = "not finite" if latest and latest.get("loss", 0) is None else figure(latest.get("loss"))
         mfu, capacity = number(latest.get("mfu")), number(progress.start.get("capacity"))
-        memory = max((size for step in (*progress.recent_steps, latest) for size in memory_by_rank(step)), default=None)
+        memory = recent_peak(progress)
         room = f"GiB of {capacity / 2**30:.0f}" if capacity else "GiB a process"
         tiles = [
             ("Loss", loss, validation),
