@@ -5,7 +5,7 @@ from pathlib import Path
 
 import nbformat
 from playwright.sync_api import expect
-from support.lab import TOKEN, ask, in_kernel
+from support.lab import SLOW_TO_LOAD, TOKEN, ask, in_kernel
 
 from workbench.cli.lab import CELL, KERNEL
 
@@ -130,6 +130,7 @@ def two_workbenches_keep_apart_survive_a_reload_and_leave_nothing_behind(page, t
     expect(first.locator(".wb-run-heading")).to_contain_text(run.folder.name)
     show_plots_growing()
     page.evaluate("jupyterapp.commands.execute('docmanager:save').then(() => null)")
+    page.add_init_script(SLOW_TO_LOAD)
     page.reload()
     show_plots_growing()
     expect(second.get_by_role("radio", name="FSDP")).to_be_checked()

@@ -1,6 +1,7 @@
 """A run's live monitor: a widget by itself, and the base of the workbench."""
 
 import time
+import uuid
 import weakref
 from collections.abc import Callable
 from importlib.resources import files
@@ -31,6 +32,7 @@ class Monitor(anywidget.AnyWidget):
     _esm = assets.module("monitor-widget.js")
     _css = assets.styles("base.css", "meter.css", "monitor.css")
 
+    _comm_id = traitlets.Unicode().tag(sync=True)  # anywidget does not tell a view which model is its own.
     _monitor = traitlets.Dict().tag(sync=True)
     _plots = traitlets.Dict().tag(sync=True)
     _notice = traitlets.Dict().tag(sync=True)
@@ -42,7 +44,8 @@ class Monitor(anywidget.AnyWidget):
         self._views = 0
         self._abandoned = False  # Its last view is gone, as when its notebook is closed.
         self._feed_poller = Poller(self._refresh_monitor, 0.4, self._complain)
-        super().__init__()
+        comm_id = uuid.uuid4().hex
+        super().__init__(model_id=comm_id, _comm_id=comm_id)
         self.on_msg(self._dispatch)
         tie_to_cell(self)
 
