@@ -23,12 +23,12 @@ export function notifyOfEnds(feed: Feed, openMonitor: (run: Run) => void): void 
   });
 }
 
-/** A run may also begin and end between two looks. */
+/** A run that the last look did not see may have been launched a moment before it, so its end is what counts. */
 function justEnded(before: Overview, now: Overview): Run[] {
   const earlier = new Map(before.runs.map((run) => [run.folder, run]));
   return now.runs.filter((run) => {
     const was = earlier.get(run.folder);
-    return !run.active && (was ? was.active || was.launched !== run.launched : run.launched > before.time);
+    return !run.active && (was ? was.active || was.launched !== run.launched : run.changed > before.time);
   });
 }
 

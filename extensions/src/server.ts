@@ -12,6 +12,8 @@ export interface Run {
   active: boolean;
   stoppable: boolean;
   launched: number;
+  /** When it ended, if it has. */
+  changed: number;
   step: number;
   total: number | null;
   loss: string;
