@@ -26,8 +26,7 @@ def plain_losses(spec: Spec, folder: Path) -> list[float]:
     """Only the starting weights, the rows and the rates come from the script."""
     code = runpy.run_path(str(export(spec.replace(compile=False, strategy="ddp"), folder / "plain.py")))
     cfg, device = code["Config"](), "cuda" if torch.cuda.is_available() else "cpu"
-    table, settings = code["load_splits"](cfg)[0], {"cfg": cfg, "tokenizer": code["build_tokenizer"](cfg)}
-    rows = table.map(code["encode"], batched=True, fn_kwargs=settings, remove_columns=table.column_names)
+    rows = code["encode_all"](cfg, code["build_tokenizer"](cfg), code["load_splits"](cfg)[0])
     model, losses = code["build_model"](cfg).to(device).train(), []
     optimizer = torch.optim.AdamW(model.parameters(), weight_decay=0)
     for step, indices in enumerate(islice(code["shuffled_steps"](cfg, len(rows), 0), cfg.max_steps), 1):

@@ -53,8 +53,7 @@ def train(script: Path, variant: str, rows: int, steps: int, deepspeed: str | No
     code = runpy.run_path(str(script))
     cfg, task = code["Config"](), code["JOB"]["task"]
     tokenizer, table = code["build_tokenizer"](cfg), code["load_splits"](cfg)[0]
-    settings = {"cfg": cfg, "tokenizer": tokenizer}
-    examples = table.map(code["encode"], batched=True, fn_kwargs=settings, remove_columns=table.column_names)
+    examples = code["encode_all"](cfg, tokenizer, table)
     meter, collate = (
         Meter(task == "seq2seq"),
         DataCollatorWithPadding if task == "classification" else DataCollatorForSeq2Seq,

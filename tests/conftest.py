@@ -62,6 +62,7 @@ def until():
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "slow: runs only with WORKBENCH_TEST_ALL=1")
+    os.environ["OMP_WAIT_POLICY"] = "PASSIVE"  # The workers share the cores.
     startup = str(config.rootpath / "tests" / "support" / "startup")
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), startup]))
 

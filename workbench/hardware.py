@@ -22,6 +22,10 @@ class Gpu:
     def has_bf16(self) -> bool:
         return self.capability >= (8, 0)
 
+    @property
+    def has_fp8(self) -> bool:
+        return self.capability >= (8, 9)
+
 
 @dataclass(frozen=True)
 class Hardware:

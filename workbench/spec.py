@@ -110,7 +110,7 @@ class Spec(BaseModel):
 
     strategy: Literal["auto", "ddp", "fsdp", "zero1", "zero2", "zero3"] = _key(
         "auto", "Hardware", "Strategy", "What the devices share out. It changes speed and memory, never the result.")
-    precision: Literal["auto", "fp32", "bf16", "fp16"] = _key(
+    precision: Literal["auto", "fp32", "bf16", "fp16", "fp8"] = _key(
         "auto", "Hardware", "Precision", "The arithmetic's format. Trained weights always keep an fp32 master.")
     offload: Literal["auto", "none", "optimizer", "all", "nvme"] = _key(
         "auto", "Hardware", "Offload", "Keep the optimizer, or the parameters too, in host memory or on a fast disk.")

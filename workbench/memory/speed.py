@@ -9,6 +9,7 @@ from .setup import Setup
 # The share of a card's peak that large passes reach, compiled and not.
 EFFICIENCY = {True: 0.46, False: 0.27}
 FP32_EFFICIENCY = 0.7
+FP8_GAIN = {True: 1.15, False: 0.6}
 HALF_SPEED_TOKENS = 600  # A pass this small fills half of a card.
 # Seconds that the host takes to issue one block's kernels, both ways.
 BLOCK_SECONDS = {True: 0.0008, False: 0.002}
@@ -23,6 +24,7 @@ def step_seconds(profile: Profile, setup: Setup, card: Card, typical: Shape) -> 
     compiled, tokens = setup.blocks_compiled, shape.rows * shape.length
     rate = card.fp32_tflops * FP32_EFFICIENCY if setup.precision == "fp32" else card.tflops * EFFICIENCY[compiled]
     rate *= 1e12 * tokens / (tokens + HALF_SPEED_TOKENS) * {"int8": 0.5, "nf4": 0.8}.get(setup.quantize, 1)
+    rate *= FP8_GAIN[compiled] if setup.precision == "fp8" else 1
     issuing = profile.layers * (ZERO3_BLOCK_SECONDS if setup.strategy == "zero3" else BLOCK_SECONDS[compiled])
     computing = max(shape.size(profile.flops) / rate, issuing) * (1.3 if setup.checkpointing else 1)
     each_pass, once = _transfers(profile, setup, card)

@@ -42,9 +42,9 @@ def _ddp(weights: Weights, setup: Setup) -> Footprint:
     def in_pass(moment: Moment) -> float:
         if synced and setup.passes == 2:  # The first pass's sum goes back to the model for the second.
             return size * trained
-        return (4 * several + size * moment.gradients) * trained
+        return (4 * several + size * moment.gradients * (synced or not several)) * trained
 
-    update = 4 * trained + size * (trained if several and not (synced and setup.passes == 2) else 0)
+    update = (4 + size * (synced and setup.passes > 2)) * trained
     return Footprint(resting, in_pass, 0, max(update, 4 * trained + size * weights.largest.trained))
 
 
@@ -77,7 +77,9 @@ def _zero12(weights: Weights, setup: Setup) -> Footprint:
     trained, size, world, several = weights.whole.trained, setup.itemsize, setup.world, setup.passes > 1
     model, offloaded = setup.stored(weights.whole), setup.offload != "none"
     resting = model + (size * weights.largest.trained if offloaded else (4 + ADAM) * trained / world)
-    if setup.strategy == "zero1" and setup.precision == "bf16" and not offloaded:  # DeepSpeed's own bf16 optimizer.
+    if (
+        setup.strategy == "zero1" and setup.precision in ("bf16", "fp8") and not offloaded
+    ):  # DeepSpeed's own bf16 optimizer.
         return Footprint(resting + 4 * trained, lambda _: 0, 0, 4 * min(trained, 5e8))
     # The fp32 sum of 16-bit gradients stays on the device until the step's end, even under offload.
     summed = 0 if offloaded and size == 4 else 4 * trained / world

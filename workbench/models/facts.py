@@ -24,4 +24,5 @@ class ModelFacts:
     layers: int
     width: int
     vocabulary: int
+    position_bias: bool  # It is learned, and added to the attention's scores, as in T5.
     plain_head: bool  # The logits are the output head's result unchanged, so the loss can be fused into the head.

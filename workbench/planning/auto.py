@@ -15,7 +15,7 @@ from .task_rules import T5_FAMILY
 CHOSEN_KEYS = ("strategy", "precision", "offload", "activation_checkpointing", "micro_batch_size")
 # Past these many tokens a pass, a device gets no faster.
 GPU_PASS_TOKENS = 16_384
-CPU_PASS_TOKENS = 2048
+CPU_PASS_TOKENS = 1024
 # The speeds are rough, so a more involved strategy must win by this much.
 HANDICAPS = {"ddp": 1.0, "fsdp": 1.05, "zero1": 1.08, "zero2": 1.08, "zero3": 1.15}
 OFFLOAD_NAMES = {"none": "", "optimizer": " with optimizer offload", "all": " with full offload", "nvme": " with NVMe"}
@@ -53,7 +53,8 @@ def layouts(scales: Scales) -> Iterator[tuple[str, str]]:
     """Every strategy and offload that can train this job here."""
     for strategy, offloads in OFFLOADS.items():
         missing = strategy.startswith("zero") and scales.hardware.here and not find_spec("deepspeed")
-        if not missing and not (scales.spec.quantize == "int8" and strategy in ("fsdp", "zero3")):
+        cannot_shard = scales.spec.quantize == "int8" and strategy in ("fsdp", "zero3")
+        if not (missing or cannot_shard or (scales.spec.precision, strategy) == ("fp8", "zero3")):
             yield from ((strategy, offload) for offload in offloads)
 
 

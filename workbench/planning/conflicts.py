@@ -20,7 +20,8 @@ OFFLOADS = {
 
 
 def conflicts(spec: Spec, hardware: Hardware) -> list[Problem]:
-    return [*_strategy(spec), *_batch(spec, world_size(spec, hardware)), *_tuning(spec), *_machine(spec, hardware)]
+    anywhere = [*_strategy(spec), *_batch(spec, world_size(spec, hardware)), *_tuning(spec)]
+    return [*anywhere, *_machine(spec, hardware), *_float8(spec, hardware)]
 
 
 def world_size(spec: Spec, hardware: Hardware) -> int:
@@ -118,3 +119,23 @@ def _machine(spec: Spec, hardware: Hardware) -> Iterator[Problem]:
         yield Problem("error", message, {"strategy": "fsdp"}, True)
     if spec.quantize != "none" and not find_spec("bitsandbytes"):
         yield Problem("error", f"{spec.quantize} needs bitsandbytes. Install it.", {"quantize": "none"}, True)
+
+
+def _float8(spec: Spec, hardware: Hardware) -> Iterator[Problem]:
+    if spec.precision != "fp8":
+        return
+    gpus, bf16 = gpus_used(spec, hardware), {"precision": "bf16"}
+    if spec.strategy == "zero3" or spec.offload == "nvme":
+        message = "fp8 keeps hold of the weights that ZeRO-3 must release. Use fsdp, or bf16."
+        yield Problem("error", message, {"strategy": "fsdp", "offload": "auto"})
+    if spec.quantize != "none":
+        yield Problem("error", f"A base in {spec.quantize} has arithmetic of its own. Use bf16 with it, not fp8.", bf16)
+    if old := next((gpu for gpu in gpus if not gpu.has_fp8), None):
+        message = f"{old.name} has no fp8, which came with the H100, L4 and RTX 4090. Set precision to auto."
+        yield Problem("error", message, {"precision": "auto"}, True)
+    elif not gpus:
+        yield Problem("warning", "A CPU only emulates fp8, slowly. That is good only for trying it out.")
+    elif spec.compile is False:
+        yield Problem("warning", "Without compiling, fp8 is slower than bf16. Turn compile on.", {"compile": "auto"})
+    if hardware.here and not find_spec("torchao"):
+        yield Problem("error", "fp8 needs torchao. Install it, or use bf16.", bf16, True)

@@ -14,7 +14,7 @@ from ..memory.host import Disk, HostMemory, disk, host_memory
 from ..memory.profile import Profile, Shape
 from ..memory.setup import Setup
 from ..memory.speed import step_seconds
-from ..script.job import ADAPTERS
+from ..script.job import ADAPTERS, length_multiple
 from ..spec import Spec
 from .conflicts import gpus_used, world_size
 from .result import TokenFacts
@@ -88,7 +88,8 @@ class Scales:
 
     def _within_limits(self, lengths: list[int] | None) -> Shape:
         limits = (self.limits.length, self.limits.target_length)
-        return Shape(1, *map(min, limits, lengths or limits))
+        padded = [length + -length % length_multiple(self.spec) for length in lengths or limits]
+        return Shape(1, *map(min, limits, padded))
 
     def setup(self, strategy: str, offload: str, checkpointing: bool, rows: int) -> Setup:
         spec, zero = self.spec, self.spec.deepspeed.get("zero_optimization")

@@ -34,8 +34,10 @@ MODEL_POINTS = (
     "kinds.DTYPES",
     "model.own_code.register_own_code",
 )
+TUNING_POINTS = ("model.position_bias.lay_out_position_bias", "model.float8.use_float8")
 ENTRY_POINTS = (
     "encoding.tokens.build_tokenizer",
+    "encoding.tokens.rows_at_once",
     "encoding.examples.encode",
     "encoding.holdout.load_splits",
     *MODEL_POINTS,
@@ -79,14 +81,15 @@ def _inspect(spec: Spec, findings: Findings) -> None:
     job = replace(job, config_changes=findings.config_changes)
     code = load_code(job, *ENTRY_POINTS)
     findings.model = _measure_model(code, job, architecture, findings.problems)
-    findings.job = replace(job, plain_head=findings.model.plain_head)
+    findings.job = replace(job, plain_head=findings.model.plain_head, position_bias=findings.model.position_bias)
     if findings.data and tokenizer is not None:
         findings.tokens = measure_tokens(code, job, tokenizer, findings.problems)
 
 
 def profile(job: Job, kernels: str) -> Profile:
     task = job.data.task
-    code = load_code(job, *MODEL_POINTS, f"objective.task.{task}.row_losses", "output.flops.FlopCounter")
+    tunings = [point for point in TUNING_POINTS if point.rpartition(".")[0] not in job.parts().omitted]
+    code = load_code(job, *MODEL_POINTS, *tunings, f"objective.task.{task}.row_losses", "output.flops.FlopCounter")
     return profile_model(code, task, kernels, job.spec.precision, compiled=job.spec.compile is True)
 
 
@@ -143,5 +146,6 @@ def _measure_model(code: Any, job: Job, architecture: Architecture, problems: li
         layers=len(blocks),
         width=config.hidden_size,
         vocabulary=config.vocab_size,
+        position_bias=any(".relative_attention_bias." in name for name in model.state_dict()),
         plain_head=spec.task in ("seq2seq", "causal_lm") and has_plain_head(model),
     )

@@ -77,6 +77,7 @@ def prediction_script(model: SavedModel, location: str | list[str], reading: Spe
         "batch_size": ROWS_A_PASS,
         "micro_batch_size": ROWS_A_PASS,
         "fixed_length": False,
+        "length_multiple": 1,
     }
     if values["precision"] == "fp16" and not detect().gpus:
         values["precision"] = "fp32"

@@ -99,4 +99,4 @@ def _count_examples(code: Any, job: Job, tokenizer: Any) -> int | None:
     if count is None or count > COUNTABLE_LINES:
         return None
     lines = code.load_splits(cfg)[0]
-    return sum(len(code.encode(batch, cfg, tokenizer)["input_ids"]) for batch in lines.iter(1000))
+    return sum(len(code.encode(batch, cfg, tokenizer)["input_ids"]) for batch in lines.iter(code.rows_at_once(lines)))

@@ -9,6 +9,7 @@ from ..spec import Spec
 from .result import Problem
 from .task_rules import T5_FAMILY
 
+NARROWEST_FOR_FP8 = 1536
 METRICS = {
     "classification": ("loss", "accuracy", "f1", "roc_auc"),
     "regression": ("loss", "rmse", "pearson", "spearman"),
@@ -45,5 +46,11 @@ def job_problems(spec: Spec, model: ModelFacts, data: DataFacts) -> Iterator[Pro
             yield Problem("note", "There are too few rows to hold any out, so there will be no validation.")
     if spec.precision == "fp16" and model.architecture.model_type in T5_FAMILY:
         yield Problem("warning", "T5 models often overflow in fp16. Use bf16 or fp32.", {"precision": "auto"})
+    if spec.precision == "fp8" and model.width % 16:
+        message = f"fp8 needs a width that is a multiple of 16, and this model's is {model.width}. Use bf16."
+        yield Problem("error", message, {"precision": "bf16"})
+    elif spec.precision == "fp8" and model.width < NARROWEST_FOR_FP8:
+        message = f"At a width of {model.width}, narrowing numbers to fp8 is likely to cost more than it saves."
+        yield Problem("warning", f"{message} Use bf16.", {"precision": "bf16"})
     if spec.compile and spec.strategy == "zero3":
         yield Problem("note", "Under ZeRO-3 the blocks are not compiled, since DeepSpeed gathers weights inside them.")

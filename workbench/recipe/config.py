@@ -42,6 +42,7 @@ class Config:
     nvme_path: str | None = None
     deepspeed: dict[str, Any] = field(default_factory=dict)
     fixed_length: bool = False
+    length_multiple: int = 1
     batch_size: int = 1
     learning_rate: float = 0.0
     lr_decay: float = 1.0

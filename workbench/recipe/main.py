@@ -37,8 +37,10 @@ from .evaluation.patience import out_of_patience
 from .evaluation.scoring import assess
 from .evaluation.testing import score_tests
 from .kinds import Batch, Model
+from .model.float8 import use_float8
 from .model.label_names import require_target
 from .model.own_code import register_own_code
+from .model.position_bias import lay_out_position_bias
 from .model.recomputing import checkpoint_activations
 from .objective.compiled_blocks import compile_blocks
 from .objective.compiling import announce_compiling, report_compiling
@@ -110,6 +112,8 @@ def train(cfg: Config, fabric: Fabric, log: Log) -> None:
     sizes = {"parameters": model.num_parameters(), "trainable_parameters": model.num_parameters(only_trainable=True)}
     count = FlopCounter(model)
     force_target_language(model, tokenizer)
+    lay_out_position_bias(model)
+    use_float8(model)
     checkpoint_activations(model)
     compile_blocks(cfg, model)
     log("phase", message="Placing the model on the devices")

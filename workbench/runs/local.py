@@ -111,10 +111,11 @@ def _spawn(folder: Path, ranks: int, orders: int, ticket: Ticket | None) -> dict
 def run_environment(ranks: int) -> dict[str, str]:
     loopback = "lo" if psutil.LINUX else "lo0"
     machine = hardware.detect()
+    beside_browser = not machine.gpus and "jupyter_client" in sys.modules
     return {
         "OMP_NUM_THREADS": str(max(machine.cores // ranks, 1)),
-        # Threads that spin while they wait make a CPU run several times slower once a browser shares its cores.
-        **({} if machine.gpus else {"OMP_WAIT_POLICY": "PASSIVE"}),
+        # Threads that spin while they wait are a quarter faster on idle cores, and half as fast once one is shared.
+        **({"OMP_WAIT_POLICY": "PASSIVE"} if beside_browser else {}),
         **os.environ,
         # DeepSpeed builds its kernels with ninja, which lies beside the interpreter.
         "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", os.defpath)]),

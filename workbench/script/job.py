@@ -17,6 +17,7 @@ class Job:
     data: DataFacts
     config_changes: dict[str, Any] = field(default_factory=dict)  # What the model's quirks need beyond the user's.
     plain_head: bool = False
+    position_bias: bool = False
 
     @property
     def adapter(self) -> str | None:
@@ -35,6 +36,7 @@ class Job:
             dialects["validation"] = data.validation.dialect
         if data.tests:
             dialects["test"] = {name: split.dialect for name, split in data.tests.items()}
+        one_length = data.task == "causal_lm" or spec.max_length == spec.max_target_length
         return spec.model_dump() | {
             "out": "output",
             "resume": False,
@@ -46,7 +48,8 @@ class Job:
             "dialects": dialects,
             "target": data.target or "",
             "labels": list(data.label_counts) or [data.target or ""],
-            "fixed_length": data.layout == "stream" and data.task == "causal_lm",
+            "fixed_length": data.layout == "stream" and one_length,
+            "length_multiple": length_multiple(spec),
             "logger": LOGGERS.get(spec.logger or "", spec.logger),
         }
 
@@ -78,6 +81,8 @@ class Job:
             "model.adapting": self.adapter,
             "model.biases": spec.tuning.endswith(("_bias", "_norm", "_fit")),
             "model.norms": "norm" in spec.tuning,
+            "model.float8": spec.precision == "fp8",
+            "model.position_bias": self.position_bias,
             "model.tuning": spec.tuning != "full",
             "model.dropout": spec.dropout is not None,
             "model.label_names": data.task in ("classification", "regression"),
@@ -100,6 +105,11 @@ class Job:
         }
         parts.omitted = {module for module, wanted in optional.items() if not wanted}
         return parts
+
+
+def length_multiple(spec: Spec) -> int:
+    """Fused attention copies a mask of any other length, and the blocks would be compiled anew for that case."""
+    return 8 if spec.compile is True else 1
 
 
 def is_template(prompt: str, split: Split) -> bool:

@@ -20,6 +20,7 @@ RANGES = {
     "accelerate": ">=1.10,<2",
     "deepspeed": ">=0.20.3,<0.21",
     "bitsandbytes": ">=0.48,<1",
+    "torchao": ">=0.18,<1",
 }
 TITLES = {
     "classification": "a classifier",
@@ -50,9 +51,10 @@ def _choices(parts: Parts) -> dict[str, list[str]]:
     """The values that the chosen parts can serve. With any other, a flag or an edit would silently do nothing."""
     strategy = parts.chosen.get("devices.strategy")
     zero_offloads = ["none", "optimizer", "all"] if "devices.nvme" in parts.omitted else ["nvme"]
+    precisions = ["fp32", "bf16", "fp16"] if "model.float8" in parts.omitted else ["fp8"]
     return {
-        "strategy": ["zero1", "zero2"] + ["zero3"] * ("objective.compiled_blocks" in parts.omitted),
-        "precision": ["fp32"] if strategy == "ddp" else ["fp32", "bf16", "fp16"],
+        "strategy": ["zero1", "zero2"] + ["zero3"] * ({"objective.compiled_blocks", "model.float8"} <= parts.omitted),
+        "precision": ["fp32"] if strategy == "ddp" else precisions,
         "offload": ["none", "all"] if strategy == "fsdp" else zero_offloads,
         "pooling": ["cls", "mean", "last"],
     }

@@ -45,6 +45,9 @@ def _trace(code: Any, model: Any, task: str, known: Profile, dtype: torch.dtype,
     follow = partial(
         follow_pass, model, stacks, shape, known.weights.whole.trained, lambda: code.row_losses(model, batch).sum()
     )
+    for tuning in ("lay_out_position_bias", "use_float8"):
+        if hasattr(code, tuning):
+            getattr(code, tuning)(model)
     if compiled:
         from .fusion import Compiler  # Inductor takes seconds to import.
 

@@ -55,8 +55,10 @@ def take_pass(cfg: Config, engine: Engine, examples: Dataset, indices: list[int]
             continue
         filler = {"input_ids": engine.model.config.pad_token_id or 0, "labels": IGNORE}.get(name, 0)
         batch[name] = pad_sequence([torch.LongTensor(row) for row in values], batch_first=True, padding_value=filler)
-        if cfg.fixed_length:
-            batch[name] = pad(batch[name], (0, max(0, cfg.max_length - batch[name].size(1))), value=filler)
+        longest = batch[name].size(1)
+        room = max(cfg.max_length - longest, 0) if engine.module.training else 0
+        extra = room if cfg.fixed_length else min(-longest % cfg.length_multiple, room)
+        batch[name] = pad(batch[name], (0, extra), value=filler)
     return {name: tensor.to(engine.fabric.device, non_blocking=True) for name, tensor in batch.items()}
 
 

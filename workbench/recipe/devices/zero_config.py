@@ -24,7 +24,7 @@ def deepspeed_config(cfg: Config, model: Model, rows: int, passes: int) -> dict[
         "train_micro_batch_size_per_gpu": rows,
         "gradient_accumulation_steps": passes,
         "gradient_clipping": cfg.clip,  # Left out, it would be 1.
-        "bf16": {"enabled": cfg.precision == "bf16"},
+        "bf16": {"enabled": cfg.precision in ("bf16", "fp8")},
         "fp16": {"enabled": cfg.precision == "fp16", "hysteresis": 1},
         "data_types": {"grad_accum_dtype": "fp32"},
         "zero_optimization": zero,

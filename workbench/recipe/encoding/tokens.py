@@ -20,8 +20,18 @@ def build_tokenizer(cfg: Config) -> Tokenizer:
     return tokenizer
 
 
+def rows_at_once(rows: Dataset) -> int:
+    """About half a million characters. Running text ends each such piece with a short row, so they must be long."""
+    sample = rows[:1000]
+    return min(max(2**19 * min(len(rows), 1000) // len(ascii(sample)), 1), 2**15)
+
+
+def encode_all(cfg: Config, tokenizer: Tokenizer, rows: Dataset) -> Dataset:
+    arguments, size = {"cfg": replace(cfg, out=""), "tokenizer": tokenizer}, rows_at_once(rows)
+    return rows.map(encode, batched=True, batch_size=size, fn_kwargs=arguments, remove_columns=rows.column_names)
+
+
 def tokenize(cfg: Config, fabric: Fabric, tokenizer: Tokenizer, rows: Dataset) -> Dataset:
     """One process a node fills the cache, and the others then read it."""
-    arguments = {"cfg": replace(cfg, out=""), "tokenizer": tokenizer}
     with fabric.rank_zero_first(local=True):
-        return rows.map(encode, batched=True, fn_kwargs=arguments, remove_columns=rows.column_names)
+        return encode_all(cfg, tokenizer, rows)

@@ -1,5 +1,7 @@
 """DDP in 16 bits."""
 
+from functools import partial
+
 import torch
 from lightning.fabric import Fabric
 from torch import Tensor
@@ -10,6 +12,12 @@ from ..engine import Engine
 from ..optimizer import build_optimizer, group_weights
 from .loss_scale import LossScale
 from .update import clip_and_update, total_norm
+
+
+def add_gradient(master: Tensor, weight: Tensor) -> None:
+    if weight.grad is not None:
+        master.grad = weight.grad.float() if master.grad is None else master.grad.add_(weight.grad)
+        weight.grad = None
 
 
 class Trainer(Engine):
@@ -27,6 +35,9 @@ class Trainer(Engine):
         self.synced = fabric.world_size > 1
         if self.synced:
             self.module = fabric.setup_module(self.module)
+        elif self.passes > 1:  # With no DDP to read them, gradients can join the sum at once, and never pile up.
+            for weight, master in self.pairs:
+                weight.register_post_accumulate_grad_hook(partial(add_gradient, master))
         self.optimizer = build_optimizer(cfg, group_weights(cfg, model), self.masters)
         self.scale = LossScale(cfg)
 
@@ -39,9 +50,7 @@ class Trainer(Engine):
             loss = self.module(loss_of, batch)
             (loss * self.scale.cur_scale).backward()
         for weight, master in self.pairs:
-            if weight.grad is not None:
-                master.grad = weight.grad.float() if master.grad is None else master.grad.add_(weight.grad)
-                weight.grad = None
+            add_gradient(master, weight)
         return loss.detach()
 
     def step(self) -> float:
