@@ -15,6 +15,7 @@ from .frames import store_frame
 
 Auto = Literal["auto"]
 Count = Annotated[int, Field(gt=0)]
+Checkpointing = bool | Literal["25%", "50%", "75%"]
 Task = Literal["classification", "regression", "seq2seq", "causal_lm"]
 Tuning = Literal["full", "lora", "lora_bias", "lora_norm", "ia3", "ia3_bias", "ia3_norm", "bit_fit", "norm_fit"]
 Metric = Literal["loss", "accuracy", "f1", "roc_auc", "rmse", "pearson", "spearman", "perplexity", "bleu", "chrf"]
@@ -118,8 +119,9 @@ class Spec(BaseModel):
         "auto", "Hardware", "Devices", "A count a node, or a list of GPU indices. With no GPU, CPU processes.")
     micro_batch_size: Auto | Count = _key(
         "auto", "Hardware", "Micro-batch", "Rows a device takes in one pass. Fewer need less memory.")
-    activation_checkpointing: Auto | bool = _key(
-        "auto", "Hardware", "Activation checkpointing", "Recompute activations in the backward pass to save memory.")
+    activation_checkpointing: Auto | Checkpointing = _key(
+        "auto", "Hardware", "Activation checkpointing",
+        "Save memory by recomputing all or a share of the blocks in the backward pass.")
     compile: Auto | bool = _key(
         "auto", "Hardware", "Compile", "Compile the blocks, and the head with the loss. Auto: on a GPU.")
     nvme_path: Name | None = _key(
@@ -232,6 +234,10 @@ def as_toml(values: dict[str, Any]) -> str:
         return tomli_w.dumps(values)
     except TypeError:
         raise UserError("TOML has no null: take None out of the spec's tables.") from None
+
+
+def recomputed_share(checkpointing: Auto | Checkpointing) -> float:
+    return {True: 1.0, "25%": 0.25, "50%": 0.5, "75%": 0.75}.get(checkpointing, 0.0)
 
 
 def group_of(key: str) -> str:

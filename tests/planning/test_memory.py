@@ -16,6 +16,8 @@ from torch.utils._pytree import tree_leaves
 from workbench import Spec, plan
 from workbench.memory.device import device_memory
 from workbench.planning.findings import find
+from workbench.recipe.config import Config
+from workbench.recipe.model.recomputing import checkpoint_activations
 
 sys.path.insert(0, str(Path(__file__).parents[2] / "benchmarks"))
 import memory as benchmark
@@ -123,7 +125,7 @@ T5 = {"d_model": 64, "d_kv": 16, "d_ff": 128, "num_layers": 6, "num_decoder_laye
 BLOCKS = {"hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 7, "num_attention_heads": 4}
 
 
-@pytest.mark.parametrize("checkpointing", [False, True])
+@pytest.mark.parametrize("checkpointing", [False, "50%", True])
 @pytest.mark.parametrize(
     ("model", "shape", "auto"),
     [
@@ -148,7 +150,7 @@ def test_a_trace_of_three_blocks_gives_a_real_passs_activations(model, shape, au
 
     real = auto.from_config(tf.AutoConfig.for_model(model, **shape)).train()
     if checkpointing:
-        real.gradient_checkpointing_enable()
+        checkpoint_activations(Config(recomputed_share=setup.recomputed), real)
     for weight in real.parameters():
         weight.register_post_accumulate_grad_hook(lambda weight: setattr(weight, "grad", None))
     ids = torch.randint(3, 512, (4, 96))

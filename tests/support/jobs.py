@@ -110,6 +110,11 @@ def before_main(code):
     return lambda script: script.replace('if __name__ == "__main__":', f'{code}\n\nif __name__ == "__main__":')
 
 
+def as_if_large(script):
+    """An edit under which ZeRO's offload cuts even a tiny model's weights into several groups."""
+    return before_main("PINNED_NUMBERS = 2000")(script)
+
+
 def two_ranks():
     """On a GPU the two share the card."""
     return [0, 0] if torch.cuda.is_available() else 2

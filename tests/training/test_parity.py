@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from support.jobs import EVERYTHING, train_all, two_ranks
+from support.jobs import EVERYTHING, as_if_large, train_all, two_ranks
 from support.reference import language_batch, load_language_model, train_plainly
 from support.tiny import make_rows
 
@@ -41,7 +41,8 @@ def results(specs, tmp_path_factory):
         strategy, offload = layout.split("/")
         jobs[f"{name}/{layout}"] = specs[name].replace(strategy=strategy, offload=offload, devices=two_ranks())
     alone = {f"{name}/alone": spec.replace(micro_batch_size=8) for name, spec in specs.items()}
-    return train_all(folder, jobs, ranks=2, alone=alone)
+    alone["t5/alone"] = alone["t5/alone"].replace(activation_checkpointing="50%")
+    return train_all(folder, jobs, ranks=2, alone=alone, edit=as_if_large)
 
 
 @pytest.mark.parametrize(("name", "layout"), [*((name, "alone") for name in MODELS), *CASES])

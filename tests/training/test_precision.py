@@ -43,10 +43,11 @@ def results(llama, tiny, tmp_path_factory):
         specs[name] = specs["ddp/nf4"].replace(model=tiny[name], target=target, generate=False, max_steps=2, warmup=0)
     specs["diverging"] = llama.replace(learning_rate=1e30, clip=0)
     specs = {name: spec.replace(devices=two_ranks()) for name, spec in specs.items()}
-    return train_all(tmp_path_factory.mktemp("precision"), specs, ranks=2)
+    alone = {"alone": llama.replace(precision="bf16")}
+    return train_all(tmp_path_factory.mktemp("precision"), specs, ranks=2, alone=alone)
 
 
-@pytest.mark.parametrize("name", MIXED)
+@pytest.mark.parametrize("name", [*MIXED, "alone"])
 def test_16_bits_follow_fp32_and_keep_small_updates(results, name):
     result, exact = results[name], results["fp32"]
     assert result.series("loss") == pytest.approx(exact.series("loss"), rel=0.005)

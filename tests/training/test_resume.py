@@ -11,7 +11,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 from support.faults import signalled
-from support.jobs import EVERYTHING, Result, assert_same_run, two_ranks, values, write_script
+from support.jobs import EVERYTHING, Result, as_if_large, assert_same_run, two_ranks, values, write_script
 from support.launching import Launch
 
 from workbench import Spec
@@ -64,7 +64,7 @@ def pairs(spec, tiny, folder):
         choices = dict(zip(("strategy", "offload", "precision", "tuning", "quantize"), case.split("/"), strict=False))
         choices |= {"model": tiny["llama"]} if "quantize" in choices else {}
         home = folder / case.replace("/", "-")
-        script = write_script(spec.replace(keep_best=3, average="uniform_soup", **choices), home, ranks=2)
+        script = write_script(spec.replace(keep_best=3, average="uniform_soup", **choices), home, 2, as_if_large)
         commands += [
             [script, "--out", home / "unbroken"],
             [signalled(script, STOP, name), "--out", home / "broken", "--resume"],

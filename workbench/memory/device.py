@@ -1,8 +1,10 @@
 """The peak of one device's memory."""
 
+from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass
 
-from .profile import Profile
+from .profile import Moment, Phase, Profile
 from .setup import Setup
 from .strategies import ADAM, footprint
 
@@ -35,20 +37,35 @@ class DeviceMemory:
 def device_memory(profile: Profile, setup: Setup) -> DeviceMemory:
     weights, held = profile.weights, footprint(profile.weights, setup)
     scale = setup.itemsize / profile.itemsize
-    moments = profile.training.get((setup.blocks_compiled, setup.checkpointing))
-    moments = moments or profile.training[False, setup.checkpointing]
-    training = [(scale * setup.shape.size(moment.live), held.in_pass(moment)) for moment in moments]
-    fullest = max(live + extra for live, extra in training)
+    fullest = _pass_peak(profile, setup, held.in_pass)
     evaluation = scale * max(setup.shape.size(moment.live) for moment in profile.evaluation) * setup.evaluates
     cache = setup.shape.rows * setup.generated * profile.cache_width * setup.itemsize
     unpacked = setup.itemsize * weights.largest_in_block * (setup.quantize != "none")
     above_rest = max(fullest, evaluation + cache + held.in_evaluation) + unpacked
     peak = max(held.resting + max(above_rest, held.in_update) + WORKSPACES, held.at_start)
 
-    parts = [*_states(profile, setup), max(live for live, _ in training)]
+    parts = [*_states(profile, setup), _pass_peak(profile, setup, lambda _: 0)]
     context = DRIVER_AND_CONTEXT + COMMUNICATOR * (1 + setup.strategy.startswith("zero")) + PEERS * (setup.world > 1)
     slack = SLACK_SHARE * peak + min(CACHED_SHARE * peak, MOST_CACHED)
     return DeviceMemory(*map(round, [*parts, max(peak - sum(parts), 0), peak, peak + context + slack]))
+
+
+def _pass_peak(profile: Profile, setup: Setup, beside: Callable[[Moment], float]) -> float:
+    """Of the activations and what is held `beside` them."""
+
+    def by_stage(checkpointed: bool) -> dict[tuple[Phase, bool], float]:
+        moments = profile.training.get((setup.blocks_compiled, checkpointed)) or profile.training[False, checkpointed]
+        peaks: dict[tuple[Phase, bool], float] = defaultdict(float)
+        for moment in moments:
+            size = setup.itemsize / profile.itemsize * setup.shape.size(moment.live) + beside(moment)
+            peaks[moment.stage] = max(peaks[moment.stage], size)
+        return peaks
+
+    share = setup.recomputed
+    if share in (0, 1):
+        return max(by_stage(bool(share)).values())
+    kept, recomputed = by_stage(False), by_stage(True)
+    return max((1 - share) * size + share * recomputed.get(stage, size) for stage, size in kept.items())
 
 
 def _states(profile: Profile, setup: Setup) -> list[float]:

@@ -13,6 +13,7 @@ MIB = 2**20
 CPU_RANK, GPU_RANK = 550 * MIB, 2000 * MIB
 DEEPSPEED, COMPILER = 380 * MIB, 1000 * MIB
 NVME_BUFFERS = 16
+PINNED_NUMBERS = 2**29  # A rank's share of one group of weights under ZeRO-1 and 2.
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,10 @@ def _offloaded(weights: Weights, setup: Setup) -> float:
         return (model + (4 - size) * trained) * weights.pinning + (4 + ADAM) * trained
     if setup.strategy != "zero3":
         summing = size == 4 and setup.passes > 1
-        return (2 + summing) * _pinned(4 * trained) + _pinned(size * trained) + ADAM * trained
+        # A full group lacks half a weight or so.
+        full = PINNED_NUMBERS - min(weights.largest_in_block / setup.world, PINNED_NUMBERS) / 2
+        pinned = trained // full * PINNED_NUMBERS + _pinned(trained % full)
+        return (4 * (2 + summing) + size) * pinned + ADAM * trained
     group = min(zero_bucket(weights, setup, "sub_group_size"), trained)
     if setup.offload == "nvme":
         buffers = NVME_BUFFERS * _pinned(size * weights.largest.parameters) + 8 * _pinned(4 * group)

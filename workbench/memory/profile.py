@@ -31,6 +31,10 @@ class Moment:
     live: Bytes  # Everything but weights, and the gradients that they have been handed.
     gradients: float  # The share of the trained parameters that have their gradient by now.
 
+    @property
+    def stage(self) -> tuple[Phase, bool]:
+        return self.phase, self.gradients > 0.5
+
 
 @dataclass(frozen=True)
 class Part:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from ..spec import Checkpointing, recomputed_share
 from .profile import Part, Shape
 
 # Bytes a parameter. nf4 adds an fp32 scale for every 64.
@@ -18,7 +19,7 @@ class Setup:
     passes: int = 1
     world: int = 1
     nodes: int = 1
-    checkpointing: bool = False
+    checkpointing: Checkpointing = False
     compile: bool = False
     quantize: str = "none"
     evaluates: bool = True
@@ -33,6 +34,16 @@ class Setup:
     def master(self) -> int:
         """Bytes a parameter of the fp32 copy that 16-bit training needs."""
         return 0 if self.precision == "fp32" else 4
+
+    @property
+    def recomputed(self) -> float:
+        return recomputed_share(self.checkpointing)
+
+    @property
+    def checkpointed(self) -> str:
+        """In words."""
+        share = self.checkpointing
+        return f"{share} checkpointed" if isinstance(share, str) else "checkpointed" * share
 
     @property
     def blocks_compiled(self) -> bool:

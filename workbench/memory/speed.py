@@ -26,10 +26,21 @@ def step_seconds(profile: Profile, setup: Setup, card: Card, typical: Shape) -> 
     rate *= 1e12 * tokens / (tokens + HALF_SPEED_TOKENS) * {"int8": 0.5, "nf4": 0.8}.get(setup.quantize, 1)
     rate *= FP8_GAIN[compiled] if setup.precision == "fp8" else 1
     issuing = profile.layers * (ZERO3_BLOCK_SECONDS if setup.strategy == "zero3" else BLOCK_SECONDS[compiled])
-    computing = max(shape.size(profile.flops) / rate, issuing) * (1.3 if setup.checkpointing else 1)
+    computing = max(shape.size(profile.flops) / rate, issuing) * (1 + 0.3 * setup.recomputed)
     each_pass, once = _transfers(profile, setup, card)
+    copying, updating = (size / (card.bandwidth * 1e9) for size in _copies(profile, setup))
     # Transfers hide in part behind the arithmetic.
-    return setup.passes * (max(computing, each_pass) + 0.3 * min(computing, each_pass)) + once
+    return setup.passes * (max(computing, each_pass) + 0.3 * min(computing, each_pass) + copying) + once + updating
+
+
+def _copies(profile: Profile, setup: Setup) -> tuple[float, float]:
+    """Bytes read and written in the device's own memory: in every pass, and in the update."""
+    whole, world = profile.weights.whole, setup.world
+    summing = 10.0 * whole.trained
+    if setup.strategy in ("fsdp", "zero3"):  # Each weight is gathered twice, and its gradient packed before the sum.
+        summing = 6 * setup.stored(whole) + (6 + 20 / world) * whole.trained
+    shares = 1 if setup.strategy == "ddp" else world
+    return summing, 46 * whole.trained / shares * (setup.offload == "none")
 
 
 def _transfers(profile: Profile, setup: Setup, card: Card) -> tuple[float, float]:

@@ -7,7 +7,7 @@ from typing import Any
 from ..hardware import Hardware
 from ..models.facts import ModelFacts
 from ..script.render import STRATEGIES
-from ..spec import Spec
+from ..spec import Checkpointing, Spec
 from .conflicts import OFFLOADS, devices_per_node, gpus_used
 from .fit import Fit, Scales, gib
 from .task_rules import T5_FAMILY
@@ -45,7 +45,9 @@ def layout_name(strategy: str, offload: str) -> str:
 
 def described(fit: Fit) -> str:
     setup = fit.setup
-    rows = f"{setup.shape.rows} {'checkpointed ' * setup.checkpointing}row{'s' * (setup.shape.rows > 1)} a pass"
+    rows = f"{setup.shape.rows} row{'s' * (setup.shape.rows > 1)} a pass" + f" ({setup.checkpointed})" * bool(
+        setup.recomputed
+    )
     return f"{layout_name(setup.strategy, setup.offload)} in {setup.precision} at {rows}"
 
 
@@ -88,13 +90,20 @@ def best_for(scales: Scales, strategy: str, offload: str) -> Fit:
         for rows in sizes if spec.micro_batch_size == "auto" else [spec.micro_batch_size]:
             fits.append(scales.weigh(scales.setup(strategy, offload, checkpointing, rows)))
             if fits[-1].fits:
+                sizes = sizes[: sizes.index(rows)] if rows in sizes else sizes  # More recomputing must buy more rows.
                 break
+        if fits[-1].fits and spec.micro_batch_size != "auto":
+            break
     return _best(fits)
 
 
-def checkpointing_choices(scales: Scales) -> list[bool]:
-    wanted = scales.spec.activation_checkpointing
-    return [False, True][: 1 + scales.profile.can_checkpoint] if wanted == "auto" else [wanted]
+def checkpointing_choices(scales: Scales) -> list[Checkpointing]:
+    """From the least to the most. On a CPU no speed is estimated, so there it is all or none."""
+    if (wanted := scales.spec.activation_checkpointing) != "auto":
+        return [wanted]
+    if not scales.profile.can_checkpoint:
+        return [False]
+    return [False, "25%", "50%", "75%", True] if scales.gpus else [False, True]
 
 
 def _best(fits: list[Fit]) -> Fit:

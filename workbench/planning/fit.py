@@ -15,7 +15,7 @@ from ..memory.profile import Profile, Shape
 from ..memory.setup import Setup
 from ..memory.speed import step_seconds
 from ..script.job import ADAPTERS, length_multiple
-from ..spec import Spec
+from ..spec import Checkpointing, Spec
 from .conflicts import gpus_used, world_size
 from .result import TokenFacts
 
@@ -91,7 +91,7 @@ class Scales:
         padded = [length + -length % length_multiple(self.spec) for length in lengths or limits]
         return Shape(1, *map(min, limits, padded))
 
-    def setup(self, strategy: str, offload: str, checkpointing: bool, rows: int) -> Setup:
+    def setup(self, strategy: str, offload: str, checkpointing: Checkpointing, rows: int) -> Setup:
         spec, zero = self.spec, self.spec.deepspeed.get("zero_optimization")
         return Setup(
             strategy,

@@ -52,7 +52,7 @@ def option_cells(option: Option) -> list[str]:
     return [
         layout_name(setup.strategy, setup.offload),
         "yes" if fit.fits else "no",
-        f"{setup.shape.rows}{', checkpointed' * setup.checkpointing}",
+        f"{setup.shape.rows}, {setup.checkpointed}".removesuffix(", "),
         f"{fit.device.needed / GIB:,.1f}" if fit.capacity else "–",
         f"{fit.host.peak / GIB:,.1f}",
         f"~{float(f'{fit.tokens_per_second:.2g}'):,.0f}" if fit.tokens_per_second and fit.fits else "–",

@@ -39,6 +39,7 @@ class Config:
     devices: int | list[int] = 1
     nodes: int = 1
     micro_batch_size: int = 1
+    recomputed_share: float = 0.0
     nvme_path: str | None = None
     deepspeed: dict[str, Any] = field(default_factory=dict)
     fixed_length: bool = False

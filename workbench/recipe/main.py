@@ -112,9 +112,9 @@ def train(cfg: Config, fabric: Fabric, log: Log) -> None:
     sizes = {"parameters": model.num_parameters(), "trainable_parameters": model.num_parameters(only_trainable=True)}
     count = FlopCounter(model)
     force_target_language(model, tokenizer)
+    checkpoint_activations(cfg, model)
     lay_out_position_bias(model)
     use_float8(model)
-    checkpoint_activations(model)
     compile_blocks(cfg, model)
     log("phase", message="Placing the model on the devices")
     trainer = Trainer(cfg, fabric, model)

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ..data.facts import DataFacts, Layout, Split
-from ..spec import Spec
+from ..spec import Spec, recomputed_share
 from .assemble import Parts
 
 ADAPTERS = ("lora", "ia3")
@@ -49,6 +49,7 @@ class Job:
             "target": data.target or "",
             "labels": list(data.label_counts) or [data.target or ""],
             "fixed_length": data.layout == "stream" and one_length,
+            "recomputed_share": recomputed_share(spec.activation_checkpointing),
             "length_multiple": length_multiple(spec),
             "logger": LOGGERS.get(spec.logger or "", spec.logger),
         }
@@ -90,7 +91,7 @@ class Job:
             "model.pooling": spec.pooling != "auto",
             "model.fresh_head": spec.pooling != "auto",
             "model.quantizing": spec.quantize != "none",
-            "model.recomputing": spec.activation_checkpointing is True,
+            "model.recomputing": recomputed_share(spec.activation_checkpointing),
             "objective.compiled_blocks": compile_blocks,
             "objective.compiling": compile_blocks or parts.chosen["objective.loss"] == "fused",
             "devices.layer_rates": spec.lr_decay != 1,

@@ -15,6 +15,7 @@ DERIVED = {
     "dialects": "How each file is read.",
     "labels": "The names of the head's outputs.",
     "fixed_length": "Pad every row to max_length, so that compiled code sees one shape.",
+    "recomputed_share": "The share of the blocks that are run again in the backward pass, to save memory.",
     "length_multiple": "Pad a pass to a multiple of this many tokens, as fused attention prefers.",
 }
 

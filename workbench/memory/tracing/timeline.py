@@ -53,7 +53,7 @@ class Timeline:
         shapes = [Shape(rows, a, b) for rows in (1, 64) for a in (8, 128, 1024, 32768) for b in (8, 1024)]
         groups = defaultdict(list)
         for moment in self._moments:
-            groups[moment.phase, moment.gradients > 0.5].append(moment)
+            groups[moment.stage].append(moment)
         kept = [
             max(group, key=lambda m: (shape.size(m.live), m.gradients)) for group in groups.values() for shape in shapes
         ]

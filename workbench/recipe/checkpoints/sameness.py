@@ -15,7 +15,7 @@ from .listing import State
 MAY_CHANGE = [
     "out", "resume", "train", "validation", "test", "dialects", "strategy", "offload", "devices", "nodes",
     "micro_batch_size", "nvme_path", "checkpoint_every", "keep_checkpoints", "sync_path", "hang_timeout", "logger",
-    "logger_options", "length_multiple",
+    "logger_options", "length_multiple", "recomputed_share",
 ]  # fmt: skip
 
 

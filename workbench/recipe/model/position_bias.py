@@ -8,3 +8,5 @@ def lay_out_position_bias(model: Model) -> None:
     for name, module in model.named_modules():
         if name.endswith(".relative_attention_bias"):
             module.register_forward_hook(lambda _, __, bias: bias.permute(2, 0, 1).contiguous().permute(1, 2, 0))
+        elif hasattr(module, "has_relative_attention_bias"):
+            module.gradient_checkpointing = False  # Here it only makes cross-attention's zero bias want a gradient.

@@ -4,6 +4,7 @@ import math
 import os
 import warnings
 from collections.abc import Iterator
+from typing import Any
 
 import deepspeed
 import torch
@@ -18,6 +19,21 @@ from ..nvme import swapped_in
 from ..optimizer import build_optimizer, group_weights
 from ..zero_config import deepspeed_config
 
+# Each group gets pinned buffers, which torch rounds up to a power of two. Groups just short of one waste the least.
+PINNED_NUMBERS = 2**29 - 2**16
+
+
+def cut_groups(groups: list[dict[str, Any]], weights: dict[str, Tensor], most: int) -> Iterator[dict[str, Any]]:
+    for group in groups:
+        names, size = list[str](), 0
+        for name in group["names"]:
+            if names and size + weights[name].numel() > most:
+                yield group | {"names": names}
+                names, size = [], 0
+            names.append(name)
+            size += weights[name].numel()
+        yield group | {"names": names}
+
 
 class Trainer(Engine):
     """ZeRO shards the optimizer (stage 1), the gradients too (2), or the weights as well (3).
@@ -29,7 +45,10 @@ class Trainer(Engine):
         super().__init__(cfg, fabric, model)
         config, dtype = deepspeed_config(cfg, model, self.rows, self.passes), DTYPES[cfg.precision]
         self.weights = dict(model.named_parameters())
-        self.optimizer = build_optimizer(cfg, group_weights(cfg, model), self.weights)
+        groups = group_weights(cfg, model)
+        if cfg.offload != "none" and cfg.strategy != "zero3":
+            groups = list(cut_groups(groups, self.weights, PINNED_NUMBERS * fabric.world_size))
+        self.optimizer = build_optimizer(cfg, groups, self.weights)
         for weight in self.weights.values():
             if weight.is_floating_point() and weight.dtype != dtype:
                 # Rank 0's values are about to be sent to the others, so these need not fill their memory.
