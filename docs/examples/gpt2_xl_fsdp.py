@@ -121,6 +121,7 @@ class Config:
     nodes: int = 1  # Machines that train together, each with the same devices.
     micro_batch_size: int = 8  # Rows a device takes in one pass.
     fixed_length: bool = True  # Pad every row to max_length, so that compiled code sees one shape.
+    length_multiple: int = 8  # Pad a pass to a multiple of this many tokens, as fused attention prefers.
     batch_size: int = 64  # Rows an optimizer step, over all devices.
     learning_rate: float = 5e-05  # AdamW's peak rate.
     schedule: str = "linear"  # How the rate falls after the warm-up.
@@ -162,7 +163,12 @@ Tokenizer = Any
 Columns = dict[str, list[Any]]
 Batch = dict[str, Tensor]
 Work = Callable[[Model, Batch], Tensor]
-DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+
+
+# Of the weights that the model runs on. In fp8 they are narrowed further for each product.
+DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16, "fp8": torch.bfloat16}
+
+
 IGNORE = -100  # The label of a token that is not trained on.
 HEAD = r"\b(classifier|pre_classifier|classification_head|score)\."
 
@@ -272,11 +278,21 @@ def build_tokenizer(cfg: Config) -> Tokenizer:
     return open_tokenizer(cfg)
 
 
+def rows_at_once(rows: Dataset) -> int:
+    """About half a million characters. Running text ends each such piece with a short row, so they must be long."""
+    sample = rows[:1000]
+    return min(max(2**19 * min(len(rows), 1000) // len(ascii(sample)), 1), 2**15)
+
+
+def encode_all(cfg: Config, tokenizer: Tokenizer, rows: Dataset) -> Dataset:
+    arguments, size = {"cfg": replace(cfg, out=""), "tokenizer": tokenizer}, rows_at_once(rows)
+    return rows.map(encode, batched=True, batch_size=size, fn_kwargs=arguments, remove_columns=rows.column_names)
+
+
 def tokenize(cfg: Config, fabric: Fabric, tokenizer: Tokenizer, rows: Dataset) -> Dataset:
     """One process a node fills the cache, and the others then read it."""
-    arguments = {"cfg": replace(cfg, out=""), "tokenizer": tokenizer}
     with fabric.rank_zero_first(local=True):
-        return rows.map(encode, batched=True, fn_kwargs=arguments, remove_columns=rows.column_names)
+        return encode_all(cfg, tokenizer, rows)
 
 
 def load_splits(cfg: Config) -> tuple[Dataset, Dataset | None]:
@@ -660,8 +676,10 @@ def take_pass(cfg: Config, engine: Engine, examples: Dataset, indices: list[int]
             continue
         filler = {"input_ids": engine.model.config.pad_token_id or 0, "labels": IGNORE}.get(name, 0)
         batch[name] = pad_sequence([torch.LongTensor(row) for row in values], batch_first=True, padding_value=filler)
-        if cfg.fixed_length:
-            batch[name] = pad(batch[name], (0, max(0, cfg.max_length - batch[name].size(1))), value=filler)
+        longest = batch[name].size(1)
+        room = max(cfg.max_length - longest, 0) if engine.module.training else 0
+        extra = room if cfg.fixed_length else min(-longest % cfg.length_multiple, room)
+        batch[name] = pad(batch[name], (0, extra), value=filler)
     return {name: tensor.to(engine.fabric.device, non_blocking=True) for name, tensor in batch.items()}
 
 
@@ -1054,7 +1072,7 @@ def whole_checkpoints(cfg: Config) -> list[State]:
 # These leave the result as it is. The data may move, since the rows themselves are compared.
 MAY_CHANGE = [
     "out", "resume", "train", "dialects", "offload", "devices", "nodes", "micro_batch_size", "checkpoint_every",
-    "keep_checkpoints", "hang_timeout",
+    "keep_checkpoints", "hang_timeout", "length_multiple",
 ]  # fmt: skip
 
 

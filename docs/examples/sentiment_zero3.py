@@ -134,6 +134,7 @@ class Config:
     nodes: int = 1  # Machines that train together, each with the same devices.
     micro_batch_size: int = 8  # Rows a device takes in one pass.
     fixed_length: bool = False  # Pad every row to max_length, so that compiled code sees one shape.
+    length_multiple: int = 8  # Pad a pass to a multiple of this many tokens, as fused attention prefers.
     batch_size: int = 16  # Rows an optimizer step, over all devices.
     learning_rate: float = 0.0003  # AdamW's peak rate.
     schedule: str = "linear"  # How the rate falls after the warm-up.
@@ -183,7 +184,12 @@ Tokenizer = Any
 Columns = dict[str, list[Any]]
 Batch = dict[str, Tensor]
 Work = Callable[[Model, Batch], Tensor]
-DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+
+
+# Of the weights that the model runs on. In fp8 they are narrowed further for each product.
+DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16, "fp8": torch.bfloat16}
+
+
 IGNORE = -100  # The label of a token that is not trained on.
 HEAD = r"\b(classifier|pre_classifier|classification_head|score)\."
 
@@ -339,11 +345,21 @@ def build_tokenizer(cfg: Config) -> Tokenizer:
     return open_tokenizer(cfg)
 
 
+def rows_at_once(rows: Dataset) -> int:
+    """About half a million characters. Running text ends each such piece with a short row, so they must be long."""
+    sample = rows[:1000]
+    return min(max(2**19 * min(len(rows), 1000) // len(ascii(sample)), 1), 2**15)
+
+
+def encode_all(cfg: Config, tokenizer: Tokenizer, rows: Dataset) -> Dataset:
+    arguments, size = {"cfg": replace(cfg, out=""), "tokenizer": tokenizer}, rows_at_once(rows)
+    return rows.map(encode, batched=True, batch_size=size, fn_kwargs=arguments, remove_columns=rows.column_names)
+
+
 def tokenize(cfg: Config, fabric: Fabric, tokenizer: Tokenizer, rows: Dataset) -> Dataset:
     """One process a node fills the cache, and the others then read it."""
-    arguments = {"cfg": replace(cfg, out=""), "tokenizer": tokenizer}
     with fabric.rank_zero_first(local=True):
-        return rows.map(encode, batched=True, fn_kwargs=arguments, remove_columns=rows.column_names)
+        return encode_all(cfg, tokenizer, rows)
 
 
 def load_splits(cfg: Config) -> tuple[Dataset, Dataset | None]:
@@ -444,6 +460,15 @@ def build_model(cfg: Config, **options: Any) -> Model:
     model = load_weights(cfg, **options)
     choose_trained(cfg, model)
     return model
+
+
+def lay_out_position_bias(model: Model) -> None:
+    """It comes with the heads innermost, which fused kernels refuse. Attention would then hold all scores in fp32."""
+    for name, module in model.named_modules():
+        if name.endswith(".relative_attention_bias"):
+            module.register_forward_hook(lambda _, __, bias: bias.permute(2, 0, 1).contiguous().permute(1, 2, 0))
+        elif hasattr(module, "has_relative_attention_bias"):
+            module.gradient_checkpointing = False  # Here it only makes cross-attention's zero bias want a gradient.
 
 
 # --- The loss -------------------------------------------------------------------------------------
@@ -619,13 +644,29 @@ def deepspeed_config(cfg: Config, model: Model, rows: int, passes: int) -> dict[
         "train_micro_batch_size_per_gpu": rows,
         "gradient_accumulation_steps": passes,
         "gradient_clipping": cfg.clip,  # Left out, it would be 1.
-        "bf16": {"enabled": cfg.precision == "bf16"},
+        "bf16": {"enabled": cfg.precision in ("bf16", "fp8")},
         "fp16": {"enabled": cfg.precision == "fp16", "hysteresis": 1},
         "data_types": {"grad_accum_dtype": "fp32"},
         "zero_optimization": zero,
         "zero_force_ds_cpu_optimizer": False,  # torch's fused AdamW runs on a CPU too, and needs no compiler.
     }
     return config
+
+
+# Each group gets pinned buffers, which torch rounds up to a power of two. Groups just short of one waste the least.
+PINNED_NUMBERS = 2**29 - 2**16
+
+
+def cut_groups(groups: list[dict[str, Any]], weights: dict[str, Tensor], most: int) -> Iterator[dict[str, Any]]:
+    for group in groups:
+        names, size = list[str](), 0
+        for name in group["names"]:
+            if names and size + weights[name].numel() > most:
+                yield group | {"names": names}
+                names, size = [], 0
+            names.append(name)
+            size += weights[name].numel()
+        yield group | {"names": names}
 
 
 class Trainer(Engine):
@@ -638,7 +679,10 @@ class Trainer(Engine):
         super().__init__(cfg, fabric, model)
         config, dtype = deepspeed_config(cfg, model, self.rows, self.passes), DTYPES[cfg.precision]
         self.weights = dict(model.named_parameters())
-        self.optimizer = build_optimizer(cfg, group_weights(cfg, model), self.weights)
+        groups = group_weights(cfg, model)
+        if cfg.offload != "none" and cfg.strategy != "zero3":
+            groups = list(cut_groups(groups, self.weights, PINNED_NUMBERS * fabric.world_size))
+        self.optimizer = build_optimizer(cfg, groups, self.weights)
         for weight in self.weights.values():
             if weight.is_floating_point() and weight.dtype != dtype:
                 # Rank 0's values are about to be sent to the others, so these need not fill their memory.
@@ -749,8 +793,10 @@ def take_pass(cfg: Config, engine: Engine, examples: Dataset, indices: list[int]
             continue
         filler = {"input_ids": engine.model.config.pad_token_id or 0, "labels": IGNORE}.get(name, 0)
         batch[name] = pad_sequence([torch.LongTensor(row) for row in values], batch_first=True, padding_value=filler)
-        if cfg.fixed_length:
-            batch[name] = pad(batch[name], (0, max(0, cfg.max_length - batch[name].size(1))), value=filler)
+        longest = batch[name].size(1)
+        room = max(cfg.max_length - longest, 0) if engine.module.training else 0
+        extra = room if cfg.fixed_length else min(-longest % cfg.length_multiple, room)
+        batch[name] = pad(batch[name], (0, extra), value=filler)
     return {name: tensor.to(engine.fabric.device, non_blocking=True) for name, tensor in batch.items()}
 
 
@@ -1260,7 +1306,7 @@ def whole_checkpoints(cfg: Config) -> list[State]:
 # These leave the result as it is. The data may move, since the rows themselves are compared.
 MAY_CHANGE = [
     "out", "resume", "train", "dialects", "strategy", "offload", "devices", "nodes", "micro_batch_size",
-    "checkpoint_every", "keep_checkpoints", "hang_timeout",
+    "checkpoint_every", "keep_checkpoints", "hang_timeout", "length_multiple",
 ]  # fmt: skip
 
 
@@ -1485,6 +1531,7 @@ def train(cfg: Config, fabric: Fabric, log: Log) -> None:
     model = load_model(cfg, fabric)
     sizes = {"parameters": model.num_parameters(), "trainable_parameters": model.num_parameters(only_trainable=True)}
     count = FlopCounter(model)
+    lay_out_position_bias(model)
     log("phase", message="Placing the model on the devices")
     trainer = Trainer(cfg, fabric, model)
     progress = restore_checkpoint(cfg, trainer, log, fingerprint(examples, validation))

@@ -123,6 +123,7 @@ class Config:
     nodes: int = 1  # Machines that train together, each with the same devices.
     micro_batch_size: int = 16  # Rows a device takes in one pass.
     fixed_length: bool = False  # Pad every row to max_length, so that compiled code sees one shape.
+    length_multiple: int = 8  # Pad a pass to a multiple of this many tokens, as fused attention prefers.
     batch_size: int = 16  # Rows an optimizer step, over all devices.
     learning_rate: float = 5e-05  # AdamW's peak rate.
     schedule: str = "linear"  # How the rate falls after the warm-up.
@@ -291,11 +292,21 @@ def build_tokenizer(cfg: Config) -> Tokenizer:
     return open_tokenizer(cfg)
 
 
+def rows_at_once(rows: Dataset) -> int:
+    """About half a million characters. Running text ends each such piece with a short row, so they must be long."""
+    sample = rows[:1000]
+    return min(max(2**19 * min(len(rows), 1000) // len(ascii(sample)), 1), 2**15)
+
+
+def encode_all(cfg: Config, tokenizer: Tokenizer, rows: Dataset) -> Dataset:
+    arguments, size = {"cfg": replace(cfg, out=""), "tokenizer": tokenizer}, rows_at_once(rows)
+    return rows.map(encode, batched=True, batch_size=size, fn_kwargs=arguments, remove_columns=rows.column_names)
+
+
 def tokenize(cfg: Config, fabric: Fabric, tokenizer: Tokenizer, rows: Dataset) -> Dataset:
     """One process a node fills the cache, and the others then read it."""
-    arguments = {"cfg": replace(cfg, out=""), "tokenizer": tokenizer}
     with fabric.rank_zero_first(local=True):
-        return rows.map(encode, batched=True, fn_kwargs=arguments, remove_columns=rows.column_names)
+        return encode_all(cfg, tokenizer, rows)
 
 
 def load_splits(cfg: Config) -> tuple[Dataset, Dataset | None]:
@@ -333,6 +344,15 @@ def build_model(cfg: Config, **options: Any) -> Model:
 def find_blocks(model: Model) -> dict[str, nn.Module]:
     """The repeated layers: the members of the outermost numbered lists."""
     return {name: module for name, module in model.named_modules() if re.fullmatch(r"((?!\d)\w+\.)+\d+", name)}
+
+
+def lay_out_position_bias(model: Model) -> None:
+    """It comes with the heads innermost, which fused kernels refuse. Attention would then hold all scores in fp32."""
+    for name, module in model.named_modules():
+        if name.endswith(".relative_attention_bias"):
+            module.register_forward_hook(lambda _, __, bias: bias.permute(2, 0, 1).contiguous().permute(1, 2, 0))
+        elif hasattr(module, "has_relative_attention_bias"):
+            module.gradient_checkpointing = False  # Here it only makes cross-attention's zero bias want a gradient.
 
 
 # --- The loss -------------------------------------------------------------------------------------
@@ -614,8 +634,10 @@ def take_pass(cfg: Config, engine: Engine, examples: Dataset, indices: list[int]
             continue
         filler = {"input_ids": engine.model.config.pad_token_id or 0, "labels": IGNORE}.get(name, 0)
         batch[name] = pad_sequence([torch.LongTensor(row) for row in values], batch_first=True, padding_value=filler)
-        if cfg.fixed_length:
-            batch[name] = pad(batch[name], (0, max(0, cfg.max_length - batch[name].size(1))), value=filler)
+        longest = batch[name].size(1)
+        room = max(cfg.max_length - longest, 0) if engine.module.training else 0
+        extra = room if cfg.fixed_length else min(-longest % cfg.length_multiple, room)
+        batch[name] = pad(batch[name], (0, extra), value=filler)
     return {name: tensor.to(engine.fabric.device, non_blocking=True) for name, tensor in batch.items()}
 
 
@@ -1039,7 +1061,7 @@ def whole_checkpoints(cfg: Config) -> list[State]:
 # These leave the result as it is. The data may move, since the rows themselves are compared.
 MAY_CHANGE = [
     "out", "resume", "train", "dialects", "devices", "nodes", "micro_batch_size", "checkpoint_every",
-    "keep_checkpoints", "hang_timeout",
+    "keep_checkpoints", "hang_timeout", "length_multiple",
 ]  # fmt: skip
 
 
@@ -1258,6 +1280,7 @@ def train(cfg: Config, fabric: Fabric, log: Log) -> None:
     model = load_model(cfg, fabric)
     sizes = {"parameters": model.num_parameters(), "trainable_parameters": model.num_parameters(only_trainable=True)}
     count = FlopCounter(model)
+    lay_out_position_bias(model)
     compile_blocks(cfg, model)
     log("phase", message="Placing the model on the devices")
     trainer = Trainer(cfg, fabric, model)
