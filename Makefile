@@ -4,14 +4,14 @@ NODE_PACKAGES := extensions/node_modules/.package-lock.json
 
 .PHONY: lab test check extension
 
-lab: .venv/installed
+lab: .venv/user
 	$(BIN)/workbench
 
 # A file's tests share their launches, so each file goes to one worker.
-test: .venv/installed
+test: .venv/developer
 	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder $(ARGS)
 
-check: .venv/installed $(NODE_PACKAGES)
+check: .venv/developer $(NODE_PACKAGES)
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
@@ -26,8 +26,9 @@ $(NODE_PACKAGES): extensions/package-lock.json
 	cd extensions && npm ci --ignore-scripts --no-audit --no-fund
 
 # torch goes in first, because DeepSpeed's build looks for it. Even an editable install copies the extension.
-.venv/installed: pyproject.toml constraints.txt extensions/built/sources.sha256
+.venv/developer: EXTRAS := [dev]
+.venv/user .venv/developer: pyproject.toml constraints.txt extensions/built/sources.sha256
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet -c constraints.txt torch
-	$(BIN)/pip install --quiet -c constraints.txt -e '.[dev]'
-	touch $@
+	$(BIN)/pip install --quiet -c constraints.txt -e '.$(EXTRAS)'
+	touch .venv/user $@

@@ -42,6 +42,7 @@ def workloads(data: Path, pair_tokenizer: str = PAIR_TOKENIZER) -> dict[str, Wor
         "gpt2-xl": Workload(gpt2, ("plain", "compiled")),
         "gpt2-xl-no-dropout": Workload(gpt2.replace(dropout=0), ("plain", "compiled")),
         "llama-1b": Workload(llama, ("plain", "compiled", "liger")),
+        "llama-1b-fp8": Workload(llama.replace(precision="fp8"), ()),  # Its peers are those of llama-1b.
         "mt5-xl": Workload(mt5, ("plain", "compiled", "checkpointed")),
         "mt5-xl-lora": Workload(pairs, ("plain", "compiled")),
         "gpt2-6b": Workload(large.replace(strategy="zero2", offload="optimizer"), ("deepspeed",)),

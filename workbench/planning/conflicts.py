@@ -138,4 +138,4 @@ def _float8(spec: Spec, hardware: Hardware) -> Iterator[Problem]:
     elif spec.compile is False:
         yield Problem("warning", "Without compiling, fp8 is slower than bf16. Turn compile on.", {"compile": "auto"})
     if hardware.here and not find_spec("torchao"):
-        yield Problem("error", "fp8 needs torchao. Install it, or use bf16.", bf16, True)
+        yield Problem("error", "fp8 needs torchao. Run `pip install torchao`, or use bf16.", bf16, True)

@@ -31,6 +31,7 @@ LIBRARIES = (
     "peft",
     "deepspeed",
     "bitsandbytes",
+    "torchao",
 )
 
 
