@@ -113,6 +113,7 @@ def test_a_run_comes_through_every_kill_with_a_true_status_no_orphan_and_no_doub
         request_save(run.folder)
         until(lambda: newest_checkpoint(run.folder) != before)
         until(lambda: len(run.metrics) > newest_checkpoint(run.folder) + 2)
+        until(lambda: len(Crew.of(run.folder).ranks) == 2)
         return Crew.of(run.folder)
 
     def ends_as(status, crew):

@@ -81,8 +81,9 @@ def test_holds_only_what_was_chosen(scripts):
 
 
 def test_names_its_requirements_and_needs_no_workbench(scripts):
-    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
-    assert {name + versions for name, versions in RANGES.items()} <= {line.partition(";")[0] for line in project}
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    needs = project["dependencies"] + project["optional-dependencies"]["fp8"]
+    assert {name + versions for name, versions in RANGES.items()} <= {line.partition(";")[0] for line in needs}
     for path in scripts.values():
         text = path.read_text()
         header = tomllib.loads(re.sub(r"(?m)^# ", "", text.split("# /// script\n")[1].split("# ///")[0]))

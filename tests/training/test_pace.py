@@ -21,7 +21,7 @@ def delay(part):
 def seed_dropout(cfg, step, rank, original=seed_dropout):
     global now
     now = step
-    if step == 3 and cfg.seed:
+    if step == 3 and cfg.seed and not rank:
         Path(cfg.out, "profile-requested").touch()
 
 def take_pass(*arguments, original=take_pass):

@@ -51,7 +51,7 @@ def test_only_what_this_machine_rules_out_is_disabled():
     assert on_laptop["precision"]["obstacles"]["fp16"]["disabled"]
     assert "GPU" in on_laptop["precision"]["obstacles"]["fp16"]["reason"]
     assert not on_laptop["offload"]["obstacles"]["all"]["disabled"]
-    assert form.values(Spec(), SERVER)["precision"]["obstacles"] == {}
+    assert form.values(Spec(), SERVER)["precision"]["obstacles"].keys() == {"fp8"}
 
 
 def test_an_unrelated_error_marks_no_choice():

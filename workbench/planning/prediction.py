@@ -59,6 +59,7 @@ def prediction_script(model: SavedModel, location: str | list[str], reading: Spe
     }
     if task in ("seq2seq", "causal_lm"):
         parts.chosen["evaluation.scoring"] = "answers_only"
+    parts.omitted.add("model.float8")
     if "quantize" not in inputs:
         parts.omitted.add("model.quantizing")
     if not inputs.get("trust_remote_code"):
@@ -79,6 +80,8 @@ def prediction_script(model: SavedModel, location: str | list[str], reading: Spe
         "fixed_length": False,
         "length_multiple": 1,
     }
+    if values["precision"] == "fp8":  # As it was evaluated.
+        values["precision"] = "bf16"
     if values["precision"] == "fp16" and not detect().gpus:
         values["precision"] = "fp32"
     return with_main(assemble(parts, values, "predict.main"))

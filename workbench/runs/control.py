@@ -9,7 +9,7 @@ import psutil
 from ..errors import UserError
 from . import slurm
 from .folder import EVENTS, KILL_REQUEST, PROFILE_REQUEST, SCRIPT, STOP_REQUEST, runs_root
-from .processes import Crew, handles, kill_trees, send
+from .processes import Crew, handles, kill_trees, ranks_of, send
 from .progress import glance
 from .record import Record
 from .status import is_current, read_state
@@ -53,7 +53,8 @@ def request_save(folder: Path) -> None:
     if record.slurm_job:
         slurm.cancel(record.slurm_job, "USR2")
         return
-    ranks = Crew.of(folder).ranks
+    crew = Crew.of(folder)
+    ranks = ranks_of(crew.torchrun) if crew.torchrun else crew.ranks  # The supervisor's list may lag behind.
     if not ranks or not all(handles(rank, signal.SIGUSR2) for rank in ranks):
         raise UserError(f"The script of {folder.name} cannot save on request: it does not handle SIGUSR2.")
     try:
