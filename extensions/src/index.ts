@@ -13,9 +13,10 @@ import {
 import { IDocumentManager } from "@jupyterlab/docmanager";
 import { IDefaultFileBrowser } from "@jupyterlab/filebrowser";
 import { ILauncher } from "@jupyterlab/launcher";
-import { INotebookTracker } from "@jupyterlab/notebook";
+import { INotebookTracker, type NotebookPanel } from "@jupyterlab/notebook";
 import { Feed } from "./feed";
 import { cardIconUrl, icon } from "./icon";
+import { redrawMissedWidgets } from "./missed-widgets";
 import { MonitorPanel } from "./monitor";
 import { notifyOfEnds } from "./notifications";
 import { messageOf, type Run, Server } from "./server";
@@ -49,9 +50,12 @@ const opener: JupyterFrontEndPlugin<void> = {
     });
     launcher?.add({ command: OPEN, category: "Notebook", rank: 100, kernelIconUrl: cardIconUrl });
     palette?.addItem({ command: OPEN, category: CATEGORY, args: { isPalette: true } });
-    // This is how the `workbench` command and Binder land on a running one.
-    notebooks.forEach((panel) => void showWorkbench(panel).catch(complain));
-    notebooks.widgetAdded.connect((_, panel) => showWorkbench(panel).catch(complain));
+    const tend = (panel: NotebookPanel) => {
+      showWorkbench(panel).catch(complain); // This is how the `workbench` command and Binder land on a running one.
+      redrawMissedWidgets(panel).catch(console.warn);
+    };
+    notebooks.forEach(tend);
+    notebooks.widgetAdded.connect((_, panel) => tend(panel));
   },
 };
 

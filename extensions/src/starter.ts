@@ -16,7 +16,6 @@ const NOTEBOOK = {
   nbformat_minor: 5,
 };
 const WIDGET_VIEW = "application/vnd.jupyter.widget-view+json";
-const SHOWING_MS = 30_000;
 
 const starting = new WeakSet<NotebookPanel>();
 
@@ -64,7 +63,7 @@ export async function showWorkbench(panel: NotebookPanel): Promise<void> {
   try {
     const { context, content, sessionContext } = panel;
     await Promise.all([context.ready, sessionContext.ready, panel.revealed]);
-    if (!starterCell(panel) || ((await isAlive(panel)) && !(await failsToShow(panel)))) return;
+    if (!starterCell(panel) || (await isAlive(panel))) return;
     const cell = starterCell(panel); // It may have been edited while the kernel was busy.
     if (!cell) return;
     await NotebookActions.runCells(content, [cell], sessionContext);
@@ -84,15 +83,4 @@ async function isAlive(panel: NotebookPanel): Promise<boolean> {
   if (!id || !kernel) return false;
   const { content } = await kernel.requestCommInfo({ target_name: "jupyter.widget" });
   return content.status === "ok" && id in content.comms;
-}
-
-/** On a busy machine, ipywidgets may give up on a live widget after a reload, and it never tries again. */
-async function failsToShow(panel: NotebookPanel): Promise<boolean> {
-  for (const deadline = Date.now() + SHOWING_MS; Date.now() < deadline && !panel.isDisposed; ) {
-    const node = starterCell(panel)?.node;
-    if (!node || node.querySelector(".wb-root")) return false;
-    if (node.textContent?.includes("Error displaying widget")) return true;
-    await new Promise((resolve) => setTimeout(resolve, 250));
-  }
-  return false;
 }

@@ -17,7 +17,7 @@ PATIENCE = 120_000  # In milliseconds.
 QUIET_CHROMIUM = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 # anywidget and the extension run the widgets' code from a blob. Lab has complaints of its own.
 OURS = ("blob:", "anywidget", "training-workbench", f"{BASE}workbench/")
-# anywidget says this on a busy machine. The widgets outlast it, as the reload with SLOW_TO_LOAD shows.
+# anywidget says this on a busy machine. The widgets outlast it, as a reload with SLOW_TO_LOAD shows.
 DEADLINE_MISSED = "[anywidget] Failed to initialize model."
 SLOW_TO_LOAD = """
     const createObjectURL = URL.createObjectURL;
@@ -25,6 +25,10 @@ SLOW_TO_LOAD = """
       if (blob.type !== "text/javascript") return createObjectURL(blob);
       return createObjectURL(new Blob(["await new Promise((done) => setTimeout(done, 2500));", blob], blob));
     };
+    // ipywidgets oversleeps its wait for a widget, which arrives meanwhile.
+    const setPlainTimeout = window.setTimeout;
+    window.setTimeout = (work, delay, ...rest) =>
+      setPlainTimeout(work, delay === 100 && new Error().stack.includes("get_model") ? 6000 : delay, ...rest);
 """
 
 

@@ -1,0 +1,34 @@
+// After a reload on a busy machine, ipywidgets may stop waiting for a widget just as it arrives. It never looks again.
+
+import { CodeCell } from "@jupyterlab/cells";
+import type { NotebookPanel } from "@jupyterlab/notebook";
+import type { IRenderMime } from "@jupyterlab/rendermime";
+
+const GAVE_UP = "Error displaying widget: model not found";
+const WATCHED_MS = 60_000;
+
+/** Each gets one more try. One whose kernel is gone fails again in the same words. */
+export async function redrawMissedWidgets(panel: NotebookPanel): Promise<void> {
+  const retried = new WeakSet<object>();
+  await Promise.all([panel.sessionContext.ready, panel.revealed]);
+  for (const deadline = Date.now() + WATCHED_MS; Date.now() < deadline && !panel.isDisposed; ) {
+    for (const [renderer, output] of outputsOf(panel)) {
+      if (retried.has(renderer) || !renderer.hasClass("jupyter-widgets") || renderer.node.textContent !== GAVE_UP)
+        continue;
+      retried.add(renderer);
+      renderer.removeClass("jupyter-widgets");
+      void renderer.renderModel(output);
+    }
+    await new Promise((resolve) => setTimeout(resolve, 500));
+  }
+}
+
+function* outputsOf({ content }: NotebookPanel): Generator<[IRenderMime.IRenderer, IRenderMime.IMimeModel]> {
+  for (const cell of content.widgets) {
+    if (!(cell instanceof CodeCell)) continue;
+    for (const [index, row] of cell.outputArea.widgets.entries()) {
+      const [renderer, output] = [[...row.children()].at(-1), cell.model.outputs.get(index)];
+      if (output && renderer && "renderModel" in renderer) yield [renderer as IRenderMime.IRenderer, output];
+    }
+  }
+}
