@@ -16,6 +16,7 @@ import pytest
 from workbench import Run, Spec, launch, list_runs
 from workbench.errors import UserError
 from workbench.presets import STARTER
+from workbench.runs import slurm
 from workbench.runs.cluster import export_files, sbatch_options
 from workbench.runs.control import request_save
 from workbench.runs.folder import newest_checkpoint
@@ -115,6 +116,18 @@ def test_a_run_on_two_nodes_is_queued_watched_saved_stopped_and_resumed(cluster,
     assert run.resume(nodes=1, devices=2).wait(300).status == "failed"
     assert "rank one's own error" in repr(run)
     assert run.metrics.step.is_unique
+
+
+def test_a_run_that_has_made_a_step_is_no_longer_queued(cluster, toy, until, monkeypatch):
+    run = start(toy().read_text(), Spec(slurm=True, slurm_options={"hold": ""}))
+    assert run.status == "queued"
+    with monkeypatch.context() as patch:
+        patch.setattr(slurm, "ASK_EVERY", float("inf"))
+        subprocess.run(["scontrol", "release", str(Record.read(run.folder).slurm_job)], check=True)
+        until(lambda: len(run.metrics))
+        status = run.status
+    run.stop()
+    assert status == "running"
 
 
 def test_what_slurm_refuses_leaves_no_run(cluster, toy):

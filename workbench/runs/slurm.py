@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..errors import UserError
-from .folder import LOG, RECORD
+from .folder import EVENTS, LOG, RECORD
 from .record import Record
 
 # One question a while serves all runs, so that a long list or many monitors do not load the cluster's controller.
@@ -54,6 +54,14 @@ class _Answer:
             self.jobs, self.asked = {row[0]: Job(*row[1:]) for row in rows}, asked
         self.answered = time.time()
 
+    def misses_start(self, record: Record, folder: Path) -> bool:
+        """The job was waiting when Slurm was last asked, and has written an event since."""
+        job = (self.jobs or {}).get(str(record.slurm_job), Job())
+        try:
+            return bool(job.waiting_for) and (folder / EVENTS).stat().st_mtime > self.answered
+        except OSError:
+            return False
+
 
 _lock = threading.Lock()
 _answers: dict[int, _Answer] = {}
@@ -86,7 +94,8 @@ def job_of(folder: Path, record: Record) -> Job | None:
         answer = _answers.setdefault(written.st_uid, _Answer())
         # A job that was submitted since the last question is missing from its answer.
         is_new = answer.asked - CLOCK_SKEW < written.st_mtime and str(record.slurm_job) not in (answer.jobs or {})
-        if time.time() - answer.answered > ASK_EVERY or (is_new and answer.jobs is not None):
+        is_outdated = answer.jobs is not None and (is_new or answer.misses_start(record, folder))
+        if time.time() - answer.answered > ASK_EVERY or is_outdated:
             answer.renew(written.st_uid)
         if answer.jobs is None:
             return None
