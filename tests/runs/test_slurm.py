@@ -6,6 +6,7 @@ import os
 import shutil
 import socket
 import subprocess
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -149,7 +150,8 @@ def test_real_training_on_two_nodes_takes_slurms_warning_and_ends_as_one_process
 
 
 @pytest.mark.slow
-def test_the_exported_batch_file_runs_as_it_is(cluster, toy):
+def test_the_exported_batch_file_runs_in_the_active_environment(cluster, toy, monkeypatch):
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
     script = toy("short").read_text()
     export_files(script, job_for(script, Spec()), Path("job"))
     subprocess.run(["sbatch", "--wait", "train.sbatch"], cwd="job", check=True, timeout=300)
