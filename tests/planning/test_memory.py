@@ -54,7 +54,7 @@ def test_the_zero_papers_gpt2_shapes_fit_128_v100(layers, width, heads, rows):
     shape = {"n_layer": layers, "n_embd": width, "n_head": heads}
     cluster = {"strategy": "zero2", "nodes": 8, "devices": 16, "batch_size": 128 * rows, "micro_batch_size": rows}
     planned = plan(PAPERS_GPT2.replace(model_overrides=shape, compile="auto", must_fit=False, **cluster))
-    assert planned.memory["peak"] < 28 * 2**30
+    assert planned.memory["peak"] < 29 * 2**30
     assert planned.fits == (width < 4096), "docs/planning.md explains the largest"
 
 
@@ -87,6 +87,13 @@ def test_the_shipped_shapes_have_the_published_counts(rows_file, model, whole, e
         "GPT-2 medium | fsdp | 1 × 512 × 1 | 2 ranks",
         "GPT-2 medium | fsdp/all | 4 × 1024 × 2 | checkpointing",
         "GPT-2 medium | zero1 | 1 × 1024 × 2 | fp16",
+        "GPT-2 medium | zero1 | 1 × 512 × 2 | 2 ranks",
+        "GPT-2 medium | zero2 | 1 × 512 × 1 | 2 ranks",
+        "GPT-2 medium | zero3 | 1 × 512 × 1 | 2 ranks",
+        "BERT large | zero2 | 4 × 256 × 2 | classifier, fp32",
+        "Flan-T5 base | zero3/optimizer | 4 × 256 × 2 | ",
+        "mT5 small | zero3/all | 1 × 512 × 2 | checkpointing",
+        "SmolLM2 360M | ddp | 4 × 1024 × 1 | lora, compile",
         "SmolLM2 360M | zero2 | 1 × 1024 × 2 | ",
         "SmolLM2 360M | zero3 | 2 × 1024 × 2 | ",
     ],
@@ -97,7 +104,7 @@ def test_stays_true_to_what_an_h100_measured(name, tmp_path):
     predicted, measured = benchmark.predict(row, tmp_path), json.loads(benchmark.MEASURED.read_text())[name]
     assert predicted["allocated"] == pytest.approx(measured["allocated"], rel=0.03)
     assert predicted["held"] >= measured.get("held", 0)
-    if "/all" in name:
+    if "/all" in name or "/optimizer" in name:
         assert predicted["host"] == pytest.approx(measured["host"], rel=0.15)
 
 

@@ -3,8 +3,9 @@
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import pairwise
 
-from .profile import Moment, Phase, Profile
+from .profile import Moment, Phase, Profile, Shape
 from .setup import Setup
 from .strategies import ADAM, footprint
 
@@ -16,6 +17,8 @@ COMMUNICATOR = 500 * MIB  # NCCL's. DeepSpeed opens a second.
 PEERS = 1024 * MIB  # An allowance for NCCL's buffers between GPUs.
 # The allocator's slack: a share of the peak, and what it keeps of the largest tensors, such as logits.
 SLACK_SHARE, CACHED_SHARE, MOST_CACHED = 0.03, 0.35, 1792 * MIB
+# Validation runs uncompiled, and makes whole logits that fit in none of the gaps that a compiled pass leaves.
+MOST_FOR_LOGITS = 768 * MIB
 
 
 @dataclass(frozen=True)
@@ -37,26 +40,45 @@ class DeviceMemory:
 def device_memory(profile: Profile, setup: Setup) -> DeviceMemory:
     weights, held = profile.weights, footprint(profile.weights, setup)
     scale = setup.itemsize / profile.itemsize
-    fullest = _pass_peak(profile, setup, held.in_pass)
+    fullest = _pass_peak(profile, setup, held.in_pass, held.reduces_from)
     evaluation = scale * max(setup.shape.size(moment.live) for moment in profile.evaluation) * setup.evaluates
     cache = setup.shape.rows * setup.generated * profile.cache_width * setup.itemsize
     unpacked = setup.itemsize * weights.largest_in_block * (setup.quantize != "none")
     above_rest = max(fullest, evaluation + cache + held.in_evaluation) + unpacked
     peak = max(held.resting + max(above_rest, held.in_update) + WORKSPACES, held.at_start)
 
-    parts = [*_states(profile, setup), _pass_peak(profile, setup, lambda _: 0)]
+    activations = _pass_peak(profile, setup, lambda _: 0)
+    parts = [*_states(profile, setup), activations]
     context = DRIVER_AND_CONTEXT + COMMUNICATOR * (1 + setup.strategy.startswith("zero")) + PEERS * (setup.world > 1)
     slack = SLACK_SHARE * peak + min(CACHED_SHARE * peak, MOST_CACHED)
-    return DeviceMemory(*map(round, [*parts, max(peak - sum(parts), 0), peak, peak + context + slack]))
+    slack += min(evaluation, MOST_FOR_LOGITS) * setup.compile
+    apart = held.resting + held.in_evaluation + activations + held.on_side_streams + WORKSPACES
+    reserved = max(peak, apart) if held.on_side_streams else peak
+    return DeviceMemory(*map(round, [*parts, max(peak - sum(parts), 0), peak, reserved + context + slack]))
 
 
-def _pass_peak(profile: Profile, setup: Setup, beside: Callable[[Moment], float]) -> float:
+def _moment_at(moments: list[Moment], gradients: float, shape: Shape) -> list[Moment]:
+    """The trace keeps few moments among the blocks, where the activations fall evenly from one to the next."""
+    backward = [moment for moment in moments if moment.phase == "backward"]
+    backward.sort(key=lambda moment: (moment.gradients, shape.size(moment.live)))
+    for before, after in pairwise(backward):
+        if before.gradients < gradients < after.gradients:
+            way = (gradients - before.gradients) / (after.gradients - before.gradients)
+            live = {
+                powers: (1 - way) * before.live.get(powers, 0) + way * after.live.get(powers, 0)
+                for powers in before.live | after.live
+            }
+            return [Moment("backward", live, gradients)]
+    return []
+
+
+def _pass_peak(profile: Profile, setup: Setup, beside: Callable[[Moment], float], reduces_from: float = 1) -> float:
     """Of the activations and what is held `beside` them."""
 
     def by_stage(checkpointed: bool) -> dict[tuple[Phase, bool], float]:
         moments = profile.training.get((setup.blocks_compiled, checkpointed)) or profile.training[False, checkpointed]
         peaks: dict[tuple[Phase, bool], float] = defaultdict(float)
-        for moment in moments:
+        for moment in [*moments, *_moment_at(moments, reduces_from, setup.shape)]:
             size = setup.itemsize / profile.itemsize * setup.shape.size(moment.live) + beside(moment)
             peaks[moment.stage] = max(peaks[moment.stage], size)
         return peaks

@@ -34,13 +34,16 @@ class Disk:
     nvme: int  # On each node.
 
 
-def host_memory(weights: Weights, setup: Setup, on_cpu: DeviceMemory | None, saves_whole: bool) -> HostMemory:
+def host_memory(
+    weights: Weights, setup: Setup, on_cpu: DeviceMemory | None, saves_whole: bool, widens: bool = False
+) -> HostMemory:
+    """`widens`: the checkpoint is in 16 bits, and stays mapped until all of it has been copied to fp32."""
     ranks = setup.world // setup.nodes
     libraries = CPU_RANK if on_cpu else GPU_RANK + DEEPSPEED * setup.strategy.startswith("zero")
     processes = ranks * (libraries + COMPILER * setup.compile)
     held = ranks * (on_cpu.peak if on_cpu else _offloaded(weights, setup))
     readers = ranks if setup.strategy == "ddp" or setup.quantize != "none" else 1
-    loading = readers * weights.whole.parameters * (4 if setup.quantize == "none" else 2)
+    loading = readers * weights.whole.parameters * (4 + 2 * widens if setup.quantize == "none" else 2)
     saving = 4 * (weights.whole.parameters if saves_whole else weights.whole.trained)
     return HostMemory(processes, round(held), round(max(loading - held, saving)))
 
@@ -56,8 +59,8 @@ def _offloaded(weights: Weights, setup: Setup) -> float:
     trained, model = whole.trained / setup.world, setup.stored(whole) / setup.world
     if setup.offload == "none":
         return 0
-    if setup.strategy == "fsdp":
-        return (model + (4 - size) * trained) * weights.pinning + (4 + ADAM) * trained
+    if setup.strategy == "fsdp":  # Each weight is pinned by itself, and so is its gradient.
+        return (model + (4 - size + 4) * trained) * weights.pinning + ADAM * trained
     if setup.strategy != "zero3":
         summing = size == 4 and setup.passes > 1
         # A full group lacks half a weight or so.
@@ -66,7 +69,9 @@ def _offloaded(weights: Weights, setup: Setup) -> float:
         return (4 * (2 + summing) + size) * pinned + ADAM * trained
     group = min(zero_bucket(weights, setup, "sub_group_size"), trained)
     if setup.offload == "nvme":
-        buffers = NVME_BUFFERS * _pinned(size * weights.largest.parameters) + 8 * _pinned(4 * group)
+        # DeepSpeed locks these itself, so they are not rounded. A group has four in fp32 and one for its new weights,
+        # and AdamW makes its first moments outside them.
+        buffers = NVME_BUFFERS * size * (weights.largest.parameters + 2**20) + (4 * 4 + size + ADAM) * group
         return _pinned(4 * trained) + buffers
     groups = trained // group * _pinned(4 * group) + _pinned(4 * (trained % group))
     # Each weight is pinned by itself at first, and torch keeps those buffers once the trained ones are made one.

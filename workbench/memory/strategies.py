@@ -7,6 +7,7 @@ from .profile import Moment, Weights
 from .setup import Setup
 
 ADAM = 8  # Bytes a trained parameter: two fp32 moments.
+NORM = 8  # Bytes a number: DeepSpeed takes a gradient's norm on an fp64 copy.
 
 
 @dataclass(frozen=True)
@@ -16,10 +17,21 @@ class Footprint:
     in_evaluation: float = 0
     in_update: float = 0  # The most that it adds with no activations alive: reducing, updating, gathering to save.
     at_start: float = 0  # In all, while the model is placed.
+    reduces_from: float = 1  # The share of the gradients that are made when the first bucket of them is reduced.
+    on_side_streams: float = 0  # The allocator caches for each stream apart, so the pass cannot reuse this.
+
+
+@dataclass(frozen=True)
+class Bucket:
+    """Gradients that ZeRO reduces together."""
+
+    numbers: float
+    largest: float
 
 
 def footprint(weights: Weights, setup: Setup) -> Footprint:
-    return {"ddp": _ddp, "fsdp": _fsdp, "zero3": _zero3}.get(setup.strategy, _zero12)(weights, setup)
+    strategies = {"ddp": _ddp, "fsdp": _fsdp, "zero1": _zero1, "zero2": _zero2, "zero3": _zero3}
+    return strategies[setup.strategy](weights, setup)
 
 
 def zero_bucket(weights: Weights, setup: Setup, key: str = "reduce_bucket_size") -> float:
@@ -28,6 +40,28 @@ def zero_bucket(weights: Weights, setup: Setup, key: str = "reduce_bucket_size")
 
 def _backward(moment: Moment) -> bool:
     return moment.phase in ("backward", "embeddings") or moment.gradients > 0
+
+
+def _embedding_and_head(weights: Weights) -> tuple[int, int]:
+    """The trained numbers whose gradients come last and first. A tied head's come last, as the embedding's."""
+    embedding = min(weights.largest.trained, weights.outside.trained)
+    return embedding, embedding * (weights.outside.trained >= 2 * embedding)
+
+
+def _buckets(weights: Weights, setup: Setup) -> tuple[Bucket | None, Bucket, Bucket]:
+    """A bucket is reduced when the next gradient does not fit.
+
+    Gives the first that fills among the blocks, the one that the embedding's gradient pushes out, and the last.
+    """
+    room, (embedding, head) = zero_bucket(weights, setup), _embedding_and_head(weights)
+    in_block = min(weights.largest_in_block, weights.largest.trained)
+    first, waiting = None, Bucket(weights.whole.trained - embedding, max(head, in_block))
+    if waiting.numbers > room:
+        first = Bucket(max(room, head), waiting.largest)
+        waiting = Bucket((waiting.numbers - first.numbers) % max(room, 1), in_block)
+    if waiting.numbers + embedding > room:
+        return first, waiting, Bucket(embedding, embedding)
+    return first, Bucket(0, 0), Bucket(waiting.numbers + embedding, max(waiting.largest, embedding))
 
 
 def _ddp(weights: Weights, setup: Setup) -> Footprint:
@@ -53,13 +87,16 @@ def _fsdp(weights: Weights, setup: Setup) -> Footprint:
     kept = 0 if setup.offloads_weights else 1 / world
     shards = setup.stored(whole) + (4 - size) * whole.trained
     reduced = (4 + 4 / world) * block.trained  # The last block's gradients are still on their way.
+    head = _embedding_and_head(weights)[1]
 
     def in_pass(moment: Moment) -> float:
-        in_blocks = max(moment.gradients * whole.trained - root.trained * (moment.phase == "embeddings"), 0)
+        made = moment.gradients * whole.trained
+        in_root = min(made, head)  # An untied head's gradient stays whole until the root is reduced, last of all.
+        in_blocks = min(made - in_root, whole.trained - root.trained)
         gradients = 4 * kept * (whole.trained if setup.passes > 1 else in_blocks)
         gathered = {"forward": 2, "head": world > 1, "backward": 2, "embeddings": 0}[moment.phase] * setup.stored(block)
         unreduced = {"backward": size * block.trained + reduced, "embeddings": reduced}.get(moment.phase, 0)
-        return gradients + setup.stored(root) + gathered + unreduced
+        return gradients + size * in_root + setup.stored(root) + gathered + unreduced
 
     waiting = 4 * kept * (whole.trained - root.trained * (setup.passes == 1))
     reducing_root = waiting + max(size + 4, 4 + 4 / world) * root.trained
@@ -73,57 +110,119 @@ def _fsdp(weights: Weights, setup: Setup) -> Footprint:
     )
 
 
-def _zero12(weights: Weights, setup: Setup) -> Footprint:
-    trained, size, world, several = weights.whole.trained, setup.itemsize, setup.world, setup.passes > 1
-    model, offloaded = setup.stored(weights.whole), setup.offload != "none"
-    resting = model + (size * weights.largest.trained if offloaded else (4 + ADAM) * trained / world)
-    if (
-        setup.strategy == "zero1" and setup.precision in ("bf16", "fp8") and not offloaded
-    ):  # DeepSpeed's own bf16 optimizer.
-        return Footprint(resting + 4 * trained, lambda _: 0, 0, 4 * min(trained, 5e8))
-    # The fp32 sum of 16-bit gradients stays on the device until the step's end, even under offload.
-    summed = 0 if offloaded and size == 4 else 4 * trained / world
-    norm = 8 * min(weights.largest.trained, trained / world)  # Taken in fp64.
-    buffers = 1 + bool(setup.zero_settings.get("overlap_comm"))
-    if setup.strategy == "zero1":
-        bucket = 4 * zero_bucket(weights, setup) * buffers
+def _zero12_states(weights: Weights, setup: Setup) -> tuple[float, float, float]:
+    """What rests on the device, a step's fp32 sum of gradients, and the copy that their norm is taken on."""
+    share, offloaded = weights.whole.trained / setup.world, setup.offload != "none"
+    optimizer = setup.itemsize * weights.largest.trained if offloaded else (4 + ADAM) * share
+    # The sum of 16-bit gradients stays on the device until the step's end, even under offload.
+    summed = 0 if offloaded and setup.itemsize == 4 else 4 * share
+    return setup.stored(weights.whole) + optimizer, summed, NORM * min(weights.largest.trained, share)
 
-        def whole_gradients(moment: Moment) -> float:
-            return 4 * trained * (several or moment.gradients) + bucket * (size == 2 and (several or _backward(moment)))
 
-        return Footprint(resting, whole_gradients, 0, max(4 * trained + bucket, norm) + summed)
-    bucket = size * zero_bucket(weights, setup)
-    copies = 2 if size == 4 else 1  # In fp32 each pass's share is made apart from the sum, and so is the update's.
+def _zero12_buffers(weights: Weights, setup: Setup) -> float:
+    return zero_bucket(weights, setup) * (1 + bool(setup.zero_settings.get("overlap_comm")))
+
+
+def _zero1(weights: Weights, setup: Setup) -> Footprint:
+    trained, size, several = weights.whole.trained, setup.itemsize, setup.passes > 1
+    resting, summed, norm = _zero12_states(weights, setup)
+    if setup.precision in ("bf16", "fp8") and setup.offload == "none":
+        # DeepSpeed's own bf16 optimizer keeps whole gradients in bf16 until the update, beside their fp32 sum. It sends
+        # the sum as a bf16 copy, even on one device, and first joins its groups unless the main one fills a message.
+        joined = 4 * trained * (trained < 5e8)
+        return Footprint(
+            resting + 4 * trained,
+            lambda moment: size * trained * (several or moment.gradients),
+            in_update=2 * size * trained + joined,
+        )
+    bucket = 4 * _zero12_buffers(weights, setup)
+
+    def in_pass(moment: Moment) -> float:
+        return 4 * trained * (several or moment.gradients) + bucket * (size == 2 and (several or _backward(moment)))
+
+    return Footprint(resting, in_pass, in_update=max(4 * trained + bucket, norm) + summed)
+
+
+def _zero2(weights: Weights, setup: Setup) -> Footprint:
+    size, several, offloaded = setup.itemsize, setup.passes > 1, setup.offload != "none"
+    resting, summed, norm = _zero12_states(weights, setup)
+    buffers = size * _zero12_buffers(weights, setup)
+    first, pushed_out, last = _buckets(weights, setup)
+    reduces_from = first.numbers / weights.whole.trained if first else 1
+    # Room for a pass's share is made as its first bucket is reduced; in fp32, apart from the earlier passes' sum.
+    earlier = summed * several
+    shares = summed + earlier * (size == 4)
+
+    def reducing(bucket: Bucket) -> float:
+        """The pieces are joined in a copy, and this rank's are widened. In fp32 one device's bucket is one piece."""
+        piece = min(bucket.largest, weights.whole.trained / setup.world)
+        if size == 2:
+            return shares + size * bucket.numbers + 4 * piece
+        return shares + max(size * bucket.numbers * (setup.world > 1), NORM * piece * offloaded)
 
     def in_pass(moment: Moment) -> float:
         if not _backward(moment):
-            return summed * several
-        reducing = min(bucket, size * trained) * (moment.gradients > 0.5)
-        return summed * (copies if several else 1) + bucket * buffers + reducing
+            return earlier
+        if moment.phase == "embeddings":
+            return buffers + (shares if first else earlier)
+        return buffers + (reducing(first) if first and moment.gradients >= reduces_from else earlier)
 
-    return Footprint(resting, in_pass, 0, max(summed * copies, summed + norm, 8 * weights.largest.parameters))
+    ending = buffers + max(reducing(pushed_out) + size * last.numbers * (pushed_out.numbers > 0), reducing(last))
+    # Under offload the norm is taken before the buffers are freed. In fp32 the update joins the sum in a copy.
+    update = summed + max(norm + buffers * offloaded, summed * (size == 4))
+    return Footprint(
+        resting, in_pass, in_update=max(ending, update, 8 * weights.largest.parameters), reduces_from=reduces_from
+    )
 
 
 def _zero3(weights: Weights, setup: Setup) -> Footprint:
-    trained, size, world = weights.whole.trained, setup.itemsize, setup.world
-    model, bucket = setup.stored(weights.whole), zero_bucket(weights, setup)
-    resting = size * bucket + (0 if setup.offloads_weights else model / world)
-    resting += (4 + 4 + ADAM) * trained / world if setup.offload == "none" else 0
+    whole, size, world, offloaded = weights.whole, setup.itemsize, setup.world, setup.offload != "none"
+    model, on_disk = setup.stored(whole), setup.offload == "nvme"
+    resting = size * zero_bucket(weights, setup) + (0 if setup.offloads_weights else model / world)
+    resting += 0 if offloaded else (4 + 4 + ADAM) * whole.trained / world
+    copied = world > 1 or setup.offloads_weights  # Else the one share is the whole weight.
     # A weight stays gathered if the backward pass will want it again soon enough.
-    near = min(setup.zero_count("stage3_max_reuse_distance", 1e9) / 2, weights.whole.parameters)
-    gathered = near * model / weights.whole.parameters
-    ahead = size * (setup.zero_count("stage3_prefetch_bucket_size", 5e7) + weights.largest_in_block)
-    if world == 1 and not setup.offloads_weights:  # The one share is the whole weight.
-        gathered = ahead = 0
-    reducing = (size + 4 / world) * min(trained, bucket)
+    near = 0 if on_disk else min(setup.zero_count("stage3_max_reuse_distance", 1e9) / 2, whole.parameters)
+    ahead = setup.zero_count("stage3_prefetch_bucket_size", 0 if on_disk else 5e7) + weights.largest_in_block
+    first, pushed_out, last = _buckets(weights, setup)
+    reduces_from = first.numbers / whole.trained if first else 1
+
+    def gathered(in_use: float, passed: float = 0) -> float:
+        """The backward pass lets go of the share that it has `passed`."""
+        left = max(whole.parameters * (1 - passed), in_use)
+        return copied * model / whole.parameters * min(max(near - passed * whole.parameters, in_use) + ahead, left)
+
+    def reducing(bucket: Bucket) -> float:
+        """The bucket is joined in a copy, and this rank's share of that is widened.
+
+        Under offload each weight's sum then comes back from the host for its norm, 250 M numbers at a time. Those that
+        are bound for a disk wait on the device for the rest of their bucket.
+        """
+        joined, share, piece = size * bucket.numbers, bucket.numbers / world, bucket.largest / world
+        widened = 4 * share * (size == 2)
+        norm = (4 * (share if on_disk else piece) + NORM * min(piece, 2.5e8)) * offloaded
+        outlives = size == 4 or bucket.numbers > zero_bucket(weights, setup)  # As the share, or the gradient itself.
+        return widened + (joined + norm if outlives else max(joined, norm))
+
+    embedding = gathered(min(weights.largest.parameters, weights.outside.parameters), passed=1)
+    at_head = gathered(weights.largest.parameters)
 
     def in_pass(moment: Moment) -> float:
         if moment.phase == "embeddings":
-            return setup.stored(weights.outside) + reducing
-        return gathered + ahead + reducing * (moment.phase == "backward")
+            return embedding
+        if moment.phase != "backward":
+            return at_head
+        full = reducing(first) if first and moment.gradients >= reduces_from else 0
+        return gathered(weights.largest_in_block, moment.gradients) + full
 
-    group = min(trained / world, zero_bucket(weights, setup, "sub_group_size") + weights.largest.trained / world)
-    update = 4 * group if setup.offload == "none" else 0
+    ending = embedding + max(reducing(pushed_out) + size * last.numbers * (pushed_out.numbers > 0), reducing(last))
+    group = min(whole.trained, world * zero_bucket(weights, setup, "sub_group_size") + weights.largest.trained) / world
+    update = 0 if offloaded else 4 * group
     return Footprint(
-        resting, in_pass, ahead + size * weights.largest.parameters, max(update, 8 * weights.largest.parameters)
+        resting,
+        in_pass,
+        in_evaluation=at_head,
+        in_update=max(ending, update, 8 * weights.largest.parameters),
+        reduces_from=reduces_from,
+        on_side_streams=max(reducing(bucket) for bucket in (first, pushed_out, last) if bucket),
     )
