@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 from support.faults import signalled
-from support.jobs import Result, assert_same_run, before_main, two_ranks, write_script
+from support.jobs import Result, assert_same_run, before_main, train_all, two_ranks, write_script
 from support.launching import Launch
 from torch.utils.cpp_extension import _get_build_directory
 
@@ -16,14 +16,16 @@ def save_model(cfg, *arguments, original=save_model):
     Path(cfg.out, "swapped.txt").write_text(str(sum(sizes)))
     original(cfg, *arguments)
 """
+# A share of 1 MiB is swapped. Each layer has three weights that give two ranks as much, and there are 16 buffers.
+WIDE = {"hidden_size": 64, "intermediate_size": 8192, "num_attention_heads": 4, "vocab_size": 512}
+SHORT = STARTER.replace(
+    max_rows=300, max_length=16, batch_size=16, micro_batch_size=4, max_steps=4, eval_every=2, keep_best=2,
+    average="uniform_soup", precision="fp32", compile=False,
+)  # fmt: skip
 
 
 def test_swaps_to_disk_gives_the_same_result_and_survives_a_stop_and_a_killed_build(tmp_path):
-    spec = STARTER.replace(
-        model_overrides={"n_layer": 2, "n_embd": 64, "n_head": 4, "vocab_size": 20_000}, max_rows=300, max_length=32,
-        batch_size=8, micro_batch_size=2, max_steps=4, eval_every=2, keep_best=2, average="uniform_soup",
-        precision="fp32", compile=False, devices=two_ranks(),
-    )  # fmt: skip
+    spec = SHORT.replace(model="llama", model_overrides=WIDE | {"num_hidden_layers": 7}, devices=two_ranks())
     Path(_get_build_directory("async_io", verbose=False), "lock").touch()  # What a stop during the build leaves.
     plain, disk = Result(tmp_path / "plain"), Result(tmp_path / "disk")
     script = write_script(spec.replace(strategy="zero3", offload="nvme"), disk.folder, 2, before_main(RECORD_SWAP))
@@ -36,5 +38,17 @@ def test_swaps_to_disk_gives_the_same_result_and_survives_a_stop_and_a_killed_bu
     assert [start["step"] for start in disk.events("start")] == [0, 3]
     assert_same_run(disk, plain, 1e-4)
     assert disk.events("kept")[-1]["loss"] == pytest.approx(plain.events("kept")[0]["loss"], abs=1e-4)
-    assert int((disk.folder / "swapped.txt").read_text()) > 12 * 20_000 * 64
+    assert int((disk.folder / "swapped.txt").read_text()) > 12 * 21 * 8192 * 64
     assert not list(disk.folder.glob("swap-*"))
+
+
+@pytest.mark.parametrize("tuning", [{}, {"tuning": "lora", "merge": True, "activation_checkpointing": True}])
+def test_one_rank_trains_experts_with_fewer_buffers_than_a_block_has_weights(tuning, tmp_path):
+    """The experts' backward pass reads views of their weights. The reuse distance is that of most published configs."""
+    experts = {"num_experts": 4, "moe_intermediate_size": 128, "shared_expert_intermediate_size": 512}
+    shape = WIDE | experts | {"num_hidden_layers": 2, "num_key_value_heads": 4, "hidden_size": 512}
+    spec = SHORT.replace(model="qwen2_moe", model_overrides=shape, batch_size=4, max_steps=3, **tuning)
+    few = {"zero_optimization": {"offload_param": {"buffer_count": 6}, "stage3_max_reuse_distance": 10**9}}
+    disk = spec.replace(strategy="zero3", offload="nvme", deepspeed=few)
+    results = train_all(tmp_path, {"plain": spec.replace(strategy="ddp"), "disk": disk})
+    assert_same_run(results["disk"].finished(), results["plain"], 1e-4)

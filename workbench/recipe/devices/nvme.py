@@ -11,6 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from deepspeed.ops.op_builder import AsyncIOBuilder
+from deepspeed.runtime.zero.parameter_offload import DeepSpeedZeRoOffload
+from deepspeed.runtime.zero.partitioned_param_coordinator import iter_params
+from deepspeed.utils import z3_leaf_module
 from filelock import FileLock
 from lightning.fabric import Fabric
 from torch.utils.cpp_extension import get_default_build_root
@@ -18,6 +21,20 @@ from torch.utils.cpp_extension import get_default_build_root
 from ..config import Config
 from ..kinds import Model
 from ..output.log import Log
+
+
+def fetch_weights(offload: Any, module: Any, fetch: Any = DeepSpeedZeRoOffload.pre_sub_module_forward_function) -> None:
+    """DeepSpeed's own fetch, after which no weight needs its swap buffer for longer than its module runs."""
+    fetch(offload, module)
+    for weight in iter_params(module, recurse=z3_leaf_module(module)):
+        if weight.ds_tensor.final_location != "nvme":
+            continue
+        # On one CPU the weight is the buffer itself, and a view kept for the backward pass would show the next weight.
+        if weight.data_ptr() == weight.ds_tensor.data_ptr():
+            weight.data = weight.data.clone()
+        # A recomputed block keeps all its frozen weights gathered, and may have more of them than there are buffers.
+        if not weight.requires_grad:
+            weight.nvme_swapper.remove_partition_and_release_buffers([weight])
 
 
 def build_disk_op(log: Log) -> None:
@@ -29,6 +46,7 @@ def build_disk_op(log: Log) -> None:
         for stale in [*root.glob("**/async_io/lock"), *root.glob("**/pin_memory/lock")]:
             stale.unlink()
         AsyncIOBuilder().load()
+    DeepSpeedZeRoOffload.pre_sub_module_forward_function = fetch_weights
 
 
 def swap_prefix(cfg: Config) -> str:
@@ -66,3 +84,8 @@ def offload_to_nvme(cfg: Config, model: Model, zero: dict[str, Any]) -> None:
     # A buffer must hold any one weight, with room to align it, and there must be one for each weight in flight.
     buffers = {"buffer_size": largest + 2**20, "buffer_count": 16, "max_in_cpu": 0}
     zero |= {"offload_optimizer": disk, "offload_param": disk | buffers, "stage3_prefetch_bucket_size": 0}
+
+
+def release_after_use(zero: dict[str, Any]) -> None:
+    """A weight keeps its buffer while it stays gathered. Those kept for the backward pass would take them all."""
+    zero["stage3_max_reuse_distance"] = 0

@@ -6,7 +6,7 @@ import torch
 
 from ..config import Config
 from ..kinds import Model
-from .nvme import offload_to_nvme
+from .nvme import offload_to_nvme, release_after_use
 from .zero_settings import add_settings
 
 
@@ -20,7 +20,7 @@ def deepspeed_config(cfg: Config, model: Model, rows: int, passes: int) -> dict[
     if cfg.offload == "all":
         zero["offload_param"] = host
     offload_to_nvme(cfg, model, zero)
-    config = {
+    config: dict[str, Any] = {
         "train_micro_batch_size_per_gpu": rows,
         "gradient_accumulation_steps": passes,
         "gradient_clipping": cfg.clip,  # Left out, it would be 1.
@@ -31,4 +31,5 @@ def deepspeed_config(cfg: Config, model: Model, rows: int, passes: int) -> dict[
         "zero_force_ds_cpu_optimizer": False,  # torch's fused AdamW runs on a CPU too, and needs no compiler.
     }
     add_settings(config, cfg.deepspeed)
+    release_after_use(config["zero_optimization"])
     return config
