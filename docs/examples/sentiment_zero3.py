@@ -10,6 +10,7 @@
 #     "peft>=0.18,<1",
 #     "protobuf",
 #     "psutil",
+#     "pyarrow",
 #     "safetensors",
 #     "sentencepiece",
 #     "torch>=2.11,<3",
@@ -57,7 +58,7 @@ from contextlib import ExitStack
 from dataclasses import asdict, dataclass, field, replace
 from datetime import timedelta
 from fnmatch import fnmatchcase
-from functools import cache, lru_cache, partial
+from functools import cache, partial
 from itertools import chain, islice, pairwise
 from pathlib import Path
 from threading import Event
@@ -66,6 +67,7 @@ from typing import IO, Any, BinaryIO
 import deepspeed
 import numpy as np
 import psutil
+import pyarrow as pa
 import torch
 import torch.distributed as dist
 from datasets import Dataset
@@ -82,8 +84,7 @@ from peft import LoraConfig, PeftConfig, inject_adapter_in_model
 from safetensors import safe_open
 from safetensors.torch import save, save_file
 from torch import Tensor, nn
-from torch.nn.functional import cross_entropy, pad
-from torch.nn.utils.rnn import pad_sequence
+from torch.nn.functional import cross_entropy
 from torchmetrics.functional.classification import multiclass_auroc, multiclass_f1_score
 from transformers import (
     AutoConfig,
@@ -133,7 +134,7 @@ class Config:
     devices: int | list[int] = 2  # A count a node, or a list of GPU indices.
     nodes: int = 1  # Machines that train together, each with the same devices.
     micro_batch_size: int = 8  # Rows a device takes in one pass.
-    fixed_length: bool = False  # Pad every row to max_length, so that compiled code sees one shape.
+    fixed_length: bool = False  # Give every pass one shape, so that it is compiled only for that.
     length_multiple: int = 8  # Pad a pass to a multiple of this many tokens, as fused attention prefers.
     batch_size: int = 16  # Rows an optimizer step, over all devices.
     learning_rate: float = 0.0003  # AdamW's peak rate.
@@ -462,11 +463,17 @@ def build_model(cfg: Config, **options: Any) -> Model:
     return model
 
 
+def look_up_bias(table: Model, buckets: Tensor) -> Tensor:
+    """As a product. A lookup's gradient adds a million numbers into each of a few places, one at a time."""
+    chosen = buckets.flatten() == torch.arange(table.num_embeddings, device=buckets.device)[:, None]
+    return (table.weight.T @ chosen.to(table.weight.dtype)).unflatten(1, buckets.shape).movedim(0, -1)
+
+
 def lay_out_position_bias(model: Model) -> None:
     """It comes with the heads innermost, which fused kernels refuse. Attention would then hold all scores in fp32."""
     for name, module in model.named_modules():
         if name.endswith(".relative_attention_bias"):
-            module.register_forward_hook(lambda _, __, bias: bias.permute(2, 0, 1).contiguous().permute(1, 2, 0))
+            module.forward = partial(look_up_bias, module)
         elif hasattr(module, "has_relative_attention_bias"):
             module.gradient_checkpointing = False  # Here it only makes cross-attention's zero bias want a gradient.
 
@@ -484,7 +491,8 @@ AutoModel = AutoModelForTokenClassification
 
 
 def row_logits(model: Model, batch: Batch) -> Tensor:
-    logits, mask = model(**model_inputs(batch)).logits.float(), batch["attention_mask"]
+    inputs, mask = model_inputs(batch), batch["attention_mask"]
+    logits = model(**inputs).logits.float()
     if model.config.pooling == "cls":
         mask = mask * (mask.cumsum(1) == 1)
     elif model.config.pooling == "last":
@@ -640,7 +648,7 @@ def deepspeed_config(cfg: Config, model: Model, rows: int, passes: int) -> dict[
         zero["offload_optimizer"] = host
     if cfg.offload == "all":
         zero["offload_param"] = host
-    config = {
+    config: dict[str, Any] = {
         "train_micro_batch_size_per_gpu": rows,
         "gradient_accumulation_steps": passes,
         "gradient_clipping": cfg.clip,  # Left out, it would be 1.
@@ -755,49 +763,40 @@ def write_weight(trainer: Trainer, name: str, value: Tensor, moment: str | None 
             weight.data.copy_(value)
 
 
-def shuffled_steps(cfg: Config, count: int, done: int) -> Iterator[list[int]]:
-    """The rows of each step after `done`, settled by seed and batch size alone. An epoch's last takes what is left."""
-    first_epoch, skipped = divmod(done, math.ceil(count / cfg.batch_size))
-    for epoch in itertools.count(first_epoch):
-        order = np.random.default_rng([cfg.seed, epoch]).permutation(count)
-        for start in range(0, count, cfg.batch_size)[skipped if epoch == first_epoch else 0 :]:
-            yield order[start : start + cfg.batch_size].tolist()
-
-
-def longest_first(examples: Dataset, indices: list[int]) -> tuple[list[int], int]:
-    """A step's rows in an order in which each pass holds like lengths, and so little padding; and its targets."""
-    rows = examples.with_format("arrow")[indices]
-    lengths = rows["input_ids"].combine_chunks().value_lengths().to_numpy()
-    return [indices[place] for place in np.argsort(-lengths, kind="stable")], int(rows["targets"].to_numpy().sum())
-
-
-def seed_dropout(cfg: Config, step: int, rank: int) -> None:
-    """Each step and rank draws its own, so a checkpoint needs no generator's state."""
-    seed = int(np.random.SeedSequence([cfg.seed, step, rank]).generate_state(1)[0])
-    torch.default_generator.manual_seed(seed)  # torch.manual_seed would record a traceback for each absent backend.
-    if torch.cuda.is_initialized():
-        torch.cuda.manual_seed(seed)
+def lengths_of(column: pa.ChunkedArray) -> np.ndarray:
+    return np.concatenate([chunk.value_lengths().to_numpy() for chunk in column.chunks])
 
 
 def take_pass(cfg: Config, engine: Engine, examples: Dataset, indices: list[int], number: int) -> Batch:
     """This rank's rows in one pass over `indices`. Every rank must run every pass, so copies fill up a short one."""
-    heartbeat.set()
     start = (number * engine.fabric.world_size + engine.fabric.global_rank) * engine.rows
     mine = indices[start : start + engine.rows]
-    columns = examples[mine + indices[-1:] * (engine.rows - len(mine))]
-    columns["attention_mask"] = [[1] * len(ids) for ids in columns["input_ids"]]
+    table = examples[mine + indices[-1:] * (engine.rows - len(mine))]
     batch = {"real": torch.arange(engine.rows) < len(mine)}
-    for name, values in columns.items():
-        if not isinstance(values[0], list):
-            batch[name] = torch.tensor(values)
+    for name, column in zip(table.column_names, table.columns, strict=True):
+        if not pa.types.is_list(column.type):
+            batch[name] = torch.tensor(column.to_pylist())
             continue
-        filler = {"input_ids": engine.model.config.pad_token_id or 0, "labels": IGNORE}.get(name, 0)
-        batch[name] = pad_sequence([torch.LongTensor(row) for row in values], batch_first=True, padding_value=filler)
-        longest = batch[name].size(1)
+        lengths = lengths_of(column)
+        longest = int(lengths.max())
         room = max(cfg.max_length - longest, 0) if engine.module.training else 0
         extra = room if cfg.fixed_length else min(-longest % cfg.length_multiple, room)
-        batch[name] = pad(batch[name], (0, extra), value=filler)
-    return {name: tensor.to(engine.fabric.device, non_blocking=True) for name, tensor in batch.items()}
+        filled = np.arange(longest + extra) < lengths[:, None]
+        filler = {"input_ids": engine.model.config.pad_token_id or 0, "labels": IGNORE}.get(name, 0)
+        values = np.full(filled.shape, filler, np.int64)
+        values[filled] = column.combine_chunks().flatten().to_numpy(zero_copy_only=False)
+        batch[name] = torch.from_numpy(values)
+        if name == "input_ids":
+            batch["attention_mask"] = torch.from_numpy(filled.astype(np.int64))
+    return batch
+
+
+def begin_pass(batch: Batch, device: torch.device) -> Batch:
+    """A copy from pinned memory joins the GPU's queue, where any other would wait for it to empty."""
+    heartbeat.set()
+    if device.type == "cpu":
+        return batch
+    return {name: tensor.pin_memory().to(device, non_blocking=True) for name, tensor in batch.items()}
 
 
 @torch.no_grad()
@@ -805,10 +804,10 @@ def take_pass(cfg: Config, engine: Engine, examples: Dataset, indices: list[int]
 def each_row(cfg: Config, engine: Engine, examples: Dataset, work: Work) -> Tensor:
     """`work`'s result for every example, exactly once and in order, on every rank."""
     engine.module.eval()
-    indices, results = list(range(len(examples))), []
+    examples, indices, results = examples.with_format("arrow"), list(range(len(examples))), []
     for number in range(math.ceil(len(indices) / (engine.rows * engine.fabric.world_size))):
-        result = engine.module(work, take_pass(cfg, engine, examples, indices, number))
-        results.append(engine.gather(result).flatten(0, 1).cpu())
+        batch = begin_pass(take_pass(cfg, engine, examples, indices, number), engine.fabric.device)
+        results.append(engine.gather(engine.module(work, batch)).flatten(0, 1).cpu())
     engine.module.train()
     return torch.cat(results)[: len(indices)]
 
@@ -821,6 +820,47 @@ def read_scale(cfg: Config, trainer: Any) -> dict[str, float]:
 def write_scale(trainer: Any, saved: dict[str, float] | None) -> None:
     for name, value in (saved or {}).items():
         setattr(trainer.scale, name, value)
+
+
+def cut_passes(engine: Engine, examples: Dataset, indices: list[int], table: pa.Table) -> list[Batch]:
+    """The longest rows go first, so that each pass holds like lengths, and little padding."""
+    indices = [indices[place] for place in np.argsort(-lengths_of(table["input_ids"]), kind="stable")]
+    return [take_pass(engine.cfg, engine, examples, indices, number) for number in range(engine.passes)]
+
+
+def shuffled_steps(cfg: Config, count: int, done: int) -> Iterator[list[int]]:
+    """The rows of each step after `done`, settled by seed and batch size alone. An epoch's last takes what is left."""
+    first_epoch, skipped = divmod(done, math.ceil(count / cfg.batch_size))
+    for epoch in itertools.count(first_epoch):
+        order = np.random.default_rng([cfg.seed, epoch]).permutation(count)
+        for start in range(0, count, cfg.batch_size)[skipped if epoch == first_epoch else 0 :]:
+            yield order[start : start + cfg.batch_size].tolist()
+
+
+class Steps:
+    """Holds this rank's passes of the next step, which are read while the GPU still works on the one before."""
+
+    def __init__(self, engine: Engine, examples: Dataset, done: int) -> None:
+        self.engine, self.examples = engine, examples.with_format("arrow")
+        self.order = shuffled_steps(engine.cfg, len(examples), done)
+        self.read_ahead()
+
+    def read_ahead(self) -> None:
+        indices = next(self.order)
+        table = self.examples[indices]
+        self.upcoming = cut_passes(self.engine, self.examples, indices, table)
+        # Every target of the step weighs the same, whichever pass and rank it falls in. The ranks are then averaged.
+        weight = self.engine.fabric.world_size / max(int(table["targets"].to_numpy().sum()), 1)
+        for batch in self.upcoming:
+            batch["weight"] = batch["real"] * weight
+
+
+def seed_dropout(cfg: Config, step: int, rank: int) -> None:
+    """Each step and rank draws its own, so a checkpoint needs no generator's state."""
+    seed = int(np.random.SeedSequence([cfg.seed, step, rank]).generate_state(1)[0])
+    torch.default_generator.manual_seed(seed)  # torch.manual_seed would record a traceback for each absent backend.
+    if torch.cuda.is_initialized():
+        torch.cuda.manual_seed(seed)
 
 
 # --- Evaluation -----------------------------------------------------------------------------------
@@ -1084,7 +1124,7 @@ class FlopCounter:
                     continue
                 self.per[side] += size * (6 if weight.requires_grad else 4)  # A frozen weight needs no gradient.
 
-    def __call__(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
+    def __call__(self, batch: Batch) -> tuple[float, float, float]:
         """The batch's tokens, its tokens with padding, and its FLOPs."""
         inputs = outputs = (batch["attention_mask"].sum(1) * batch["real"]).double()
         tokens, padded = inputs.sum(), batch["input_ids"].numel()
@@ -1093,7 +1133,7 @@ class FlopCounter:
             tokens, padded = tokens + outputs.sum(), padded + batch["labels"].numel()
         pairs = self.stack * inputs**2 + self.decoders * outputs * (outputs / 2 + inputs)
         products = self.per["input"] * inputs + self.per["output"] * outputs + self.per["row"] * batch["real"]
-        return tokens, torch.full_like(tokens, padded), (products + self.per_pair * pairs).sum()
+        return tokens.item(), padded, (products + self.per_pair * pairs).sum().item()
 
 
 def discard(folder: Path) -> None:
@@ -1140,36 +1180,6 @@ def collect_weights(trainer: Trainer, *, trained_only: bool) -> dict[str, Tensor
             weights[name] = value.to("cpu", copy=True)
         heartbeat.set()
     return weights
-
-
-TRACED_STEPS = 2
-
-
-class Profiler:
-    """When a file named profile-requested appears in the run's folder, rank 0 traces its next steps for Perfetto."""
-
-    def __init__(self, log: Log) -> None:
-        self.log, self.request = log, log.path.with_name("profile-requested")
-        self.trace: torch.profiler.profile | None = None
-        self.first = 0
-
-    def before(self, step: int) -> None:
-        if step >= self.first + TRACED_STEPS:
-            self.finish()
-        if not self.trace and self.log.fabric.is_global_zero and self.request.exists():
-            self.request.unlink(missing_ok=True)
-            self.trace, self.first = torch.profiler.profile(), step
-            self.trace.start()
-
-    def finish(self) -> None:
-        if self.trace:
-            self.log("phase", message="Writing the trace")
-            file = Path("traces", f"step-{self.first}.json.gz")
-            self.log.path.with_name("traces").mkdir(exist_ok=True)
-            self.trace.stop()
-            self.trace.export_chrome_trace(str(self.log.path.parent / file))
-            self.trace = None
-            self.log("trace", step=self.first, file=str(file))
 
 
 PEFT_TASKS = {
@@ -1220,6 +1230,36 @@ def save_model(cfg: Config, trainer: Trainer, tokenizer: Tokenizer) -> None:
     trainer.fabric.barrier()
 
 
+TRACED_STEPS = 2
+
+
+class Profiler:
+    """When a file named profile-requested appears in the run's folder, rank 0 traces its next steps for Perfetto."""
+
+    def __init__(self, log: Log) -> None:
+        self.log, self.request = log, log.path.with_name("profile-requested")
+        self.trace: torch.profiler.profile | None = None
+        self.first = 0
+
+    def before(self, step: int) -> None:
+        if step >= self.first + TRACED_STEPS:
+            self.finish()
+        if not self.trace and self.log.fabric.is_global_zero and self.request.exists():
+            self.request.unlink(missing_ok=True)
+            self.trace, self.first = torch.profiler.profile(), step
+            self.trace.start()
+
+    def finish(self) -> None:
+        if self.trace:
+            self.log("phase", message="Writing the trace")
+            file = Path("traces", f"step-{self.first}.json.gz")
+            self.log.path.with_name("traces").mkdir(exist_ok=True)
+            self.trace.stop()
+            self.trace.export_chrome_trace(str(self.log.path.parent / file))
+            self.trace = None
+            self.log("trace", step=self.first, file=str(file))
+
+
 PARTS = ("data", "forward", "backward", "communication", "optimizer")
 
 
@@ -1254,13 +1294,27 @@ class StepClock:
         return {f"{part}_seconds": round(seconds, 6) for part, seconds in spent.items()}
 
 
-@lru_cache(maxsize=1)
-def gpu_utilization(device: torch.device, second: int) -> float | None:
-    """The share of the time in which the GPU ran any kernel. The driver is asked only once for each `second`."""
-    try:
-        return torch.cuda.utilization(device) / 100 if device.type == "cuda" else None
-    except Exception:  # noqa: BLE001, RUF100 - some drivers and containers do not tell, and the run must go on
-        return None
+class Utilization:
+    """The share of the time in which the GPU ran any kernel. The driver tells only of the last moment."""
+
+    def __init__(self, device: torch.device) -> None:
+        self.samples: list[int] = []
+        self.share: float | None = None
+        if device.type == "cuda":
+            threading.Thread(target=self.poll, args=[device], daemon=True).start()
+
+    def poll(self, device: torch.device) -> None:
+        with contextlib.suppress(Exception):  # Some drivers and containers do not tell, and the run must go on.
+            while True:
+                percent = torch.cuda.utilization(device)
+                self.samples.append(percent)
+                time.sleep(0.5)
+
+    def since_last_asked(self) -> float | None:
+        if self.samples:
+            samples, self.samples = self.samples, []
+            self.share = sum(samples) / len(samples) / 100
+        return self.share
 
 
 # --- Checkpoints and resuming ---------------------------------------------------------------------
@@ -1306,7 +1360,7 @@ def whole_checkpoints(cfg: Config) -> list[State]:
 # These leave the result as it is. The data may move, since the rows themselves are compared.
 MAY_CHANGE = [
     "out", "resume", "train", "dialects", "strategy", "offload", "devices", "nodes", "micro_batch_size",
-    "checkpoint_every", "keep_checkpoints", "hang_timeout", "length_multiple",
+    "checkpoint_every", "keep_checkpoints", "hang_timeout", "length_multiple", "fixed_length",
 ]  # fmt: skip
 
 
@@ -1318,7 +1372,7 @@ def fixed_settings(cfg: Config) -> dict[str, Any]:
 
 def require_same_settings(cfg: Config, state: State) -> None:
     then, now = state["settings"], fixed_settings(cfg)
-    if changed := [name for name in then | now if then.get(name) != now.get(name)]:
+    if changed := [name for name in then | now if name not in MAY_CHANGE and then.get(name) != now.get(name)]:
         told = "; ".join(f"{name} was {then.get(name)!r} and is now {now.get(name)!r}" for name in changed)
         raise SystemExit(f"Cannot resume with other settings: {told}. Change that back, or start a new run.")
 
@@ -1479,32 +1533,32 @@ def prune_checkpoints(cfg: Config) -> None:
 CHECKPOINT_SECONDS = 1800  # Where checkpoint_every is unset.
 
 
-def weighted_loss(weight: float, clock: StepClock, model: Model, batch: Batch) -> Tensor:
-    return clock.follow((row_losses(model, batch) * batch["real"]).sum() * weight)
+def weighted_loss(clock: StepClock, model: Model, batch: Batch) -> Tensor:
+    return clock.follow((row_losses(model, batch) * batch["weight"]).sum())
 
 
-def take_step(
-    trainer: Trainer, examples: Dataset, indices: list[int], count: FlopCounter, clock: StepClock
-) -> tuple[Tensor, float]:
+def take_step(trainer: Trainer, steps: Steps, count: FlopCounter, clock: StepClock) -> tuple[list[float], float]:
     """One update. Returns this rank's loss, tokens, tokens with padding and FLOPs, and the gradient's norm."""
-    indices, targets = longest_first(examples, indices)
-    # Every target of the step weighs the same, whichever pass and rank it falls in. The ranks are then averaged.
-    loss_of = partial(weighted_loss, trainer.fabric.world_size / max(targets, 1), clock)
+    passes, device = steps.upcoming, trainer.fabric.device
     # After a backward pass the gradients are sent to the other ranks, or else only summed or offloaded.
     gradients_go_to = "communication" if trainer.fabric.world_size > 1 else "optimizer"
     # An overflow in fp16 makes no update and halves the loss scale. The step is then repeated, so no row is lost.
     for _ in range(16 if trainer.cfg.precision == "fp16" else 1):
-        totals = torch.zeros(4, dtype=torch.float64, device=trainer.fabric.device)
-        for number in range(trainer.passes):
-            batch = take_pass(trainer.cfg, trainer, examples, indices, number)
-            totals[1:] += torch.stack(count(batch))
+        loss = torch.zeros((), dtype=torch.float64, device=device)
+        for batch in passes:
+            placed = begin_pass(batch, device)
             clock.mark("data")
-            totals[0] += trainer.accumulate(loss_of, batch, last=number == trainer.passes - 1)
+            loss += trainer.accumulate(partial(weighted_loss, clock), placed, last=batch is passes[-1])
             clock.mark(gradients_go_to)
+        # The GPU still has the backward pass to work on.
+        counts = [sum(column) for column in zip(*map(count, passes), strict=True)]
+        if steps.upcoming is passes:
+            steps.read_ahead()
+        clock.mark("data")
         norm = trainer.step()
         clock.mark("optimizer")
         if math.isfinite(norm):
-            return totals, norm
+            return [loss.item(), *counts], norm
     cure = "The model overflows in fp16: use bf16 or fp32" if trainer.cfg.precision == "fp16" else "Lower the rate"
     raise FloatingPointError(f"The loss or its gradient is not finite. {cure}.")
 
@@ -1545,7 +1599,7 @@ def train(cfg: Config, fabric: Fabric, log: Log) -> None:
         train_rows=len(examples), passes=trainer.passes, **sizes, device=device, capacity=capacity,
         seconds_allowed=cfg.time_limit and cfg.time_limit - progress.seconds,
     )  # fmt: skip
-    profiler = Profiler(log)
+    profiler, utilization = Profiler(log), Utilization(fabric.device)
 
     def validate_if_due() -> None:
         step, history = progress.step, progress.history
@@ -1561,19 +1615,19 @@ def train(cfg: Config, fabric: Fabric, log: Log) -> None:
     began, saved, request = time.monotonic() - progress.seconds, time.monotonic(), 0
     validate_if_due()  # A stop does not wait for one.
     log("phase", message="Taking the first step")
-    steps = shuffled_steps(cfg, len(examples), progress.step)
+    steps = Steps(trainer, examples, progress.step)
     while progress.step < total_steps and not progress.reason and request != STOP:
-        step, indices = progress.step + 1, next(steps)
+        step = progress.step + 1
         seed_dropout(cfg, step, fabric.global_rank)
         profiler.before(step)
         started, clock, rate = time.monotonic(), StepClock(fabric.device), learning_rate(cfg, step, total_steps)
         for group in trainer.optimizer.param_groups:
             group["lr"] = rate * group["scale"]
-        totals, norm = take_step(trainer, examples, indices, count, clock)
+        totals, norm = take_step(trainer, steps, count, clock)
         due = step % cfg.checkpoint_every == 0 if cfg.checkpoint_every else started - saved >= CHECKPOINT_SECONDS
         # The ranks decide together whether to save and go on, or some would wait for ever on those that had left.
         state = [peak_memory(fabric.device), max(take_request(), SAVE * due), started - began]
-        by_rank = trainer.gather(torch.cat([totals, totals.new_tensor(state)]))
+        by_rank = trainer.gather(torch.tensor(totals + state, dtype=torch.float64, device=fabric.device))
         loss, tokens, padded, flops, memory, asked, ages = by_rank.T.cpu()
         if fabric.world_size > 1:
             clock.mark("communication")  # The wait for the slowest rank.
@@ -1584,7 +1638,7 @@ def train(cfg: Config, fabric: Fabric, log: Log) -> None:
             "step", step=step, loss=loss.mean().item(), grad_norm=norm, learning_rate=rate,
             tokens_per_second=tokens.sum().item() / seconds, tflops=tflops, mfu=peak and tflops / peak,
             memory=memory.long().tolist(), seconds=seconds, padding=1 - (tokens.sum() / padded.sum()).item(),
-            utilization=gpu_utilization(fabric.device, int(started)), **clock.seconds(),
+            utilization=utilization.since_last_asked(), **clock.seconds(),
         )  # fmt: skip
         if cfg.time_limit and ages.max() >= cfg.time_limit:
             progress.reason = "the time limit was reached"

@@ -14,6 +14,8 @@ STRATEGIES = ["ddp", "fsdp", "zero2", "zero3"]
 PARTS = ["data", "forward", "backward", "optimizer", "communication"]
 DELAY = 0.3
 DELAYS = f"""
+now = 0
+
 def delay(part):
     if {PARTS}[now - 1] == part:
         time.sleep({DELAY})

@@ -45,6 +45,8 @@ def device_memory(profile: Profile, setup: Setup) -> DeviceMemory:
     cache = setup.shape.rows * setup.generated * profile.cache_width * setup.itemsize
     unpacked = setup.itemsize * weights.largest_in_block * (setup.quantize != "none")
     above_rest = max(fullest, evaluation + cache + held.in_evaluation) + unpacked
+    if setup.replayed:  # A recording keeps its memory to itself, and is made beside a rehearsal's gradients.
+        above_rest = fullest + setup.itemsize * weights.whole.trained + evaluation
     peak = max(held.resting + max(above_rest, held.in_update) + WORKSPACES, held.at_start)
 
     activations = _pass_peak(profile, setup, lambda _: 0)
@@ -74,12 +76,13 @@ def _moment_at(moments: list[Moment], gradients: float, shape: Shape) -> list[Mo
 
 def _pass_peak(profile: Profile, setup: Setup, beside: Callable[[Moment], float], reduces_from: float = 1) -> float:
     """Of the activations and what is held `beside` them."""
+    shape = setup.packed or setup.shape
 
     def by_stage(checkpointed: bool) -> dict[tuple[Phase, bool], float]:
         moments = profile.training.get((setup.blocks_compiled, checkpointed)) or profile.training[False, checkpointed]
         peaks: dict[tuple[Phase, bool], float] = defaultdict(float)
-        for moment in [*moments, *_moment_at(moments, reduces_from, setup.shape)]:
-            size = setup.itemsize / profile.itemsize * setup.shape.size(moment.live) + beside(moment)
+        for moment in [*moments, *_moment_at(moments, reduces_from, shape)]:
+            size = setup.itemsize / profile.itemsize * shape.size(moment.live) + beside(moment)
             peaks[moment.stage] = max(peaks[moment.stage], size)
         return peaks
 

@@ -1,8 +1,10 @@
 """The choices that memory and speed depend on, all settled."""
 
+import math
 from dataclasses import dataclass, field
 from typing import Any
 
+from ..packing import Packing, can_replay
 from ..spec import Checkpointing, recomputed_share
 from .profile import Part, Shape
 
@@ -25,6 +27,18 @@ class Setup:
     evaluates: bool = True
     generated: int = 0  # The most tokens that a row holds while its answer is generated.
     zero_settings: dict[str, Any] = field(default_factory=dict)  # The user's own part of `zero_optimization`.
+    packing: Packing | None = None
+
+    @property
+    def packed(self) -> Shape | None:
+        """A training pass's lanes. Evaluation is not packed, nor are rows longer than a lane."""
+        if not self.packing or self.shape.length > self.packing.lane_length:
+            return None
+        return Shape(math.ceil(self.shape.rows * self.packing.lanes_per_row), self.packing.lane_length)
+
+    @property
+    def replayed(self) -> bool:
+        return bool(self.packed) and self.world == 1 and can_replay(self.strategy, self.precision, self.recomputed)
 
     @property
     def itemsize(self) -> int:

@@ -20,13 +20,13 @@ NETWORK, NVME, HOST_MEMORY = 12e9, 2e9, 40e9
 
 def step_seconds(profile: Profile, setup: Setup, card: Card, typical: Shape) -> float:
     """`typical` is a usual pass's shape, where the set-up has the longest."""
-    shape = replace(typical, rows=setup.shape.rows)
+    shape = setup.packed or replace(typical, rows=setup.shape.rows)
     compiled, tokens = setup.blocks_compiled, shape.rows * shape.length
     rate = card.fp32_tflops * FP32_EFFICIENCY if setup.precision == "fp32" else card.tflops * EFFICIENCY[compiled]
     rate *= 1e12 * tokens / (tokens + HALF_SPEED_TOKENS) * {"int8": 0.5, "nf4": 0.8}.get(setup.quantize, 1)
     rate *= FP8_GAIN[compiled] if setup.precision == "fp8" else 1
     issuing = profile.layers * (ZERO3_BLOCK_SECONDS if setup.strategy == "zero3" else BLOCK_SECONDS[compiled])
-    computing = max(shape.size(profile.flops) / rate, issuing) * (1 + 0.3 * setup.recomputed)
+    computing = max(shape.size(profile.flops) / rate, issuing * (not setup.replayed)) * (1 + 0.3 * setup.recomputed)
     each_pass, once = _transfers(profile, setup, card)
     copying, updating = (size / (card.bandwidth * 1e9) for size in _copies(profile, setup))
     # Transfers hide in part behind the arithmetic.

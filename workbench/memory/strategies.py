@@ -65,21 +65,18 @@ def _buckets(weights: Weights, setup: Setup) -> tuple[Bucket | None, Bucket, Buc
 
 
 def _ddp(weights: Weights, setup: Setup) -> Footprint:
-    trained, size, several = weights.whole.trained, setup.itemsize, setup.passes > 1
-    model = setup.stored(weights.whole)
-    if setup.precision == "fp32":
-        buckets = 4 * trained
-        return Footprint(model + ADAM * trained + buckets, lambda m: 4 * trained * (several or m.gradients), 0, buckets)
-    synced = setup.world > 1
-    resting = model + (4 + ADAM + size * synced) * trained
+    trained, size, synced = weights.whole.trained, setup.itemsize, setup.world > 1
+    resting = setup.stored(weights.whole) + (setup.master + ADAM + size * synced) * trained  # With DDP's buckets.
+    wide_sum = size == 2 and setup.passes > 2
 
     def in_pass(moment: Moment) -> float:
-        if synced and setup.passes == 2:  # The first pass's sum goes back to the model for the second.
-            return size * trained
-        return (4 * several + size * moment.gradients * (synced or not several)) * trained
+        if wide_sum:
+            return (4 + size * moment.gradients * synced) * trained
+        return size * trained * (setup.passes > 1 or moment.gradients)
 
-    update = (4 + size * (synced and setup.passes > 2)) * trained
-    return Footprint(resting, in_pass, 0, max(update, 4 * trained + size * weights.largest.trained))
+    # Uncompiled, every gradient is widened for the update.
+    widened = 4 * trained + size * weights.largest.trained if size == 2 and not setup.compile else 0
+    return Footprint(resting, in_pass, 0, max(widened, (4 if wide_sum else size) * trained))
 
 
 def _fsdp(weights: Weights, setup: Setup) -> Footprint:

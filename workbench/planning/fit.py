@@ -14,9 +14,11 @@ from ..memory.host import Disk, HostMemory, disk, host_memory
 from ..memory.profile import Profile, Shape
 from ..memory.setup import Setup
 from ..memory.speed import step_seconds
+from ..packing import Packing
 from ..script.job import ADAPTERS, length_multiple
 from ..spec import Checkpointing, Spec
 from .conflicts import gpus_used, world_size
+from .lanes import PACKED_STRATEGIES, plan_packing
 from .result import TokenFacts
 
 GIB = 2**30
@@ -60,6 +62,7 @@ class Scales:
     hardware: Hardware
     profile: Profile
     tokens: TokenFacts | None
+    model_type: str
 
     @cached_property
     def gpus(self) -> list[Gpu]:
@@ -86,6 +89,10 @@ class Scales:
     def usual(self) -> Shape:
         return self._within_limits(self.tokens.usual if self.tokens else None)
 
+    @cached_property
+    def packing(self) -> Packing | None:
+        return plan_packing(self.spec, self.model_type, self.tokens.lengths if self.tokens else [], self.longest.length)
+
     def _within_limits(self, lengths: list[int] | None) -> Shape:
         limits = (self.limits.length, self.limits.target_length)
         padded = [length + -length % length_multiple(self.spec) for length in lengths or limits]
@@ -107,6 +114,7 @@ class Scales:
             evaluates=bool(spec.validation or spec.validation_share or spec.test),
             generated=(self.longest.length + int(spec.max_target_length)) * (spec.generate is True),
             zero_settings=zero if isinstance(zero, dict) else {},
+            packing=self.packing if strategy in PACKED_STRATEGIES else None,
         )
 
     def weigh(self, setup: Setup) -> Fit:
@@ -122,7 +130,7 @@ class Scales:
             setup,
             device,
             min(gpu.memory for gpu in gpus) // sharing if gpus else None,
-            host_memory(weights, setup, None if gpus else device, saves_whole),
+            host_memory(weights, setup, None if gpus else device, saves_whole, widens=spec.init == "pretrained"),
             self.hardware.memory,
             # A new checkpoint is written before the oldest goes.
             disk(weights, setup, spec.keep_checkpoints + 1, spec.keep_best, saves_whole),

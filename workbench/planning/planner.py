@@ -56,7 +56,7 @@ def plan_on(local: Hardware | None, source: SpecLike) -> Plan:
         problems.append(does_not_fit(asked, scales, fit, partial(_weigh, local, found)))
     if not hardware.here:  # What this machine cannot reach, the other may.
         problems = [replace(p, severity="warning") if p.only_here and p in found.problems else p for p in problems]
-    job, why = replace(found.job, spec=spec), reason(scales, fit)
+    job, why = replace(found.job, spec=spec, packing=fit.setup.packing), reason(scales, fit)
     script = None if _blocks_script(problems) else render(job)
     return replace(result, spec=spec, problems=problems, job=job, scales=scales, fit=fit, reason=why, script=script)
 
@@ -77,7 +77,7 @@ def sketch(asked: Spec, earlier: Plan, earlier_asked: Spec) -> Fit | None:
     spec = settle_arithmetic(asked.replace(**kept, **lengths), hardware, model)
     # Rows that were cut to the old limit may be of any length.
     tokens = None if known.tokens and known.longest.length == known.limits.length else known.tokens
-    return choose(Scales(spec, hardware, adapted(known.profile, known.spec, spec), tokens))
+    return choose(Scales(spec, hardware, adapted(known.profile, known.spec, spec), tokens, known.model_type))
 
 
 def _anchored(spec: Spec) -> Spec:
@@ -89,7 +89,7 @@ def _scales(asked: Spec, hardware: Hardware, found: Findings) -> Scales:
     settled = found.settled | settle_lengths(asked, found.model.architecture)
     spec = settle_arithmetic(settle_training(asked.replace(**settled), found.job.data), hardware, found.model)
     profile = find_profile(replace(found.job, spec=spec), gpus_used(spec, hardware))
-    return Scales(spec, hardware, profile, found.tokens)
+    return Scales(spec, hardware, profile, found.tokens, found.model.architecture.model_type)
 
 
 def _weigh(local: Hardware | None, found: Findings, changed: Spec) -> Fit | None:

@@ -59,7 +59,7 @@ def prediction_script(model: SavedModel, location: str | list[str], reading: Spe
     }
     if task in ("seq2seq", "causal_lm"):
         parts.chosen["evaluation.scoring"] = "answers_only"
-    parts.omitted.add("model.float8")
+    parts.omitted |= {"model.float8", "objective.head.unpacking"}
     if "quantize" not in inputs:
         parts.omitted.add("model.quantizing")
     if not inputs.get("trust_remote_code"):

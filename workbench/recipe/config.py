@@ -44,6 +44,8 @@ class Config:
     deepspeed: dict[str, Any] = field(default_factory=dict)
     fixed_length: bool = False
     length_multiple: int = 1
+    lane_length: int = 0
+    lanes_per_row: float = 1.0
     batch_size: int = 1
     learning_rate: float = 0.0
     lr_decay: float = 1.0

@@ -11,7 +11,6 @@ from functools import partial
 
 import psutil
 import torch
-from datasets import Dataset
 from lightning.fabric import Fabric
 from torch import Tensor
 
@@ -22,12 +21,14 @@ from .checkpoints.sameness import fingerprint
 from .checkpoints.saving import save_checkpoint
 from .checkpoints.syncing import start_syncing, sync_events, sync_files
 from .config import Config, parse_flags
-from .devices.batches import longest_first, seed_dropout, shuffled_steps, take_pass
+from .devices.batches import begin_pass
 from .devices.heartbeat import heartbeat
 from .devices.loading import load_model
 from .devices.nvme import build_disk_op, clear_swap
 from .devices.optimizer import learning_rate
 from .devices.processes import start_processes
+from .devices.replaying import Replay, replay_passes
+from .devices.steps import Steps, seed_dropout
 from .devices.strategy import Trainer
 from .encoding.holdout import load_splits
 from .encoding.languages import force_target_language
@@ -49,39 +50,39 @@ from .output.flops import FlopCounter, peak_tflops
 from .output.log import Log
 from .output.profiling import Profiler
 from .output.publishing import save_model
-from .output.timing import StepClock, gpu_utilization
+from .output.timing import StepClock, Utilization
 from .output.tracking import attach_logger
 from .output.watchdog import Watchdog
 
 CHECKPOINT_SECONDS = 1800  # Where checkpoint_every is unset.
 
 
-def weighted_loss(weight: float, clock: StepClock, model: Model, batch: Batch) -> Tensor:
-    return clock.follow((row_losses(model, batch) * batch["real"]).sum() * weight)
+def weighted_loss(clock: StepClock, model: Model, batch: Batch) -> Tensor:
+    return clock.follow((row_losses(model, batch) * batch["weight"]).sum())
 
 
-def take_step(
-    trainer: Trainer, examples: Dataset, indices: list[int], count: FlopCounter, clock: StepClock
-) -> tuple[Tensor, float]:
+def take_step(trainer: Trainer, steps: Steps, count: FlopCounter, clock: StepClock) -> tuple[list[float], float]:
     """One update. Returns this rank's loss, tokens, tokens with padding and FLOPs, and the gradient's norm."""
-    indices, targets = longest_first(examples, indices)
-    # Every target of the step weighs the same, whichever pass and rank it falls in. The ranks are then averaged.
-    loss_of = partial(weighted_loss, trainer.fabric.world_size / max(targets, 1), clock)
+    passes, device = steps.upcoming, trainer.fabric.device
     # After a backward pass the gradients are sent to the other ranks, or else only summed or offloaded.
     gradients_go_to = "communication" if trainer.fabric.world_size > 1 else "optimizer"
     # An overflow in fp16 makes no update and halves the loss scale. The step is then repeated, so no row is lost.
     for _ in range(16 if trainer.cfg.precision == "fp16" else 1):
-        totals = torch.zeros(4, dtype=torch.float64, device=trainer.fabric.device)
-        for number in range(trainer.passes):
-            batch = take_pass(trainer.cfg, trainer, examples, indices, number)
-            totals[1:] += torch.stack(count(batch))
+        loss = torch.zeros((), dtype=torch.float64, device=device)
+        for batch in passes:
+            placed = begin_pass(batch, device)
             clock.mark("data")
-            totals[0] += trainer.accumulate(loss_of, batch, last=number == trainer.passes - 1)
+            loss += trainer.accumulate(partial(weighted_loss, clock), placed, last=batch is passes[-1])
             clock.mark(gradients_go_to)
+        # The GPU still has the backward pass to work on.
+        counts = [sum(column) for column in zip(*map(count, passes), strict=True)]
+        if steps.upcoming is passes:
+            steps.read_ahead()
+        clock.mark("data")
         norm = trainer.step()
         clock.mark("optimizer")
         if math.isfinite(norm):
-            return totals, norm
+            return [loss.item(), *counts], norm
     cure = "The model overflows in fp16: use bf16 or fp32" if trainer.cfg.precision == "fp16" else "Lower the rate"
     raise FloatingPointError(f"The loss or its gradient is not finite. {cure}.")
 
@@ -90,6 +91,7 @@ def peak_memory(device: torch.device) -> int:
     if device.type == "cpu":
         return psutil.Process().memory_info().rss
     peak = torch.cuda.max_memory_allocated(device)
+    peak += Replay.held
     torch.cuda.reset_peak_memory_stats(device)
     return peak
 
@@ -118,6 +120,7 @@ def train(cfg: Config, fabric: Fabric, log: Log) -> None:
     compile_blocks(cfg, model)
     log("phase", message="Placing the model on the devices")
     trainer = Trainer(cfg, fabric, model)
+    replay_passes(trainer)
     progress = restore_checkpoint(cfg, trainer, log, fingerprint(examples, validation))
 
     listen(STOP, "SIGTERM", "SIGINT")  # Until here there was nothing to save, and these ended the process at once.
@@ -129,7 +132,7 @@ def train(cfg: Config, fabric: Fabric, log: Log) -> None:
         train_rows=len(examples), passes=trainer.passes, **sizes, device=device, capacity=capacity,
         seconds_allowed=cfg.time_limit and cfg.time_limit - progress.seconds,
     )  # fmt: skip
-    profiler = Profiler(log)
+    profiler, utilization = Profiler(log), Utilization(fabric.device)
 
     def validate_if_due() -> None:
         step, history = progress.step, progress.history
@@ -147,19 +150,19 @@ def train(cfg: Config, fabric: Fabric, log: Log) -> None:
     validate_if_due()  # A stop does not wait for one.
     log("phase", message="Taking the first step")
     announce_compiling(log)
-    steps = shuffled_steps(cfg, len(examples), progress.step)
+    steps = Steps(trainer, examples, progress.step)
     while progress.step < total_steps and not progress.reason and request != STOP:
-        step, indices = progress.step + 1, next(steps)
+        step = progress.step + 1
         seed_dropout(cfg, step, fabric.global_rank)
         profiler.before(step)
         started, clock, rate = time.monotonic(), StepClock(fabric.device), learning_rate(cfg, step, total_steps)
         for group in trainer.optimizer.param_groups:
             group["lr"] = rate * group["scale"]
-        totals, norm = take_step(trainer, examples, indices, count, clock)
+        totals, norm = take_step(trainer, steps, count, clock)
         due = step % cfg.checkpoint_every == 0 if cfg.checkpoint_every else started - saved >= CHECKPOINT_SECONDS
         # The ranks decide together whether to save and go on, or some would wait for ever on those that had left.
         state = [peak_memory(fabric.device), max(take_request(), SAVE * due), started - began]
-        by_rank = trainer.gather(torch.cat([totals, totals.new_tensor(state)]))
+        by_rank = trainer.gather(torch.tensor(totals + state, dtype=torch.float64, device=fabric.device))
         loss, tokens, padded, flops, memory, asked, ages = by_rank.T.cpu()
         if fabric.world_size > 1:
             clock.mark("communication")  # The wait for the slowest rank.
@@ -171,7 +174,7 @@ def train(cfg: Config, fabric: Fabric, log: Log) -> None:
             "step", step=step, loss=loss.mean().item(), grad_norm=norm, learning_rate=rate,
             tokens_per_second=tokens.sum().item() / seconds, tflops=tflops, mfu=peak and tflops / peak,
             memory=memory.long().tolist(), seconds=seconds, padding=1 - (tokens.sum() / padded.sum()).item(),
-            utilization=gpu_utilization(fabric.device, int(started)), **clock.seconds(),
+            utilization=utilization.since_last_asked(), **clock.seconds(),
         )  # fmt: skip
         if cfg.time_limit and ages.max() >= cfg.time_limit:
             progress.reason = "the time limit was reached"

@@ -1,9 +1,10 @@
 """A job with nothing left to guess, and the parts of the recipe that it takes."""
 
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from ..data.facts import DataFacts, Layout, Split
+from ..packing import Packing, can_replay
 from ..spec import Spec, recomputed_share
 from .assemble import Parts
 
@@ -18,6 +19,7 @@ class Job:
     config_changes: dict[str, Any] = field(default_factory=dict)  # What the model's quirks need beyond the user's.
     plain_head: bool = False
     position_bias: bool = False
+    packing: Packing | None = None
 
     @property
     def adapter(self) -> str | None:
@@ -48,7 +50,8 @@ class Job:
             "dialects": dialects,
             "target": data.target or "",
             "labels": list(data.label_counts) or [data.target or ""],
-            "fixed_length": data.layout == "stream" and one_length,
+            "fixed_length": (data.layout == "stream" and one_length) or bool(self.packing),
+            **(asdict(self.packing) if self.packing else {}),
             "recomputed_share": recomputed_share(spec.activation_checkpointing),
             "length_multiple": length_multiple(spec),
             "logger": LOGGERS.get(spec.logger or "", spec.logger),
@@ -67,6 +70,7 @@ class Job:
             "model.adapter": self.adapter or "",
             "objective.head": "own" if spec.pooling == "auto" else "pooled",
             "objective.loss": "fused" if spec.compile is True and self.plain_head else "plain",
+            "devices.passes": "packed" if self.packing else "padded",
             "devices.loading": "everywhere" if whole_base else "once",
             "devices.strategy": {"ddp": "ddp" if spec.precision == "fp32" else "ddp_mixed", "fsdp": "fsdp"}.get(
                 spec.strategy, "zero"
@@ -76,6 +80,7 @@ class Job:
         if spec.generate is True:
             parts.chosen["evaluation.scoring"] = "generation"
         compile_blocks = spec.compile is True and spec.strategy != "zero3"
+        recomputed = recomputed_share(spec.activation_checkpointing)
         optional = {
             "encoding.chat_template": data.layout == "chat",
             "encoding.languages": spec.target_language,
@@ -91,9 +96,12 @@ class Job:
             "model.pooling": spec.pooling != "auto",
             "model.fresh_head": spec.pooling != "auto",
             "model.quantizing": spec.quantize != "none",
-            "model.recomputing": recomputed_share(spec.activation_checkpointing),
+            "model.recomputing": recomputed,
             "objective.compiled_blocks": compile_blocks,
             "objective.compiling": compile_blocks or parts.chosen["objective.loss"] == "fused",
+            "objective.head.unpacking": self.packing,
+            "devices.replaying": self.packing and can_replay(spec.strategy, spec.precision, recomputed),
+            "devices.strategy.large_update": compile_blocks,
             "devices.layer_rates": spec.lr_decay != 1,
             "devices.nvme": spec.offload == "nvme",
             "devices.zero_settings": spec.deepspeed,

@@ -14,9 +14,11 @@ DERIVED = {
     "resume": "Go on from the newest checkpoint, if there is one.",
     "dialects": "How each file is read.",
     "labels": "The names of the head's outputs.",
-    "fixed_length": "Pad every row to max_length, so that compiled code sees one shape.",
+    "fixed_length": "Give every pass one shape, so that it is compiled only for that.",
     "recomputed_share": "The share of the blocks that are run again in the backward pass, to save memory.",
     "length_multiple": "Pad a pass to a multiple of this many tokens, as fused attention prefers.",
+    "lane_length": "Short rows are packed end to end into lanes of this many tokens.",
+    "lanes_per_row": "A pass holds this many lanes for each row of the micro-batch.",
 }
 
 

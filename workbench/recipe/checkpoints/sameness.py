@@ -15,7 +15,7 @@ from .listing import State
 MAY_CHANGE = [
     "out", "resume", "train", "validation", "test", "dialects", "strategy", "offload", "devices", "nodes",
     "micro_batch_size", "nvme_path", "checkpoint_every", "keep_checkpoints", "sync_path", "hang_timeout", "logger",
-    "logger_options", "length_multiple", "recomputed_share",
+    "logger_options", "length_multiple", "recomputed_share", "fixed_length", "lane_length", "lanes_per_row",
 ]  # fmt: skip
 
 
@@ -27,7 +27,7 @@ def fixed_settings(cfg: Config) -> dict[str, Any]:
 
 def require_same_settings(cfg: Config, state: State) -> None:
     then, now = state["settings"], fixed_settings(cfg)
-    if changed := [name for name in then | now if then.get(name) != now.get(name)]:
+    if changed := [name for name in then | now if name not in MAY_CHANGE and then.get(name) != now.get(name)]:
         told = "; ".join(f"{name} was {then.get(name)!r} and is now {now.get(name)!r}" for name in changed)
         raise SystemExit(f"Cannot resume with other settings: {told}. Change that back, or start a new run.")
 

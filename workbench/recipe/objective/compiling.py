@@ -11,9 +11,9 @@ from ..output.log import Log
 compile_failures: list[str] = []
 
 
-def compiled(function: Callable[..., Any], dynamic: bool | None = None) -> Callable[..., Any]:
+def compiled(function: Callable[..., Any], **choices: Any) -> Callable[..., Any]:
     """The function compiled; or as it is, once compiling anything has failed."""
-    fast = torch.compile(function, dynamic=dynamic)
+    fast = torch.compile(function, **choices)
 
     def call(*args: Any, **kwargs: Any) -> Any:
         if not compile_failures:

@@ -2,8 +2,7 @@
 
 import re
 
-import torch
-from torch import Tensor, nn
+from torch import nn
 from transformers.pytorch_utils import Conv1D
 
 from ..kinds import HEAD, IGNORE, Batch, Model
@@ -45,7 +44,7 @@ class FlopCounter:
                     continue
                 self.per[side] += size * (6 if weight.requires_grad else 4)  # A frozen weight needs no gradient.
 
-    def __call__(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
+    def __call__(self, batch: Batch) -> tuple[float, float, float]:
         """The batch's tokens, its tokens with padding, and its FLOPs."""
         inputs = outputs = (batch["attention_mask"].sum(1) * batch["real"]).double()
         tokens, padded = inputs.sum(), batch["input_ids"].numel()
@@ -54,4 +53,4 @@ class FlopCounter:
             tokens, padded = tokens + outputs.sum(), padded + batch["labels"].numel()
         pairs = self.stack * inputs**2 + self.decoders * outputs * (outputs / 2 + inputs)
         products = self.per["input"] * inputs + self.per["output"] * outputs + self.per["row"] * batch["real"]
-        return tokens, torch.full_like(tokens, padded), (products + self.per_pair * pairs).sum()
+        return tokens.item(), padded, (products + self.per_pair * pairs).sum().item()

@@ -1,7 +1,8 @@
 """Where a step's time goes."""
 
+import contextlib
+import threading
 import time
-from functools import lru_cache
 from itertools import pairwise
 from typing import Any
 
@@ -42,10 +43,24 @@ class StepClock:
         return {f"{part}_seconds": round(seconds, 6) for part, seconds in spent.items()}
 
 
-@lru_cache(maxsize=1)
-def gpu_utilization(device: torch.device, second: int) -> float | None:
-    """The share of the time in which the GPU ran any kernel. The driver is asked only once for each `second`."""
-    try:
-        return torch.cuda.utilization(device) / 100 if device.type == "cuda" else None
-    except Exception:  # noqa: BLE001, RUF100 - some drivers and containers do not tell, and the run must go on
-        return None
+class Utilization:
+    """The share of the time in which the GPU ran any kernel. The driver tells only of the last moment."""
+
+    def __init__(self, device: torch.device) -> None:
+        self.samples: list[int] = []
+        self.share: float | None = None
+        if device.type == "cuda":
+            threading.Thread(target=self.poll, args=[device], daemon=True).start()
+
+    def poll(self, device: torch.device) -> None:
+        with contextlib.suppress(Exception):  # Some drivers and containers do not tell, and the run must go on.
+            while True:
+                percent = torch.cuda.utilization(device)
+                self.samples.append(percent)
+                time.sleep(0.5)
+
+    def since_last_asked(self) -> float | None:
+        if self.samples:
+            samples, self.samples = self.samples, []
+            self.share = sum(samples) / len(samples) / 100
+        return self.share

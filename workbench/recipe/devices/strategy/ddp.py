@@ -1,5 +1,6 @@
 """DDP in fp32."""
 
+import torch
 from lightning.fabric import Fabric
 from torch import Tensor
 
@@ -7,7 +8,7 @@ from ...config import Config
 from ...kinds import Batch, Model, Work
 from ..engine import Engine
 from ..optimizer import build_optimizer, group_weights
-from .update import clip_and_update, total_norm
+from .update import set_clipping, total_norm
 
 
 class Trainer(Engine):
@@ -15,19 +16,23 @@ class Trainer(Engine):
 
     def __init__(self, cfg: Config, fabric: Fabric, model: Model) -> None:
         super().__init__(cfg, fabric, model)
-        self.module = fabric.setup_module(self.module)
+        self.synced = fabric.world_size > 1
+        self.module = fabric.setup_module(self.module) if self.synced else self.module.to(fabric.device)
         self.weights = dict(model.named_parameters())
         self.optimizer = build_optimizer(cfg, group_weights(cfg, model), self.weights)
 
     def accumulate(self, loss_of: Work, batch: Batch, last: bool) -> Tensor:
-        with self.fabric.no_backward_sync(self.module, enabled=not last):
+        with self.fabric.no_backward_sync(self.module, enabled=not last) if self.synced else torch.enable_grad():
             loss = self.module(loss_of, batch)
             loss.backward()
         return loss.detach()
 
     def step(self) -> float:
-        gradients = [weight.grad for weight in self.weights.values() if weight.grad is not None]
-        return clip_and_update(self.cfg, self.optimizer, gradients, total_norm(gradients).item())
+        norm = total_norm([weight.grad for weight in self.weights.values() if weight.grad is not None])
+        set_clipping(self.cfg, self.optimizer, norm)
+        self.optimizer.step()
+        self.optimizer.zero_grad()
+        return norm.item()
 
     def read(self, name: str, moment: str | None = None) -> Tensor:
         return self.optimizer.state[self.weights[name]][moment] if moment else self.weights[name].detach()

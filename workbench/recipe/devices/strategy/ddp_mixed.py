@@ -10,8 +10,9 @@ from ...config import Config
 from ...kinds import DTYPES, Batch, Model, Work
 from ..engine import Engine
 from ..optimizer import build_optimizer, group_weights
+from .large_update import update_large_weights
 from .loss_scale import LossScale
-from .update import clip_and_update, total_norm
+from .update import set_clipping, total_norm
 
 
 def add_gradient(master: Tensor, weight: Tensor) -> None:
@@ -32,34 +33,41 @@ class Trainer(Engine):
             if weight.is_floating_point():  # Buffers, such as rotary frequencies, must stay in fp32.
                 weight.data = weight.data.to(DTYPES[cfg.precision])
         self.pairs = [(self.weights[name], master) for name, master in self.masters.items()]
-        self.synced = fabric.world_size > 1
+        # One sum in 16 bits rounds no more than each gradient is rounded already. Many would, so those are in fp32.
+        self.synced, self.wide_sum = fabric.world_size > 1, self.passes > 2
         if self.synced:
             self.module = fabric.setup_module(self.module)
-        elif self.passes > 1:  # With no DDP to read them, gradients can join the sum at once, and never pile up.
+        elif self.wide_sum:  # With no DDP to read them, gradients can join the sum at once, and never pile up.
             for weight, master in self.pairs:
                 weight.register_post_accumulate_grad_hook(partial(add_gradient, master))
         self.optimizer = build_optimizer(cfg, group_weights(cfg, model), self.masters)
         self.scale = LossScale(cfg)
 
     def accumulate(self, loss_of: Work, batch: Batch, last: bool) -> Tensor:
-        """Passes are summed in fp32. The sum goes back to the model for the last pass, in which DDP averages it."""
+        """DDP averages only what the model holds, so an fp32 sum goes back there for the last pass."""
         for weight, master in self.pairs:
             if last and self.synced and master.grad is not None:
                 weight.grad, master.grad = master.grad.to(weight.dtype), None
         with self.fabric.no_backward_sync(self.module, enabled=not last) if self.synced else torch.enable_grad():
             loss = self.module(loss_of, batch)
             (loss * self.scale.cur_scale).backward()
-        for weight, master in self.pairs:
-            add_gradient(master, weight)
+        if self.synced and self.wide_sum and not last:
+            for weight, master in self.pairs:
+                add_gradient(master, weight)
         return loss.detach()
 
     def step(self) -> float:
-        gradients = [master.grad for master in self.masters.values() if master.grad is not None]
-        norm = clip_and_update(self.cfg, self.optimizer, gradients, total_norm(gradients).item(), self.scale.cur_scale)
-        self.scale.update(norm)
+        norm = total_norm([holder.grad for pair in self.pairs for holder in pair if holder.grad is not None])
+        norm = set_clipping(self.cfg, self.optimizer, norm, self.scale.cur_scale)
+        update_large_weights(self.optimizer, self.weights)
         for weight, master in self.pairs:
-            weight.data.copy_(master)
-        return norm
+            add_gradient(master, weight)
+        self.optimizer.step()
+        if updated := [(weight.data, master) for weight, master in self.pairs if master.grad is not None]:
+            torch._foreach_copy_([weight for weight, _ in updated], [master for _, master in updated])
+        self.optimizer.zero_grad()
+        self.scale.update(found := norm.item())
+        return found
 
     def master(self, name: str) -> Tensor:
         return self.masters[name]

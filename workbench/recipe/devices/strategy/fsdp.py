@@ -17,7 +17,7 @@ from ...model.blocks import find_blocks
 from ..engine import Engine
 from ..optimizer import build_optimizer, group_weights
 from .loss_scale import LossScale
-from .update import clip_and_update, total_norm
+from .update import total_norm
 
 
 def shard(cfg: Config, root: Any, mesh: DeviceMesh) -> None:
@@ -52,9 +52,15 @@ class Trainer(Engine):
         return loss.detach()
 
     def step(self) -> float:
+        """The host clips, since a factor that is still on its way from the GPU would race with offloaded shards."""
         shards = [weight.grad.to_local() for weight in self.weights.values() if weight.grad is not None]
-        norm = self.gather(total_norm(shards).to(self.fabric.device)).norm().item()
-        norm = clip_and_update(self.cfg, self.optimizer, shards, norm, self.scale.cur_scale)
+        norm = self.gather(total_norm(shards).to(self.fabric.device)).norm().item() / self.scale.cur_scale
+        if math.isfinite(norm):
+            factor = (self.cfg.clip / (norm + 1e-6) if 0 < self.cfg.clip < norm else 1) / self.scale.cur_scale
+            if factor != 1:
+                torch._foreach_mul_(shards, factor)
+            self.optimizer.step()
+        self.optimizer.zero_grad()
         self.scale.update(norm)
         return norm
 

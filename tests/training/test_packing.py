@@ -1,0 +1,84 @@
+"""Rows that share lanes, and on one GPU a recorded pass, train as rows that are padded do."""
+
+import random
+
+import pytest
+import torch
+from support.jobs import before_main, train_all, two_ranks
+from support.tiny import write_rows
+
+from workbench import Spec, plan
+from workbench.recipe.devices.passes.lanes import fill_lanes
+
+GPU = torch.cuda.is_available()
+# Fewer lanes than planned, so that steps overflow; and no compiling, which takes a CPU minutes and changes no shape.
+CRAMPED = """
+def cut_passes(engine, *arguments, original=cut_passes):
+    if engine.cfg.seed and hasattr(engine.cfg, "lanes_per_row"):
+        engine.cfg = replace(engine.cfg, lanes_per_row=0.125)
+    return original(engine, *arguments)
+
+if "compiled" in globals() and not (torch.cuda.is_available() and "LoraConfig" in globals()):
+    compile_failures.append("")
+"""
+ALONE = {
+    "lora": {"tuning": "lora", "precision": "bf16"},
+    "overflowing": {"precision": "bf16", "seed": 1, "pooling": "last"},
+    "passes": {"precision": "bf16", "micro_batch_size": 4},
+}
+TOGETHER = {"ddp": {"seed": 1, "pooling": "cls"}, "fsdp": {"strategy": "fsdp", "micro_batch_size": 4}}
+
+
+@pytest.fixture(scope="module")
+def spec(tiny, tmp_path_factory):
+    draw = random.Random(0)
+    texts = ["".join(draw.choices("abc ", k=draw.choice([3, 9, 20, 25, 60]))) for _ in range(35)]  # A last step of 3.
+    rows = [{"text": text, "label": "yes" if "aa" in text else "no"} for text in texts]
+    file = write_rows(tmp_path_factory.mktemp("uneven") / "rows.jsonl", rows)
+    return Spec(
+        model=tiny["t5"], train=file, validation=file, text="text", target="label", dropout=0, batch_size=16, epochs=2,
+        learning_rate=1e-3, strategy="ddp", precision="fp32", compile=True, activation_checkpointing=False,
+    )  # fmt: skip
+
+
+@pytest.fixture(scope="module")
+def results(spec, tmp_path_factory):
+    def both_ways(cases, **shared):
+        return {
+            f"{name}/{way}": spec.replace(**changes, **shared, compile=way == "packed")
+            for name, changes in cases.items()
+            for way in ("packed", "padded")
+        }
+
+    together, folder = both_ways(TOGETHER, devices=two_ranks()), tmp_path_factory.mktemp("packing")
+    return train_all(folder, together, ranks=2, alone=both_ways(ALONE), edit=before_main(CRAMPED))
+
+
+@pytest.mark.parametrize("name", ALONE | TOGETHER)
+def test_packed_rows_train_as_padded_ones(results, name):
+    packed, padded = results[f"{name}/packed"], results[f"{name}/padded"]
+    assert "fill_lanes" in (packed.folder / "train.py").read_text()
+    assert "fill_lanes" not in (padded.folder / "train.py").read_text()
+    assert not packed.events("note")
+    tolerance = 0.03 if name in ALONE else 1e-4
+    for key in ("loss", "grad_norm"):
+        assert packed.series(key) == pytest.approx(padded.series(key), rel=tolerance)
+    assert packed.events("eval")[-1]["loss"] == pytest.approx(padded.events("eval")[-1]["loss"], rel=tolerance)
+    tokens = [[step["tokens_per_second"] * step["seconds"] for step in run.events("step")] for run in (packed, padded)]
+    assert tokens[0] == pytest.approx(tokens[1])
+
+
+def test_packing_leaves_less_padding(results):
+    assert results["lora/packed"].series("padding")[0] < results["lora/padded"].series("padding")[0] - 0.1
+
+
+def test_only_a_model_with_relative_positions_is_packed(spec, tiny):
+    assert "fill_lanes" not in plan(spec.replace(model=tiny["bert"], pooling="mean")).script
+
+
+def test_every_row_gets_one_place_and_no_lane_overflows():
+    lengths = random.Random(0).choices(range(1, 129), k=300)
+    lanes = fill_lanes(lengths, 128)
+    assert sorted(row for lane in lanes for row in lane) == list(range(300))
+    assert max(sum(lengths[row] for row in lane) for lane in lanes) <= 128
+    assert len(lanes) * 128 < 1.1 * sum(lengths)
