@@ -26,6 +26,9 @@ def main(script: Path) -> None:
     sys.argv = [str(script), "--out", str(script.parent)]
     runpy.run_path(str(script), run_name="__main__")
     note_and_reset()
+    events = map(json.loads, script.with_name("events.jsonl").read_text().splitlines())
+    # Only the script counts what a CUDA graph holds.
+    peaks["allocated"] = max(peaks["allocated"], *(max(event.get("memory", [0])) for event in events))
     pynvml.nvmlInit()
     card = pynvml.nvmlDeviceGetHandleByIndex(0)
     for process in pynvml.nvmlDeviceGetComputeRunningProcesses(card):

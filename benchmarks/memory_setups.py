@@ -101,6 +101,7 @@ HELD_OUT: list[Row] = [
     ("mT5 small", "answers", "ddp/none", (4, 512, 1), LORA | COMPILED),
     ("Flan-T5 base", "answers", "fsdp/none", (8, 512, 1), CHECKPOINTED | SHARED_CARD),
     ("Flan-T5 base", "answers", "fsdp/all", (4, 512, 2), {}),
+    ("Flan-T5 base", "short rows", "ddp/none", (64, 128, 1), COMPILED),
 ]
 
 
@@ -110,7 +111,7 @@ def name_of(row: Row) -> str:
         "2 ranks" if key == "devices" else key.rpartition("_")[2] if value is True else value
         for key, value in more.items()
     ]
-    notes = ["classifier"] * (learns == "labels") + notes
+    notes = {"labels": ["classifier"], "short rows": ["classifier", "packed"]}.get(learns, []) + notes
     return " | ".join([model, layout.removesuffix("/none"), f"{rows} × {length} × {passes}", ", ".join(notes)])
 
 
@@ -121,6 +122,8 @@ def write_data(folder: Path) -> None:
     lengths = [1 if index % 8 == 7 else 40 for index in range(320)]
     rows = [{"text": line * n, "answer": line * n, "label": "ab"[i % 2]} for i, n in enumerate(lengths)]
     (folder / "rows.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    short = [{"text": (line * 2)[: 10 + i * 37 % 100], "label": "ab"[i % 2]} for i in range(320)]
+    (folder / "short.jsonl").write_text("".join(json.dumps(row) + "\n" for row in short))
 
 
 def spec_of(row: Row, folder: Path) -> Spec:
@@ -132,7 +135,9 @@ def spec_of(row: Row, folder: Path) -> Spec:
     if model == "Llama 3.2 1B":  # Only weights that load can be quantized.
         spec = Spec(model=folder / "llama", tokenizer="bytes")
     data: dict[str, Any] = {"train": folder / "text.txt"}
-    if learns != "text":
+    if learns == "short rows":
+        data = {"train": folder / "short.jsonl", "text": "text", "target": "label"}
+    elif learns != "text":
         target = {"rows": "", "labels": "label", "answers": "answer"}[learns]
         data = {"train": folder / "rows.jsonl", "text": "text", "target": target}
     return spec.replace(

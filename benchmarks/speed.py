@@ -2,8 +2,8 @@
 
     python benchmarks/speed.py --data FOLDER [WORKLOAD ...] [--small]
 
-FOLDER holds tinyshakespeare/input.txt and pawsx/dev-en.tsv. Every run starts with an empty compile cache. Each peer
-is tried at halving micro-batches until it gets slower. The liger peer needs liger-kernel.
+FOLDER holds tinyshakespeare/input.txt and pawsx/dev-en.tsv. Every run starts with an empty compile cache, and draws its
+random weights on the device. The liger peer needs liger-kernel.
 """
 
 import argparse
@@ -13,94 +13,115 @@ import statistics
 import subprocess
 import sys
 import tempfile
-import time
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from speed_workloads import PAIR_TOKENIZER, shrunk, workloads
+from speed_trace import time_by_kind
+from speed_workloads import PAIR_TOKENIZER, Workload, shrunk, workloads
 
-from workbench import Spec, export, launch, plan
+from workbench import Spec, export
 from workbench.spec import with_settings
 
-WARM_UP = 3  # Steps that are not counted, since they may compile.
-TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
+COLUMNS = ("Workload", "Trainer", "Rows a pass", "Tokens/s", "Ours ÷ this", "Peak GiB", "First step, s")
+Step = dict[str, float]
+
+
+class Runner:
+    """A process that imports its libraries at once, and takes the device only when it is given its job."""
+
+    def __init__(self, program: str, scratch: Path) -> None:
+        self.folder = Path(tempfile.mkdtemp(dir=scratch))
+        caches = {name: str(self.folder / name) for name in ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR")}
+        command = [sys.executable, str(Path(__file__).with_name(program))]
+        with (self.folder / "log").open("w") as log:
+            self.process = subprocess.Popen(
+                command, stdin=subprocess.PIPE, stdout=log, stderr=log, env=os.environ | caches, text=True
+            )
+
+    def run(self, **job: Any) -> list[dict[str, Any]]:
+        self.process.communicate(json.dumps(job | {"out": self.folder}, default=str))
+        if self.process.returncode:
+            print((self.folder / "log").read_text()[-2500:], file=sys.stderr)
+        events = self.folder / "events.jsonl"
+        return list(map(json.loads, events.read_text().splitlines())) if events.exists() else []
 
 
 @dataclass(frozen=True)
 class Result:
     trainer: str
     rows: int
-    steps: list[dict[str, float]]
-
-    @property
-    def speed(self) -> float:
-        return statistics.median(step["tokens"] / step["seconds"] for step in self.steps[WARM_UP:])
+    steps: list[Step]
+    speed: float
 
     def line(self, workload: str, ours: "Result") -> str:
-        peak, first = max(step["memory"] for step in self.steps[WARM_UP:]) / 2**30, self.steps[0]["seconds"]
+        peak, first = max(step["memory"] for step in self.steps[1:]) / 2**30, self.steps[0]["seconds"]
         figures = f"{self.speed:,.0f} | {ours.speed / self.speed:.2f} | {peak:.1f} | {first:.0f}"
         return f"| {workload} | {self.trainer} | {self.rows} | {figures} |"
 
 
-def cold_start(scratch: Path) -> Path:
-    folder = Path(tempfile.mkdtemp(dir=scratch))
-    os.environ.update(TORCHINDUCTOR_CACHE_DIR=str(folder / "inductor"), TRITON_CACHE_DIR=str(folder / "triton"))
-    return folder
+def run_ours(runner: Runner, script: Path, work: Workload, traces: Path | None) -> Result | None:
+    """The speed is over the whole time after warming up: logging and slow steps are in it."""
+    events = runner.run(script=script, steps=work.steps, trace=bool(traces))
+    steps = [event | {"memory": max(event["memory"])} for event in events if event["event"] == "step"][: work.steps]
+    if len(steps) < work.steps:
+        return None
+    counted, seconds = steps[work.warm_up :], steps[-1]["time"] - steps[work.warm_up - 1]["time"]
+    keys = [key for key in counted[0] if key in ("padding", "utilization") or key.endswith("seconds")]
+    notes = {key: statistics.median(step[key] or 0 for step in counted) for key in keys} | {
+        "tflops": sum(step["tflops"] * step["seconds"] for step in counted) / seconds,
+        "peak_bytes": max(step["memory"] for step in counted),
+        "slowest_step": max(step["seconds"] for step in counted),
+        "share_between_steps": 1 - sum(step["seconds"] for step in counted) / seconds,
+    }
+    for file in runner.folder.glob("traces/*") if traces else []:
+        notes |= time_by_kind(file)
+        Path(traces or "", f"{script.parent.name}.json.gz").write_bytes(file.read_bytes())
+    told = [event["message"] for event in events if event["event"] == "note"]
+    print(*told, json.dumps({key: round(value, 4) for key, value in notes.items()}), file=sys.stderr)
+    passes = next(event["passes"] for event in events if event["event"] == "start")
+    speed = sum(step["tokens_per_second"] * step["seconds"] for step in counted) / seconds
+    return Result("workbench", work.spec.batch_size // passes, steps, speed)
 
 
-def run_ours(spec: Spec, steps: int, scratch: Path) -> Result:
-    """It is killed after its steps, since saving a large model takes longer than they do."""
-    spec = spec.replace(max_steps=steps + 1000)
-    run = launch(spec, out=cold_start(scratch) / "run")
-    try:
-        while (run.folder / "output.log").read_text(errors="replace").count("step=") <= steps:
-            if run.status not in ("queued", "running"):
-                raise SystemExit(repr(run))
-            time.sleep(1)
-    finally:
-        run.stop(force=True)
-    table = run.metrics.head(steps)
-    spent = table[WARM_UP:].filter(regex="tflops|padding|utilization|_seconds").median(numeric_only=True)
-    print(spent.round(4).to_json(), file=sys.stderr)
-    # From one step's end to the next, as for the peers, so that the logging between them is counted.
-    seconds, tokens = table.time.diff().fillna(table.seconds), table.tokens_per_second * table.seconds
-    table = table.assign(seconds=seconds, tokens=tokens, memory=table.memory.map(max))
-    return Result("workbench", int(plan(spec).spec.micro_batch_size), table.to_dict("records"))
+def run_peer(runner: Runner, script: Path, work: Workload, variant: str, options: argparse.Namespace) -> list[Result]:
+    """The speed is the median step's, which forgives a peer for compiling again."""
+    sizes, results = options.peer_rows or work.peers[variant], []
+    job = {"variant": variant, "sizes": sizes, "steps": work.steps, "deepspeed": options.deepspeed_config}
+    for trial in runner.run(script=script, **job):
+        if steps := trial["steps"]:
+            speed = statistics.median(step["tokens"] / step["seconds"] for step in steps[work.warm_up :])
+            results.append(Result(f"Trainer, {variant}", trial["rows"], steps, speed))
+        else:
+            print(f"Trainer, {variant} runs out of memory at {trial['rows']} rows.", file=sys.stderr)
+    return results
 
 
-def run_peer(spec: Spec, variant: str, rows: int, options: argparse.Namespace, scratch: Path) -> Result | None:
-    plain = spec.replace(compile=False, strategy="ddp", offload="none", must_fit=False)
-    script = export(plain, cold_start(scratch) / "train.py")
-    command = [*(TORCHRUN if variant == "deepspeed" else [sys.executable]), Path(__file__).with_name("speed_peer.py")]
-    command += [script, variant, rows, options.steps, *filter(None, [options.deepspeed_config])]
-    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, check=False)
-    if not done.returncode:
-        return Result(f"Trainer, {variant}", rows, json.loads(done.stdout.splitlines()[-1]))
-    if "out of memory" not in done.stderr:
-        raise RuntimeError(done.stderr[-2000:])
-    return None
+def export_both(spec: Spec, folder: Path, with_peers: bool) -> Path:
+    """The peers take their model and their rows from a script with no tuning in it."""
+    if with_peers:
+        export(spec.replace(compile=False, strategy="ddp", offload="none"), folder / "plain.py")
+    return export(spec, folder / "train.py")
 
 
-def best_of_peer(spec: Spec, variant: str, first: int, options: argparse.Namespace, scratch: Path) -> Result | None:
-    best = None
-    for rows in options.peer_rows or [first >> halvings for halvings in range(first.bit_length())]:
-        result = run_peer(spec, variant, rows, options, scratch)
-        print(f"{variant} at {rows}: {f'{result.speed:,.0f}' if result else 'out of memory'}", file=sys.stderr)
-        if best and result and result.speed < best.speed:
-            break
-        best = result or best
-    return best
-
-
-def compare(name: str, spec: Spec, peers: list[str], options: argparse.Namespace, scratch: Path) -> None:
-    ours = run_ours(spec, options.steps, scratch)
-    print(ours.line(name, ours), flush=True)
-    for variant in peers:
-        try:
-            best = best_of_peer(spec, variant, min(2 * ours.rows, spec.batch_size), options, scratch)
-            print(best.line(name, ours) if best else f"| {name} | Trainer, {variant} | does not fit |", flush=True)
-        except RuntimeError as error:
-            print(f"{name}: Trainer, {variant} failed.\n{error}", file=sys.stderr)
+def compare(chosen: dict[str, Workload], options: argparse.Namespace, scratch: Path) -> None:
+    runners = {
+        (name, variant): Runner("speed_peer.py" if variant else "speed_script.py", scratch)
+        for name, work in chosen.items()
+        for variant in ("", *work.peers)
+    }
+    with ThreadPoolExecutor(1) as pool:
+        scripts = pool.map(
+            lambda name: export_both(chosen[name].spec, scratch / name, bool(chosen[name].peers)), chosen
+        )
+        for (name, work), script in zip(chosen.items(), scripts, strict=True):
+            if not (ours := run_ours(runners[name, ""], script, work, options.traces)):
+                continue
+            print(ours.line(name, ours), flush=True)
+            for variant in work.peers:
+                for result in run_peer(runners[name, variant], script.with_name("plain.py"), work, variant, options):
+                    print(result.line(name, ours), flush=True)
 
 
 def main() -> None:
@@ -108,27 +129,29 @@ def main() -> None:
     parser.add_argument("workloads", nargs="*")
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--small", action="store_true", help="shrink each workload for a CPU")
-    parser.add_argument("--steps", type=int, default=10, help=f"of which the first {WARM_UP} are not counted")
     parser.add_argument("--peers", nargs="*", help="only these variants of Trainer")
-    parser.add_argument("--peer-rows", nargs="+", type=int, help="only these micro-batches, largest first")
+    parser.add_argument("--peer-rows", nargs="+", type=int, help="these micro-batches, in place of each peer's own")
     parser.add_argument("--pair-tokenizer", default=PAIR_TOKENIZER)
     parser.add_argument("--deepspeed-config", type=Path, help="for the deepspeed peer, which is left out without it")
-    parser.add_argument(
-        "--set", action="append", default=[], metavar="KEY=VALUE", help="change a key of every workload"
-    )
+    parser.add_argument("--traces", type=Path, help="a folder for a trace of two further steps of the script")
+    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="a key of every workload")
     options = parser.parse_args()
-    known = workloads(options.data.resolve(), options.pair_tokenizer)
+    known, chosen = workloads(options.data.resolve(), options.pair_tokenizer), {}
     if unknown := set(options.workloads) - known.keys():
         parser.error(f"There is no workload {', '.join(unknown)}. There are {', '.join(known)}.")
-    print(
-        "| Workload | Trainer | Rows a pass | Tokens/s | Ours ÷ this | Peak GiB | First step, s |\n" + "|---" * 7 + "|"
-    )
     for name in options.workloads or known:
-        spec = with_settings(shrunk(known[name].spec) if options.small else known[name].spec, options.set)
-        peers = [peer for peer in known[name].peers if options.peers is None or peer in options.peers]
-        with tempfile.TemporaryDirectory() as scratch:
-            usable = [peer for peer in peers if peer != "deepspeed" or options.deepspeed_config]
-            compare(name, spec.replace(devices=1), usable, options, Path(scratch))
+        work = known[name]
+        spec = with_settings(shrunk(work.spec) if options.small else work.spec, options.set)
+        peers = {
+            variant: sizes
+            for variant, sizes in work.peers.items()
+            if (options.peers is None or variant in options.peers)
+            and (variant != "deepspeed" or options.deepspeed_config)
+        }
+        chosen[name] = Workload(spec.replace(devices=1), peers, work.steps, work.warm_up)
+    print("|", " | ".join(COLUMNS), "|\n" + "|---" * len(COLUMNS) + "|")
+    with tempfile.TemporaryDirectory() as scratch:
+        compare(chosen, options, Path(scratch))
 
 
 if __name__ == "__main__":

@@ -1,15 +1,15 @@
-"""Hugging Face's Trainer on the model and the rows of an exported script. Prints one line of JSON last.
+"""Hugging Face's Trainer on the model and the rows of an exported script, for speed.py, which sends the job."""
 
-python benchmarks/speed_peer.py TRAIN.py VARIANT ROWS_A_PASS STEPS [DEEPSPEED_CONFIG]
-"""
-
+import gc
 import json
+import os
 import runpy
 import sys
 import time
 from pathlib import Path
 from typing import Any
 
+import lightning.fabric  # noqa: F401 - imported while the device is another's
 import psutil
 import torch
 from transformers import DataCollatorForSeq2Seq, DataCollatorWithPadding, Trainer, TrainerCallback, TrainingArguments
@@ -49,7 +49,20 @@ class Meter(TrainerCallback):
         self.began = time.monotonic()
 
 
-def train(script: Path, variant: str, rows: int, steps: int, deepspeed: str | None) -> list[dict[str, float]]:
+def deepspeed_arguments(file: str) -> dict[str, Any]:
+    """The file's settings, with the workload's batch and rate. DeepSpeed's fp16 does not run on a CPU."""
+    os.environ.update(RANK="0", LOCAL_RANK="0", WORLD_SIZE="1", MASTER_ADDR="127.0.0.1", MASTER_PORT="0")
+    config = json.loads(Path(file).read_text())
+    config |= dict.fromkeys(
+        ["train_batch_size", "train_micro_batch_size_per_gpu", "gradient_accumulation_steps"], "auto"
+    )
+    config.get("optimizer", {}).get("params", {})["lr"] = "auto"
+    fp16 = GPU and config.pop("fp16", {}).get("enabled") is True
+    config["fp16"] = {"enabled": fp16}
+    return {"deepspeed": config, "fp16": fp16, "bf16": GPU and not fp16}
+
+
+def train(script: Path, rows: int, steps: int, choices: dict[str, Any]) -> list[dict[str, float]]:
     code = runpy.run_path(str(script))
     cfg, task = code["Config"](), code["JOB"]["task"]
     tokenizer, table = code["build_tokenizer"](cfg), code["load_splits"](cfg)[0]
@@ -67,16 +80,30 @@ def train(script: Path, variant: str, rows: int, steps: int, deepspeed: str | No
             return super().compute_loss(model, inputs, *arguments, **options)
 
     arguments = TrainingArguments(
-        str(script.parent / "trainer"), per_device_train_batch_size=rows, max_steps=steps, bf16=GPU, use_cpu=not GPU,
+        str(script.parent / "trainer"), per_device_train_batch_size=rows, max_steps=steps, use_cpu=not GPU,
         gradient_accumulation_steps=cfg.batch_size // rows, learning_rate=cfg.learning_rate, save_strategy="no",
         weight_decay=cfg.weight_decay, report_to="none", disable_tqdm=True, remove_unused_columns=False,
-        deepspeed=deepspeed if variant == "deepspeed" else None, **VARIANTS[variant],
+        **choices,
     )  # fmt: skip
-    model, dataset = code["build_model"](cfg), examples.remove_columns("targets")
+    with torch.device("cuda" if GPU else "cpu"):
+        model, dataset = code["build_model"](cfg), examples.remove_columns("targets")
     Counting(model, arguments, collate(tokenizer), dataset, callbacks=[meter]).train()
     return meter.steps
 
 
-if __name__ == "__main__":
-    file, name, micro_batch, count, *config = sys.argv[1:]
-    print(json.dumps(train(Path(file), name, int(micro_batch), int(count), next(iter(config), None))))
+def try_sizes(script: str, out: str, variant: str, sizes: list[int], steps: int, deepspeed: str) -> None:
+    choices = VARIANTS[variant] | (deepspeed_arguments(deepspeed) if variant == "deepspeed" else {"bf16": GPU})
+    for rows in sizes:
+        try:
+            measured = train(Path(script), rows, steps, choices)
+        except torch.OutOfMemoryError:
+            measured = []
+        with Path(out, "events.jsonl").open("a") as file:
+            print(json.dumps({"rows": rows, "steps": measured}), file=file)
+        torch.compiler.reset()  # Or the next size would be compiled for any size, and run more slowly.
+        gc.collect()
+        torch.cuda.empty_cache()
+
+
+if __name__ == "__main__" and (job := sys.stdin.read()):
+    try_sizes(**json.loads(job))

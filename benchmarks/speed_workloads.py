@@ -18,7 +18,10 @@ SMALL = {
 @dataclass(frozen=True)
 class Workload:
     spec: Spec
-    peers: tuple[str, ...]  # Variants of Hugging Face's Trainer, as speed_peer.py names them.
+    # Variants of Trainer as speed_peer.py names them, and the micro-batches to try: around the most that fit an H100.
+    peers: dict[str, list[int]]
+    steps: int = 8
+    warm_up: int = 2  # Steps that are not counted, since they may compile.
 
 
 def shaped(name: str, **changes: Any) -> dict[str, Any]:
@@ -38,14 +41,16 @@ def workloads(data: Path, pair_tokenizer: str = PAIR_TOKENIZER) -> dict[str, Wor
         tuning="lora", max_length=128, batch_size=64,
     )  # fmt: skip
     large = gpt2.replace(**shaped("openai-community/gpt2-xl", n_layer=52, n_embd=3072, n_head=24), batch_size=256)
+    # Planned for a card elsewhere, since a host of 128 GiB can train it but not also hold a copy to save.
+    large = large.replace(strategy="zero2", offload="optimizer", gpu="H100")
     return {
-        "gpt2-xl": Workload(gpt2, ("plain", "compiled")),
-        "gpt2-xl-no-dropout": Workload(gpt2.replace(dropout=0), ("plain", "compiled")),
-        "llama-1b": Workload(llama, ("plain", "compiled", "liger")),
-        "llama-1b-fp8": Workload(llama.replace(precision="fp8"), ()),  # Its peers are those of llama-1b.
-        "mt5-xl": Workload(mt5, ("plain", "compiled", "checkpointed")),
-        "mt5-xl-lora": Workload(pairs, ("plain", "compiled")),
-        "gpt2-6b": Workload(large.replace(strategy="zero2", offload="optimizer"), ("deepspeed",)),
+        "gpt2-xl": Workload(gpt2, {"plain": [8, 4], "compiled": [8]}),
+        "gpt2-xl-no-dropout": Workload(gpt2.replace(dropout=0), {}),
+        "llama-1b": Workload(llama, {"plain": [8, 4], "compiled": [8], "liger": [16, 8]}),
+        "llama-1b-fp8": Workload(llama.replace(precision="fp8"), {}),  # Its peers are those of llama-1b.
+        "mt5-xl": Workload(mt5, {"plain": [2, 1], "checkpointed": [8, 4, 2], "compiled": [2]}, steps=6),
+        "mt5-xl-lora": Workload(pairs, {"plain": [64, 32], "compiled": [64]}, steps=60, warm_up=10),
+        "gpt2-6b": Workload(large, {"deepspeed": [32]}, 3, 1),
     }
 
 

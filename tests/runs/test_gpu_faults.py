@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from workbench import Run, launch
+from workbench.extension.overview import Overview
 from workbench.hardware import detect
 from workbench.runs import gpus
 from workbench.runs.fixing import apply_fix
@@ -28,6 +29,13 @@ rows = parser.parse_args().micro_batch_size
 torch.empty(rows, int(0.3 * torch.cuda.mem_get_info()[0]), dtype=torch.uint8, device="cuda")
 print("fitted", rows, "rows on", torch.cuda.device_count(), "card")
 """
+BUSY = """
+import torch
+
+ballast, matrix = torch.empty(2**31, dtype=torch.uint8, device="cuda"), torch.randn(4096, 4096, device="cuda")
+while True:
+    (matrix @ matrix).sum().item()
+"""
 
 
 def test_running_out_of_gpu_memory_is_diagnosed_and_its_fix_works():
@@ -50,3 +58,21 @@ def test_a_card_has_one_name_however_it_is_made_visible(monkeypatch):
     assert card.uuid.startswith(("GPU-", "MIG-"))
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", card.uuid)
     assert [found.uuid for found in gpus.visible()] == gpus.emptiest_first([card.uuid]) == [card.uuid]
+
+
+def test_the_sidebars_meters_follow_a_run(until):
+    overview = Overview(Path.cwd())
+
+    def busiest():
+        return max(overview.read([Path.cwd()])["gpus"], key=lambda card: (card["load"], card["memory"]["used"]))
+
+    until(lambda: busiest()["load"] < 10)
+    idle = busiest()
+    Path("busy.py").write_text(BUSY)
+    run = launch("busy.py")
+    until(lambda: busiest()["load"] > 80)
+    busy = busiest()
+    print(idle, busy)
+    assert 2**31 < busy["memory"]["used"] - idle["memory"]["used"] < 2**32 < busy["memory"]["total"]
+    run.stop(force=True)
+    until(lambda: busiest()["load"] < 10 and busiest()["memory"]["used"] < idle["memory"]["used"] + 2**28)
