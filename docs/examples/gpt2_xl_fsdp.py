@@ -333,6 +333,13 @@ def find_blocks(model: Model) -> dict[str, nn.Module]:
     return {name: module for name, module in model.named_modules() if re.fullmatch(r"((?!\d)\w+\.)+\d+", name)}
 
 
+def narrow_tables(model: Model, dtype: torch.dtype) -> None:
+    """They join the activations, and must be of their type. Rotary angles and the logits' bias stay in fp32."""
+    for name, buffer in model.named_buffers():
+        if buffer.is_floating_point() and buffer.ndim > 1 and not re.search("rotary|logits_bias", name):
+            buffer.data = buffer.data.to(dtype)
+
+
 # --- The loss -------------------------------------------------------------------------------------
 
 
@@ -481,6 +488,7 @@ class Engine:
     def __init__(self, cfg: Config, fabric: Fabric, model: Model) -> None:
         self.cfg, self.fabric, self.model = cfg, fabric, model
         self.module: Any = Root(model).train()  # from_pretrained leaves dropout off.
+        narrow_tables(model, DTYPES[cfg.precision])
         share = cfg.batch_size // fabric.world_size
         self.rows = max(rows for rows in range(1, cfg.micro_batch_size + 1) if share % rows == 0)
         self.passes = share // self.rows

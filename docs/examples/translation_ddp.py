@@ -164,6 +164,12 @@ Tokenizer = Any
 Columns = dict[str, list[Any]]
 Batch = dict[str, Tensor]
 Work = Callable[[Model, Batch], Tensor]
+
+
+# Of the weights that the model runs on. In fp8 they are narrowed further for each product.
+DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16, "fp8": torch.bfloat16}
+
+
 IGNORE = -100  # The label of a token that is not trained on.
 HEAD = r"\b(classifier|pre_classifier|classification_head|score)\."
 
@@ -360,6 +366,13 @@ def lay_out_position_bias(model: Model) -> None:
             module.gradient_checkpointing = False  # Here it only makes cross-attention's zero bias want a gradient.
 
 
+def narrow_tables(model: Model, dtype: torch.dtype) -> None:
+    """They join the activations, and must be of their type. Rotary angles and the logits' bias stay in fp32."""
+    for name, buffer in model.named_buffers():
+        if buffer.is_floating_point() and buffer.ndim > 1 and not re.search("rotary|logits_bias", name):
+            buffer.data = buffer.data.to(dtype)
+
+
 # --- The loss -------------------------------------------------------------------------------------
 
 
@@ -500,6 +513,7 @@ class Engine:
     def __init__(self, cfg: Config, fabric: Fabric, model: Model) -> None:
         self.cfg, self.fabric, self.model = cfg, fabric, model
         self.module: Any = Root(model).train()  # from_pretrained leaves dropout off.
+        narrow_tables(model, DTYPES[cfg.precision])
         share = cfg.batch_size // fabric.world_size
         self.rows = max(rows for rows in range(1, cfg.micro_batch_size + 1) if share % rows == 0)
         self.passes = share // self.rows

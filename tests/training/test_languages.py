@@ -11,6 +11,7 @@ from support.tiny import WORDS, write_rows
 from workbench import Run, Spec
 from workbench.planning import plan
 
+STRATEGIES = ["ddp", "fsdp", "zero2", "zero3"]
 PAIRS = [{"translation": {"en": "the cat", "ro": "green lamp"}}, {"translation": {"en": "a dog runs", "ro": "seven"}}]
 
 
@@ -36,15 +37,27 @@ def spec(tmp_path_factory):
     )  # fmt: skip
 
 
+@pytest.fixture(scope="module")
+def results(spec, tmp_path_factory):
+    narrow = spec.replace(precision="bf16", offload="none", max_steps=1, test=None)
+    specs = {"m2m": spec} | {strategy: narrow.replace(strategy=strategy) for strategy in STRATEGIES}
+    return train_all(tmp_path_factory.mktemp("languages"), specs, ranks=2)
+
+
+@pytest.mark.parametrize("strategy", STRATEGIES)
+def test_its_table_of_positions_serves_in_16_bits(results, strategy):
+    assert results[strategy].series("loss")[0] == pytest.approx(results["m2m"].series("loss")[0], rel=0.01)
+
+
 def test_the_codes_are_required_and_checked(spec):
     assert "needs target_language" in plan(spec.replace(target_language=None)).errors[0].message
     assert "such as ro" in plan(spec.replace(target_language="ro_RO")).errors[0].message
 
 
-def test_translates_with_the_codes_in_the_run_and_after_it(spec, tmp_path):
+def test_translates_with_the_codes_in_the_run_and_after_it(spec, results):
     (source, _), (answer, _) = plan(spec).tokens.example
     assert (source[:6], answer[:6]) == ("__en__", "__ro__")
-    result = train_all(tmp_path, {"m2m": spec}, ranks=2)["m2m"].finished()
+    result = results["m2m"].finished()
     expected = [pair["translation"]["ro"] for pair in PAIRS]
     assert [row["prediction"] for row in read_csv(result.folder / "predictions" / "test.csv")] == expected
     assert list(Run(result.folder).predict(["the cat", "a dog runs"]).prediction) == expected

@@ -35,6 +35,7 @@ MODEL_POINTS = (
     "model.own_code.register_own_code",
 )
 TUNING_POINTS = ("model.position_bias.lay_out_position_bias", "model.float8.use_float8")
+TRACED_POINTS = ("model.tables.narrow_tables", "output.flops.FlopCounter")
 ENTRY_POINTS = (
     "encoding.tokens.build_tokenizer",
     "encoding.tokens.rows_at_once",
@@ -89,7 +90,7 @@ def _inspect(spec: Spec, findings: Findings) -> None:
 def profile(job: Job, kernels: str) -> Profile:
     task = job.data.task
     tunings = [point for point in TUNING_POINTS if point.rpartition(".")[0] not in job.parts().omitted]
-    code = load_code(job, *MODEL_POINTS, *tunings, f"objective.task.{task}.row_losses", "output.flops.FlopCounter")
+    code = load_code(job, *MODEL_POINTS, *tunings, *TRACED_POINTS, f"objective.task.{task}.row_losses")
     return profile_model(code, task, kernels, job.spec.precision, compiled=job.spec.compile is True)
 
 

@@ -41,6 +41,7 @@ def profile_model(code: Any, task: str, kernels: str, precision: str, compiled: 
 def _trace(code: Any, model: Any, task: str, known: Profile, dtype: torch.dtype, compiled: bool) -> Profile:
     sizes = {size for weight in model.parameters() for size in weight.shape}
     shape = Shape(*[prime for prime in PRIMES if all(size % prime for size in sizes)][:3])
+    code.narrow_tables(model, dtype)
     stacks, batch = hollow_out(model, code.find_blocks(model), dtype), _batch(task, shape)
     follow = partial(
         follow_pass, model, stacks, shape, known.weights.whole.trained, lambda: code.row_losses(model, batch).sum()

@@ -9,7 +9,8 @@ from lightning.fabric import Fabric
 from torch import Tensor, nn
 
 from ..config import Config
-from ..kinds import Batch, Model, Work
+from ..kinds import DTYPES, Batch, Model, Work
+from ..model.tables import narrow_tables
 
 
 class Root(nn.Module):
@@ -31,6 +32,7 @@ class Engine:
     def __init__(self, cfg: Config, fabric: Fabric, model: Model) -> None:
         self.cfg, self.fabric, self.model = cfg, fabric, model
         self.module: Any = Root(model).train()  # from_pretrained leaves dropout off.
+        narrow_tables(model, DTYPES[cfg.precision])
         share = cfg.batch_size // fabric.world_size
         self.rows = max(rows for rows in range(1, cfg.micro_batch_size + 1) if share % rows == 0)
         self.passes = share // self.rows
