@@ -180,14 +180,18 @@ def _zero3(weights: Weights, setup: Setup) -> Footprint:
     copied = world > 1 or setup.offloads_weights  # Else the one share is the whole weight.
     # A weight stays gathered if the backward pass will want it again soon enough.
     near = 0 if on_disk else min(setup.zero_count("stage3_max_reuse_distance", 1e9) / 2, whole.parameters)
-    ahead = setup.zero_count("stage3_prefetch_bucket_size", 0 if on_disk else 5e7) + weights.largest_in_block
+    prefetched = setup.zero_count("stage3_prefetch_bucket_size", 0 if on_disk else 5e7)
+    ahead = prefetched + weights.largest_in_block
+    # Every module that runs fetches another bucket, which is more than it uses, until this many are gathered.
+    filled = setup.zero_count("stage3_max_live_parameters", 1e9) + weights.largest_in_block if prefetched else 0
     first, pushed_out, last = _buckets(weights, setup)
     reduces_from = first.numbers / whole.trained if first else 1
 
     def gathered(in_use: float, passed: float = 0) -> float:
         """The backward pass lets go of the share that it has `passed`."""
         left = max(whole.parameters * (1 - passed), in_use)
-        return copied * model / whole.parameters * min(max(near - passed * whole.parameters, in_use) + ahead, left)
+        wanted = max(near - passed * whole.parameters, in_use) + ahead
+        return copied * model / whole.parameters * min(max(wanted, filled), left)
 
     def reducing(bucket: Bucket) -> float:
         """The bucket is joined in a copy, and this rank's share of that is widened.
