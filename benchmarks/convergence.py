@@ -2,12 +2,16 @@
 
     python benchmarks/convergence.py --data FOLDER [--small] [--set KEY=VALUE ...]
 
-FOLDER holds tinyshakespeare/input.txt. The model is GPT-2 (124 M) from scratch, at 32 rows a step, without dropout.
+FOLDER holds tinyshakespeare/input.txt. The model is GPT-2 (124 M) from scratch, without dropout, at 32 rows of 256
+bytes a step. The runs share the device, and go on at once.
 """
 
 import argparse
+import json
 import runpy
 import statistics
+import subprocess
+import sys
 import tempfile
 from itertools import islice
 from pathlib import Path
@@ -16,10 +20,11 @@ import torch
 from speed_workloads import shrunk, workloads
 from torch.nn.utils.rnn import pad_sequence
 
-from workbench import Spec, export, launch
+from workbench import Spec, export
 from workbench.spec import with_settings
 
 WINDOW = 20  # Steps, over which a loss is averaged.
+CASES = [("bf16", 1), ("bf16", 2), ("bf16", 32), ("fp8", 1)]  # The precision, and the passes a step.
 
 
 def plain_losses(spec: Spec, folder: Path) -> list[float]:
@@ -42,6 +47,20 @@ def plain_losses(spec: Spec, folder: Path) -> list[float]:
     return losses
 
 
+def start(spec: Spec, folder: Path) -> subprocess.Popen[bytes]:
+    command = [sys.executable, str(export(spec, folder / "train.py")), "--out", str(folder)]
+    return subprocess.Popen(command, stdout=subprocess.DEVNULL)
+
+
+def script_losses(process: subprocess.Popen[bytes], folder: Path) -> list[float]:
+    if process.wait():
+        raise SystemExit("A run failed.")
+    events = list(map(json.loads, (folder / "events.jsonl").read_text().splitlines()))
+    if notes := [event["message"] for event in events if event["event"] == "note"]:
+        raise SystemExit(notes[0])
+    return [event["loss"] for event in events if event["event"] == "step"]
+
+
 def windows(losses: list[float]) -> list[float]:
     return [statistics.mean(losses[start : start + WINDOW]) for start in range(0, len(losses), WINDOW)]
 
@@ -52,19 +71,21 @@ def main() -> None:
     parser.add_argument("--small", action="store_true", help="shrink the model and the rows for a CPU")
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
     options = parser.parse_args()
-    spec = workloads(options.data.resolve())["gpt2-xl-no-dropout"].spec.replace(model_overrides={})
+    spec = workloads(options.data.resolve())["gpt2-xl-no-dropout"].spec.replace(model_overrides={}, max_length=256)
     spec = (shrunk(spec) if options.small else spec).replace(batch_size=32, weight_decay=0, devices=1, precision="bf16")
     spec = with_settings(spec.replace(max_steps=200, learning_rate=3e-4), options.set)
+    print(f"| The script in | Passes | Last {WINDOW} steps' loss | The plain loop's | Worst gap over {WINDOW} steps |")
+    print("|---" * 5 + "|")
     with tempfile.TemporaryDirectory() as scratch:
-        runs = {passes: spec.replace(micro_batch_size=spec.batch_size // passes) for passes in (1, 32)}
-        ours = {passes: launch(job, out=Path(scratch, str(passes))).wait().metrics.loss for passes, job in runs.items()}
+        folders, runs = {case: Path(tempfile.mkdtemp(dir=scratch)) for case in CASES}, {}
+        for precision, passes in sorted(CASES, key=lambda case: -case[1]):  # The slowest first.
+            job = spec.replace(precision=precision, micro_batch_size=spec.batch_size // passes)
+            runs[precision, passes] = start(job, folders[precision, passes])
         plain = windows(plain_losses(spec, Path(scratch)))
-    print(f"| Passes a step | Last {WINDOW} steps' loss | The plain loop's | Worst gap over any {WINDOW} steps |")
-    print("|---" * 4 + "|")
-    for passes, losses in ours.items():
-        tuned = windows(list(losses))
-        gap = max(abs(mine / theirs - 1) for mine, theirs in zip(tuned, plain, strict=True))
-        print(f"| {passes} | {tuned[-1]:.4f} | {plain[-1]:.4f} | {gap:.2%} |")
+        for case in sorted(CASES, key=lambda case: case[1]):
+            tuned = windows(script_losses(runs[case], folders[case]))
+            gap = max(abs(mine / theirs - 1) for mine, theirs in zip(tuned, plain, strict=True))
+            print(f"| {case[0]} | {case[1]} | {tuned[-1]:.4f} | {plain[-1]:.4f} | {gap:.2%} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -31,9 +31,10 @@ def measure(row: Row, folder: Path) -> Peaks | None:
     command = [*torchrun, f"--nproc-per-node={count}", str(Path(__file__).with_name("memory_probe.py")), str(script)]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     ranks = [json.loads(file.read_text()) for file in script.parent.glob("peaks-*.json")]
+    error = "".join(file.read_text() for file in script.parent.glob("error.txt")) or done.stderr[-6000:]
     shutil.rmtree(script.parent)
     if done.returncode:
-        print(f"{name_of(row)} failed:\n{done.stderr[-2000:]}", file=sys.stderr)
+        print(f"{name_of(row)} failed:\n{error}", file=sys.stderr)
         return None
     return {
         "allocated": max(rank["allocated"] for rank in ranks),
