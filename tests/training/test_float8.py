@@ -2,14 +2,21 @@
 
 import pytest
 import torch
-from support.jobs import train_all, two_ranks
+import transformers as tf
+from support.jobs import before_main, train_all, two_ranks
 
 from workbench import Run, Spec, plan
 from workbench.presets import STARTER
+from workbench.recipe.model.blocks import find_blocks
+from workbench.recipe.model.float8 import use_float8
 
 needs_fp8 = pytest.mark.skipif(
     torch.cuda.is_available() and torch.cuda.get_device_capability() < (8, 9), reason="this GPU has no fp8"
 )
+WHOLE_GRAPHS = """
+def compiled(function, original=globals().get("compiled"), **choices):
+    return original(function, fullgraph=True, **choices)
+"""
 BASELINES = {"ddp": "llama", "fsdp": "llama", "zero2": "llama", "gpt2": "gpt2", "lora": "lora"}
 
 
@@ -49,10 +56,25 @@ def test_follows_bf16_and_saves_the_same_weights(results, name):
 def test_compiles_without_a_break_and_predicts(llama, tiny, tmp_path):
     eager = llama.replace(model=tiny["gpt2"], precision="fp8", activation_checkpointing="50%")
     specs = {"eager": eager, "compiled": eager.replace(compile=True)}
-    results = train_all(tmp_path, specs, edit=lambda text: text.replace("=dynamic)", "=dynamic, fullgraph=True)"))
+    results = train_all(tmp_path, specs, edit=before_main(WHOLE_GRAPHS))
     assert not results["compiled"].events("note")
     assert results["compiled"].series("loss") == pytest.approx(results["eager"].series("loss"), rel=0.005)
     assert len(Run(results["compiled"].folder).predict(["yes the"]).prediction) == 1
+
+
+@pytest.mark.parametrize("name", ["gpt2", "llama"])
+def test_like_blocks_share_one_graph(name, tiny):
+    model, graphs = tf.AutoModelForCausalLM.from_pretrained(tiny[name], dtype=torch.bfloat16).train(), []
+    use_float8(model)
+
+    def note(graph, _):
+        graphs.append(graph)
+        return graph
+
+    for block in find_blocks(model).values():
+        block.forward = torch.compile(block.forward, backend=note)
+    model(input_ids=torch.ones(2, 16, dtype=torch.long), use_cache=False)
+    assert len(graphs) == 1
 
 
 @pytest.mark.parametrize(

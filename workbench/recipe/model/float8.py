@@ -1,6 +1,6 @@
 """Optional: the blocks' matrix products in fp8."""
 
-from functools import partial
+from typing import Any
 
 from torch import Tensor, nn
 from torch.func import functional_call
@@ -21,17 +21,22 @@ def float8_layers(model: Model) -> list[nn.Module]:
     ]
 
 
-def float8_forward(linear: nn.Module, layer: Model, hidden: Tensor) -> Tensor:
-    if not layer.training:  # The model is scored as it will be used, in bf16.
-        return type(layer).forward(layer, hidden)
-    weight = layer.weight.T if isinstance(layer, Conv1D) else layer.weight
-    product = functional_call(linear, {"weight": weight}, hidden)
-    return product if layer.bias is None else product + layer.bias
+def in_float8(kind: Any, linear: nn.Module) -> type:
+    """A class, since compiled code tells apart layers with a `forward` of their own, and would compile every block."""
+
+    def forward(layer: Model, hidden: Tensor) -> Tensor:
+        if not layer.training:  # The model is scored as it will be used, in bf16.
+            return kind.forward(layer, hidden)
+        product = functional_call(linear, {"weight": layer.weight.T if kind is Conv1D else layer.weight}, hidden)
+        return product if layer.bias is None else product + layer.bias
+
+    return type(kind.__name__, (kind,), {"forward": forward})
 
 
 def use_float8(model: Model) -> None:
     """Each layer lends its weight to one of torchao's, which could not take the place of GPT-2's Conv1D."""
     config = Float8LinearConfig(pad_inner_dim=True)  # A pass's tokens need not be a multiple of 16.
     linear = convert_to_float8_training(nn.Linear(16, 16, bias=False, device="meta"), config=config)
+    kinds = {kind: in_float8(kind, linear) for kind in (nn.Linear, Conv1D)}
     for layer in float8_layers(model):
-        layer.forward = partial(float8_forward, linear, layer)
+        layer.__class__ = kinds[type(layer)]
