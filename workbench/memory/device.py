@@ -18,7 +18,7 @@ PEERS = 1024 * MIB  # An allowance for NCCL's buffers between GPUs.
 # The allocator's slack: a share of the peak, and what it keeps of the largest tensors, such as logits.
 SLACK_SHARE, CACHED_SHARE, MOST_CACHED = 0.03, 0.35, 1792 * MIB
 # Validation runs uncompiled, and makes whole logits that fit in none of the gaps that a compiled pass leaves.
-MOST_FOR_LOGITS = 768 * MIB
+MOST_FOR_LOGITS = 1024 * MIB
 
 
 @dataclass(frozen=True)
