@@ -115,6 +115,8 @@ def compare(chosen: dict[str, Workload], options: argparse.Namespace, scratch: P
         scripts = pool.map(
             lambda name: export_both(chosen[name].spec, scratch / name, bool(chosen[name].peers)), chosen
         )
+        if options.small:  # Planning would take its cores from the run.
+            pool.shutdown()
         for (name, work), script in zip(chosen.items(), scripts, strict=True):
             if not (ours := run_ours(runners[name, ""], script, work, options.traces)):
                 continue
@@ -148,7 +150,9 @@ def main() -> None:
             if (options.peers is None or variant in options.peers)
             and (variant != "deepspeed" or options.deepspeed_config)
         }
-        chosen[name] = Workload(spec.replace(devices=1), peers, work.steps, work.warm_up)
+        chosen[name] = Workload(
+            spec.replace(devices=1), peers, *((12, 3) if options.small else (work.steps, work.warm_up))
+        )
     print("|", " | ".join(COLUMNS), "|\n" + "|---" * len(COLUMNS) + "|")
     with tempfile.TemporaryDirectory() as scratch:
         compare(chosen, options, Path(scratch))

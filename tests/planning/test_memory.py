@@ -94,13 +94,16 @@ def test_the_shipped_shapes_have_the_published_counts(rows_file, model, whole, e
         "Flan-T5 base | zero3/optimizer | 4 × 256 × 2 | ",
         "mT5 small | zero3/all | 1 × 512 × 2 | checkpointing",
         "SmolLM2 360M | ddp | 4 × 1024 × 1 | lora, compile",
+        "Llama 3.2 1B | zero3/all | 1 × 1024 × 1 | lora, checkpointing",
+        "Flan-T5 base | ddp | 64 × 128 × 1 | classifier, packed, compile",
         "SmolLM2 360M | zero2 | 1 × 1024 × 2 | ",
         "SmolLM2 360M | zero3 | 2 × 1024 × 2 | ",
     ],
 )
 def test_stays_true_to_what_an_h100_measured(name, tmp_path):
     memory_setups.write_data(tmp_path)
-    (row,) = (row for row in memory_setups.CALIBRATION if memory_setups.name_of(row) == name)
+    memory_setups.save_llama(tmp_path, with_weights=False)
+    (row,) = (row for row in memory_setups.CALIBRATION + memory_setups.HELD_OUT if memory_setups.name_of(row) == name)
     predicted, measured = benchmark.predict(row, tmp_path), json.loads(benchmark.MEASURED.read_text())[name]
     assert predicted["allocated"] == pytest.approx(measured["allocated"], rel=0.03)
     assert predicted["held"] >= measured.get("held", 0)
