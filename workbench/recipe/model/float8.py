@@ -37,6 +37,6 @@ def use_float8(model: Model) -> None:
     """Each layer lends its weight to one of torchao's, which could not take the place of GPT-2's Conv1D."""
     config = Float8LinearConfig(pad_inner_dim=True)  # A pass's tokens need not be a multiple of 16.
     linear = convert_to_float8_training(nn.Linear(16, 16, bias=False, device="meta"), config=config)
-    kinds = {kind: in_float8(kind, linear) for kind in (nn.Linear, Conv1D)}
+    kinds: dict[type, type] = {kind: in_float8(kind, linear) for kind in (nn.Linear, Conv1D)}
     for layer in float8_layers(model):
         layer.__class__ = kinds[type(layer)]
