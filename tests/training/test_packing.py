@@ -8,7 +8,7 @@ from support.jobs import before_main, train_all, two_ranks
 from support.tiny import write_rows
 
 from workbench import Spec, plan
-from workbench.recipe.devices.passes.lanes import fill_lanes
+from workbench.recipe.devices.lanes import fill_lanes
 
 GPU = torch.cuda.is_available()
 # Fewer lanes than planned, so that steps overflow; and no compiling, which takes a CPU minutes and changes no shape.

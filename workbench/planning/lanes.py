@@ -5,7 +5,7 @@ import random
 from functools import lru_cache
 
 from ..packing import Packing
-from ..recipe.devices.passes.lanes import fill_lanes
+from ..recipe.devices.lanes import fill_lanes
 from ..spec import Spec
 
 PACKED_MODELS = ("t5", "mt5")  # Their positions are relative, and they take a mask for each pair of tokens.

@@ -9,7 +9,7 @@ from datasets import Dataset
 from ...kinds import Batch
 from ..batches import lengths_of
 from ..engine import Engine
-from .lanes import fill_lanes
+from ..lanes import fill_lanes
 
 
 @cache
