@@ -52,6 +52,8 @@ class Meter(TrainerCallback):
 def deepspeed_arguments(file: str) -> dict[str, Any]:
     """The file's settings, with the workload's batch and rate. DeepSpeed's fp16 does not run on a CPU."""
     os.environ.update(RANK="0", LOCAL_RANK="0", WORLD_SIZE="1", MASTER_ADDR="127.0.0.1", MASTER_PORT="0")
+    if GPU:  # torch rounds a pinned buffer up to a power of two, and 6 B would then not fit a host of 128 GiB.
+        os.environ.setdefault("DS_PIN_MEMORY_BACKEND", "native")
     config = json.loads(Path(file).read_text())
     config |= dict.fromkeys(
         ["train_batch_size", "train_micro_batch_size_per_gpu", "gradient_accumulation_steps"], "auto"
@@ -76,6 +78,8 @@ def train(script: Path, rows: int, steps: int, choices: dict[str, Any]) -> list[
         def compute_loss(self, model: Any, inputs: Any, *arguments: Any, **options: Any) -> Any:
             meter.count(inputs)
             if task == "classification":  # transformers has no pooled classifier on T5's encoder alone.
+                for name in ("input_ids", "attention_mask"):  # This, and full batches, spare it two of three compiles.
+                    torch._dynamo.maybe_mark_dynamic(inputs[name], 1)
                 return code["row_losses"](model, inputs).mean()
             return super().compute_loss(model, inputs, *arguments, **options)
 
@@ -83,7 +87,7 @@ def train(script: Path, rows: int, steps: int, choices: dict[str, Any]) -> list[
         str(script.parent / "trainer"), per_device_train_batch_size=rows, max_steps=steps, use_cpu=not GPU,
         gradient_accumulation_steps=cfg.batch_size // rows, learning_rate=cfg.learning_rate, save_strategy="no",
         weight_decay=cfg.weight_decay, report_to="none", disable_tqdm=True, remove_unused_columns=False,
-        **choices,
+        dataloader_drop_last=True, **choices,
     )  # fmt: skip
     with torch.device("cuda" if GPU else "cpu"):
         model, dataset = code["build_model"](cfg), examples.remove_columns("targets")
