@@ -115,8 +115,6 @@ def compare(chosen: dict[str, Workload], options: argparse.Namespace, scratch: P
         scripts = pool.map(
             lambda name: export_both(chosen[name].spec, scratch / name, bool(chosen[name].peers)), chosen
         )
-        if options.small:  # Planning would take its cores from the run.
-            pool.shutdown()
         for (name, work), script in zip(chosen.items(), scripts, strict=True):
             if not (ours := run_ours(runners[name, ""], script, work, options.traces)):
                 continue
@@ -130,7 +128,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("workloads", nargs="*")
     parser.add_argument("--data", type=Path, required=True)
-    parser.add_argument("--small", action="store_true", help="shrink each workload for a CPU")
+    parser.add_argument("--small", action="store_true", help="shrink each workload, to try this command on a CPU")
     parser.add_argument("--peers", nargs="*", help="only these variants of Trainer")
     parser.add_argument("--peer-rows", nargs="+", type=int, help="these micro-batches, in place of each peer's own")
     parser.add_argument("--pair-tokenizer", default=PAIR_TOKENIZER)

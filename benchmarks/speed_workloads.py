@@ -44,13 +44,14 @@ def workloads(data: Path, pair_tokenizer: str = PAIR_TOKENIZER) -> dict[str, Wor
     # Planned for a card elsewhere, since a host of 128 GiB can train it but not also hold a copy to save.
     large = large.replace(strategy="zero2", offload="optimizer", gpu="H100")
     return {
-        "gpt2-xl": Workload(gpt2, {"plain": [8, 4], "compiled": [8]}),
+        "gpt2-xl": Workload(gpt2, {"plain": [8, 4], "compiled": [16, 8]}),
         "gpt2-xl-no-dropout": Workload(gpt2.replace(dropout=0), {}),
         "llama-1b": Workload(llama, {"plain": [8, 4], "compiled": [8], "liger": [16, 8]}),
         "llama-1b-fp8": Workload(llama.replace(precision="fp8"), {}),  # Its peers are those of llama-1b.
-        "mt5-xl": Workload(mt5, {"plain": [2, 1], "checkpointed": [8, 4, 2], "compiled": [2]}, steps=6),
+        # Step 8 holds the text's short last row, for whose mask the blocks compile again. A trace ends before it.
+        "mt5-xl": Workload(mt5, {"plain": [2, 1], "checkpointed": [8, 4], "compiled": [4, 2]}, steps=5),
         "mt5-xl-lora": Workload(pairs, {"plain": [64, 32], "compiled": [64]}, steps=60, warm_up=10),
-        "gpt2-6b": Workload(large, {"deepspeed": [32]}, 3, 1),
+        "gpt2-6b": Workload(large, {"deepspeed": [64, 32]}, 3, 1),
     }
 
 
