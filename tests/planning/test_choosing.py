@@ -90,6 +90,14 @@ def test_a_known_trap_is_warned_of_with_its_cure(changes, words):
     assert not plan(spec.replace(**warning.fix)).problems
 
 
+@pytest.mark.parametrize(("length", "rows"), [(128, 8), (2048, 1)])
+def test_a_pass_on_a_cpu_is_sized_by_the_longer_of_source_and_target(length, rows):
+    shape = {"num_layers": 1, "num_decoder_layers": 1, "d_model": 16, "d_ff": 16, "num_heads": 1}
+    spec = Spec(model="t5", model_overrides=shape, init="random", tokenizer="bytes", task="seq2seq", batch_size=16)
+    planned = plan_on(Hardware((), 2, 64 * GIB), spec.replace(max_length=length, max_target_length=128))
+    assert planned.spec.micro_batch_size == rows
+
+
 def test_two_processes_on_one_card_have_half_of_it_each():
     machine = Hardware((Gpu("NVIDIA H100", 80 * GIB, (9, 0)),), 16, 256 * GIB)
     assert plan_on(machine, STARTER.replace(devices=[0, 0], compile=False)).fit.capacity == 40 * GIB

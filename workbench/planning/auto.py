@@ -82,10 +82,15 @@ def _may_offload(scales: Scales, offload: str) -> bool:
     return offload == "none" or (offload != "nvme" and bool(scales.gpus))
 
 
+def _most_useful_rows(scales: Scales) -> int:
+    """On a CPU the size of one matrix product counts, and that holds either the sources or the targets."""
+    lengths = (scales.usual.length, scales.usual.target_length)
+    return max(GPU_PASS_TOKENS // sum(lengths) if scales.gpus else CPU_PASS_TOKENS // max(lengths), 1)
+
+
 def best_for(scales: Scales, strategy: str, offload: str) -> Fit:
     spec, fits = scales.spec, []
-    most = (GPU_PASS_TOKENS if scales.gpus else CPU_PASS_TOKENS) // (scales.usual.length + scales.usual.target_length)
-    sizes = [rows for rows in range(max(min(scales.share, most), 1), 0, -1) if scales.share % rows == 0]
+    sizes = [rows for rows in range(min(scales.share, _most_useful_rows(scales)), 0, -1) if scales.share % rows == 0]
     for checkpointing in checkpointing_choices(scales):
         for rows in sizes if spec.micro_batch_size == "auto" else [spec.micro_batch_size]:
             fits.append(scales.weigh(scales.setup(strategy, offload, checkpointing, rows)))
