@@ -32,12 +32,14 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import ctypes
 import faulthandler
 import hashlib
 import itertools
 import json
 import math
 import os
+import platform
 import re
 import shutil
 import signal
@@ -450,6 +452,13 @@ def compile_blocks(cfg: Config, model: Model) -> None:
 # --- Sharing the work among the devices -----------------------------------------------------------
 
 
+def keep_freed_memory() -> None:
+    """glibc would return each pass's activations to the system, and the next pass would fault every page in again."""
+    if platform.libc_ver()[0] == "glibc" and "MALLOC_MMAP_THRESHOLD_" not in os.environ:
+        ctypes.CDLL(None).mallopt(-3, 2**25)  # M_MMAP_THRESHOLD, at the most that it would rise to by itself.
+        ctypes.CDLL(None).mallopt(-1, 2**29)  # M_TRIM_THRESHOLD
+
+
 def start_processes(cfg: Config) -> Fabric:
     """One process a device. Under torchrun they exist already, and its counts win over cfg.devices."""
     # Segments that can grow waste little to fragmentation. The setting is read at the first allocation.
@@ -464,6 +473,8 @@ def start_processes(cfg: Config) -> Fabric:
         print(f"This job is for {cfg.nodes} nodes, but torchrun has {nodes}. The result will be the same.", flush=True)
     indices = indices if len(indices) == per_node else list(range(per_node))
     gpus = torch.cuda.device_count()
+    if not gpus:
+        keep_freed_memory()
     if gpus and max(indices) >= gpus:
         raise SystemExit(f"GPUs {indices} are wanted, but there are only {gpus}. Lower --devices or --nproc-per-node.")
     if cfg.batch_size % (nodes * per_node):
