@@ -142,3 +142,15 @@ def test_memory_is_planned_even_when_the_data_is_elsewhere():
     with pytest.raises(UserError, match=r"cluster\.jsonl"):
         export("job.toml", "train.py")
     assert not Path("train.py").exists()
+
+
+def test_offloaded_zero2_pays_for_each_pass_only_where_it_sums_on_the_host():
+    """Else `auto` would recompute most blocks to save transfers that 16 bits do not make."""
+    spec = XL.replace(gpu="H100", offload="optimizer", micro_batch_size=1, compile=False)
+
+    def slowdown(precision):
+        one, two = (plan(spec.replace(precision=precision, strategy=name)).fit.seconds for name in ("zero1", "zero2"))
+        return two / one
+
+    assert slowdown("bf16") == pytest.approx(1)
+    assert slowdown("fp32") > 1.05

@@ -52,7 +52,8 @@ def _transfers(profile: Profile, setup: Setup, card: Card) -> tuple[float, float
     each_pass += link * (2 * weights + 4 * whole.trained) * (setup.strategy == "fsdp")
     once = link * gradients * {"ddp": 2, "zero1": 3, "zero2": 1}.get(setup.strategy, 0)
     if setup.offload != "none":
-        moved = 4 * whole.trained * (setup.strategy != "zero1") + 2 * weights * setup.offloads_weights
+        sums_on_device = setup.strategy == "zero1" or (setup.strategy == "zero2" and setup.itemsize == 2)
+        moved = 4 * whole.trained * (not sums_on_device) + 2 * weights * setup.offloads_weights
         each_pass += moved / world / (card.pcie * 1e9)
         once += 44 * whole.trained / setup.nodes / HOST_MEMORY
     if setup.offload == "nvme":
