@@ -54,7 +54,7 @@ def test_the_zero_papers_gpt2_shapes_fit_128_v100(layers, width, heads, rows):
     shape = {"n_layer": layers, "n_embd": width, "n_head": heads}
     cluster = {"strategy": "zero2", "nodes": 8, "devices": 16, "batch_size": 128 * rows, "micro_batch_size": rows}
     planned = plan(PAPERS_GPT2.replace(model_overrides=shape, compile="auto", must_fit=False, **cluster))
-    assert planned.memory["peak"] < 29 * 2**30
+    assert planned.memory["peak"] < 28 * 2**30
     assert planned.fits == (width < 4096), "docs/planning.md explains the largest"
 
 

@@ -11,6 +11,8 @@ LAYOUTS = ["ddp/none", "fsdp/none", "fsdp/all", "zero1/none", "zero2/optimizer",
 # A launch refuses fp16 on a CPU, but only DeepSpeed cannot do it there.
 MIXED = [f"{layout}/bf16" for layout in LAYOUTS]
 MIXED += [f"{layout}/fp16" for layout in LAYOUTS if GPU or "zero" not in layout]
+# One device sums gradients in its own way.
+ALONE = {"ddp_alone": ("ddp", "none"), "zero2_alone": ("zero2", "none"), "offload_alone": ("zero2", "optimizer")}
 QUANTIZED = [f"{s}/nf4" for s in ("ddp", "fsdp", "zero1", "zero2", "zero3")] + [
     f"{s}/int8" for s in ("ddp", "zero1", "zero2")
 ]
@@ -43,11 +45,14 @@ def results(llama, tiny, tmp_path_factory):
         specs[name] = specs["ddp/nf4"].replace(model=tiny[name], target=target, generate=False, max_steps=2, warmup=0)
     specs["diverging"] = llama.replace(learning_rate=1e30, clip=0)
     specs = {name: spec.replace(devices=two_ranks()) for name, spec in specs.items()}
-    alone = {"alone": llama.replace(precision="bf16")}
+    alone = {
+        name: llama.replace(precision="bf16", strategy=strategy, offload=offload)
+        for name, (strategy, offload) in ALONE.items()
+    }
     return train_all(tmp_path_factory.mktemp("precision"), specs, ranks=2, alone=alone)
 
 
-@pytest.mark.parametrize("name", [*MIXED, "alone"])
+@pytest.mark.parametrize("name", [*MIXED, *ALONE])
 def test_16_bits_follow_fp32_and_keep_small_updates(results, name):
     result, exact = results[name], results["fp32"]
     assert result.series("loss") == pytest.approx(exact.series("loss"), rel=0.005)

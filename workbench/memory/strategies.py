@@ -151,11 +151,9 @@ def _zero2(weights: Weights, setup: Setup) -> Footprint:
     shares = summed + earlier * (size == 4)
 
     def reducing(bucket: Bucket) -> float:
-        """The pieces are joined in a copy, and this rank's are widened. In fp32 one device's bucket is one piece."""
+        """Among several devices the pieces are joined in a copy. Offload in fp32 takes each one's norm at once."""
         piece = min(bucket.largest, weights.whole.trained / setup.world)
-        if size == 2:
-            return shares + size * bucket.numbers + 4 * piece
-        return shares + max(size * bucket.numbers * (setup.world > 1), NORM * piece * offloaded)
+        return shares + max(size * bucket.numbers * (setup.world > 1), NORM * piece * (offloaded and size == 4))
 
     def in_pass(moment: Moment) -> float:
         if not _backward(moment):

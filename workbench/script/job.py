@@ -105,6 +105,7 @@ class Job:
             "devices.layer_rates": spec.lr_decay != 1,
             "devices.nvme": spec.offload == "nvme",
             "devices.zero_settings": spec.deepspeed,
+            "devices.zero_sums": spec.strategy == "zero2" and spec.precision != "fp32",
             "devices.strategy.loss_scale": parts.chosen["devices.strategy"] != "ddp",
             "checkpoints.syncing": spec.sync_path,
             "evaluation.keeping": spec.keep_best,

@@ -29,6 +29,7 @@ def deepspeed_config(cfg: Config, model: Model, rows: int, passes: int) -> dict[
         "data_types": {"grad_accum_dtype": "fp32"},
         "zero_optimization": zero,
         "zero_force_ds_cpu_optimizer": False,  # torch's fused AdamW runs on a CPU too, and needs no compiler.
+        "timers": {"throughput": {"enabled": False}},  # It would wait for the GPU twice in every pass.
     }
     add_settings(config, cfg.deepspeed)
     release_after_use(config["zero_optimization"])

@@ -18,6 +18,7 @@ from ..engine import Engine
 from ..nvme import swapped_in
 from ..optimizer import build_optimizer, group_weights
 from ..zero_config import deepspeed_config
+from ..zero_sums import spare_gradient_copies
 
 # Each group gets pinned buffers, which torch rounds up to a power of two. Groups just short of one waste the least.
 PINNED_NUMBERS = 2**29 - 2**16
@@ -65,6 +66,7 @@ class Trainer(Engine):
             for buffer in model.buffers():
                 buffer.data = buffer.data.to(device)
         self.module = deepspeed.initialize(model=self.module, optimizer=self.optimizer, config=config)[0]
+        spare_gradient_copies(self.module.optimizer, fabric.world_size)
         self.scale = getattr(self.module.optimizer, "loss_scaler", None)
 
     def accumulate(self, loss_of: Work, batch: Batch, last: bool) -> Tensor:
