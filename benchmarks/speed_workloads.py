@@ -46,7 +46,7 @@ def workloads(data: Path, pair_tokenizer: str = PAIR_TOKENIZER) -> dict[str, Wor
     return {
         "gpt2-xl": Workload(gpt2, {"plain": [8, 4], "compiled": [16, 8]}),
         "gpt2-xl-no-dropout": Workload(gpt2.replace(dropout=0), {}),
-        "llama-1b": Workload(llama, {"plain": [8, 4], "compiled": [8], "liger": [16, 8]}),
+        "llama-1b": Workload(llama, {"plain": [8, 4], "compiled": [16, 8], "liger": [16, 8]}),
         "llama-1b-fp8": Workload(llama.replace(precision="fp8"), {}),  # Its peers are those of llama-1b.
         # Step 8 holds the text's short last row, for whose mask the blocks compile again. A trace ends before it.
         "mt5-xl": Workload(mt5, {"plain": [2, 1], "checkpointed": [8, 4], "compiled": [4, 2]}, steps=5),
