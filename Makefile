@@ -2,14 +2,20 @@ PYTHON ?= python3
 BIN := .venv/bin
 NODE_PACKAGES := extensions/node_modules/.package-lock.json
 
-.PHONY: lab test check extension
+.PHONY: lab test test-slow check extension
 
 lab: .venv/user
 	$(BIN)/workbench
 
 # A file's tests share their launches, so each file goes to one worker.
+PYTEST := $(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder -rfEs
+
 test: .venv/developer
-	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder $(ARGS)
+	$(PYTEST) -m "not slow" $(ARGS)
+
+# It needs the Debian packages that .ci/run lists.
+test-slow: .venv/developer
+	$(PYTEST) -m slow $(ARGS)
 
 check: .venv/developer $(NODE_PACKAGES)
 	$(BIN)/ruff check

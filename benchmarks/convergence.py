@@ -1,4 +1,4 @@
-"""The tuned path's loss beside a plain loop's, with fp32 weights under bf16 autocast, on the same rows of real text.
+"""The script's loss beside a plain loop's, with fp32 weights under bf16 autocast, on the same rows of real text.
 
     python benchmarks/convergence.py --data FOLDER [--small] [--set KEY=VALUE ...]
 
@@ -24,14 +24,14 @@ from workbench import Spec, export
 from workbench.spec import with_settings
 
 WINDOW = 20  # Steps, over which a loss is averaged.
-CASES = [("bf16", 1), ("bf16", 2), ("bf16", 32), ("fp8", 1)]  # The precision, and the passes a step.
+CASES = [("bf16", 1), ("bf16", 2), ("bf16", 32), ("fp8", 1)]  # The precision, and the gradient accumulation steps.
 
 
 def plain_losses(spec: Spec, folder: Path) -> list[float]:
-    """Only the starting weights, the rows and the rates come from the script."""
+    """Only the starting weights, the rows and the learning rates come from the script."""
     code = runpy.run_path(str(export(spec.replace(compile=False, strategy="ddp"), folder / "plain.py")))
     cfg, device = code["Config"](), "cuda" if torch.cuda.is_available() else "cpu"
-    rows = code["encode_all"](cfg, code["build_tokenizer"](cfg), code["load_splits"](cfg)[0])
+    rows = code["encode_all"](cfg, code["build_tokenizer"](cfg), code["read_splits"](cfg)[0], code["encode"])
     model, losses = code["build_model"](cfg).to(device).train(), []
     optimizer = torch.optim.AdamW(model.parameters(), weight_decay=0)
     for step, indices in enumerate(islice(code["shuffled_steps"](cfg, len(rows), 0), cfg.max_steps), 1):
@@ -74,13 +74,14 @@ def main() -> None:
     spec = workloads(options.data.resolve())["gpt2-xl-no-dropout"].spec.replace(model_overrides={}, max_length=256)
     spec = (shrunk(spec) if options.small else spec).replace(batch_size=32, weight_decay=0, devices=1, precision="bf16")
     spec = with_settings(spec.replace(max_steps=200, learning_rate=3e-4), options.set)
-    print(f"| The script in | Passes | Last {WINDOW} steps' loss | The plain loop's | Worst gap over {WINDOW} steps |")
+    columns = f"Last {WINDOW} steps' loss | The plain loop's | Worst gap over {WINDOW} steps"
+    print(f"| The script in | Gradient accumulation steps | {columns} |")
     print("|---" * 5 + "|")
     with tempfile.TemporaryDirectory() as scratch:
         folders, runs = {case: Path(tempfile.mkdtemp(dir=scratch)) for case in CASES}, {}
-        for precision, passes in sorted(CASES, key=lambda case: -case[1]):  # The slowest first.
-            job = spec.replace(precision=precision, micro_batch_size=spec.batch_size // passes)
-            runs[precision, passes] = start(job, folders[precision, passes])
+        for precision, accumulation in sorted(CASES, key=lambda case: -case[1]):  # The slowest first.
+            job = spec.replace(precision=precision, micro_batch_size=spec.batch_size // accumulation)
+            runs[precision, accumulation] = start(job, folders[precision, accumulation])
         plain = windows(plain_losses(spec, Path(scratch)))
         for case in sorted(CASES, key=lambda case: case[1]):
             tuned = windows(script_losses(runs[case], folders[case]))

@@ -1,4 +1,4 @@
-"""CPU time and peak memory of checking and reading a table, by format and size. Linux only.
+"""Measures the CPU time and peak memory of validating and reading a table, by format and size. It needs Linux.
 
 python benchmarks/data_scale.py [--rows 100000 1000000] [--formats csv jsonl json parquet]
 """
@@ -54,15 +54,15 @@ def write_file(path: Path, count: int) -> None:
 
 
 def own_memory() -> int:
-    """Resident bytes less mapped files, which the system takes back when it needs the room."""
+    """Resident memory without memory-mapped files, which the system can reclaim at any time."""
     memory = psutil.Process().memory_info()
     return memory.rss - memory.shared
 
 
 def measure(path: Path, count: int) -> str:
-    """Runs in a fresh process, so that neither a cache nor a peak carries over."""
+    """This runs in a new process, so that no cache or memory peak carries over from an earlier measurement."""
     from workbench.data.describe import describe
-    from workbench.recipe.reading.rows import read_rows
+    from workbench.recipe.runtime.readers.rows import read_rows
     from workbench.spec import Spec
 
     samples = [own_memory()]
@@ -89,7 +89,8 @@ def main() -> None:
     parser.add_argument("--rows", type=int, nargs="+", default=[100_000, 1_000_000])
     parser.add_argument("--formats", nargs="+", default=FORMATS, choices=FORMATS)
     arguments = parser.parse_args()
-    print("| Format | Rows | File | Check | Check again | Read | Read again | Added memory |\n" + "|---" * 8 + "|")
+    print("| Format | Rows | File | Validate | Validate, cached | Read | Read, cached | Added memory |")
+    print("|---" * 8 + "|")
     for suffix, count in product(arguments.formats, arguments.rows):
         with tempfile.TemporaryDirectory() as folder:
             os.environ.update(HF_DATASETS_CACHE=folder, HF_DATASETS_DISABLE_PROGRESS_BARS="1")

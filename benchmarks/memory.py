@@ -20,7 +20,7 @@ from workbench import export, plan
 
 MEASURED = Path(__file__).with_name("memory_h100.json")
 GIB = 2**30
-Peaks = dict[str, int]  # Bytes: allocated by torch; held on the card, with slack and context; resident on the host.
+Peaks = dict[str, int]  # Bytes: allocated by torch; held on the GPU, with slack and context; resident on the host.
 
 
 def measure(row: Row, folder: Path) -> Peaks | None:
@@ -51,7 +51,8 @@ def predict(row: Row, folder: Path) -> Peaks:
 
 def print_table(title: str, rows: list[Row], measured: dict[str, Peaks], folder: Path) -> None:
     print(f"\n{title}\n")
-    print("| Model | Strategy | Rows × tokens × passes | Also | Peak, GiB | Error | On the card, GiB | Host, GiB |")
+    shape = "Micro-batch size × tokens × accumulation steps"
+    print(f"| Model | Strategy | {shape} | Also | Peak, GiB | Error | On the GPU, GiB | Host, GiB |")
     print("|---" * 8 + "|")
     errors = []
     for row in (row for row in rows if name_of(row) in measured):

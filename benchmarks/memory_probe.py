@@ -30,11 +30,11 @@ def main(script: Path) -> None:
     # Only the script counts what a CUDA graph holds.
     peaks["allocated"] = max(peaks["allocated"], *(max(event.get("memory", [0])) for event in events))
     pynvml.nvmlInit()
-    card = pynvml.nvmlDeviceGetHandleByIndex(0)
-    for process in pynvml.nvmlDeviceGetComputeRunningProcesses(card):
+    gpu = pynvml.nvmlDeviceGetHandleByIndex(0)
+    for process in pynvml.nvmlDeviceGetComputeRunningProcesses(gpu):
         if process.pid == os.getpid():
             peaks["context"] = process.usedGpuMemory - torch.cuda.memory_reserved()
-    peaks["driver"] = pynvml.nvmlDeviceGetMemoryInfo(card).total - torch.cuda.mem_get_info()[1]
+    peaks["driver"] = pynvml.nvmlDeviceGetMemoryInfo(gpu).total - torch.cuda.mem_get_info()[1]
     peaks["host"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
     script.with_name(f"peaks-{os.environ['RANK']}.json").write_text(json.dumps(peaks))
 

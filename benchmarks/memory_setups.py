@@ -42,9 +42,9 @@ MODELS = {
 }
 LORA, CHECKPOINTED, COMPILED = {"tuning": "lora"}, {"activation_checkpointing": True}, {"compile": True}
 FP16, FP32 = {"precision": "fp16"}, {"precision": "fp32"}
-SHARED_CARD = {"devices": [0, 0]}
+SHARED_GPU = {"devices": [0, 0]}
 
-# The model; what it learns; strategy/offload; rows a pass, tokens a row and passes a step; and the other keys.
+# The model; what it learns; strategy/offload; micro-batch size, tokens per row and accumulation steps; other keys.
 Row = tuple[str, str, str, tuple[int, int, int], dict[str, Any]]
 CALIBRATION: list[Row] = [
     ("GPT-2", "text", "ddp/none", (4, 1024, 1), {}),
@@ -59,14 +59,14 @@ CALIBRATION: list[Row] = [
     ("SmolLM2 360M", "text", "fsdp/none", (2, 1024, 2), {}),
     ("SmolLM2 360M", "text", "zero2/none", (1, 1024, 2), {}),
     ("SmolLM2 360M", "text", "zero3/none", (2, 1024, 2), {}),
-    ("GPT-2 medium", "text", "fsdp/none", (1, 512, 1), SHARED_CARD),
+    ("GPT-2 medium", "text", "fsdp/none", (1, 512, 1), SHARED_GPU),
     ("GPT-2 medium", "text", "fsdp/all", (4, 1024, 2), CHECKPOINTED),
-    ("GPT-2 medium", "text", "zero1/none", (1, 512, 2), SHARED_CARD),
+    ("GPT-2 medium", "text", "zero1/none", (1, 512, 2), SHARED_GPU),
     ("GPT-2 medium", "text", "zero1/none", (1, 1024, 2), FP16),
     ("GPT-2 medium", "text", "zero1/optimizer", (1, 1024, 2), {}),
-    ("GPT-2 medium", "text", "zero2/none", (1, 512, 1), SHARED_CARD),
+    ("GPT-2 medium", "text", "zero2/none", (1, 512, 1), SHARED_GPU),
     ("GPT-2 medium", "text", "zero2/optimizer", (2, 1024, 2), {}),
-    ("GPT-2 medium", "text", "zero3/none", (1, 512, 1), SHARED_CARD),
+    ("GPT-2 medium", "text", "zero3/none", (1, 512, 1), SHARED_GPU),
     ("Llama 3.2 1B", "text", "ddp/none", (1, 1024, 1), LORA | {"quantize": "nf4"}),
     ("Llama 3.2 1B", "text", "ddp/none", (1, 1024, 1), LORA | {"quantize": "int8"}),
     ("Llama 3.2 1B", "text", "ddp/none", (1, 1024, 1), LORA),
@@ -75,12 +75,12 @@ CALIBRATION: list[Row] = [
     ("BERT large", "labels", "ddp/none", (16, 256, 1), {}),
     ("BERT large", "labels", "zero3/none", (16, 256, 1), LORA),
     ("BERT large", "labels", "zero2/none", (4, 256, 2), FP32),
-    ("BERT base", "labels", "ddp/none", (16, 256, 3), COMPILED | SHARED_CARD),
+    ("BERT base", "labels", "ddp/none", (16, 256, 3), COMPILED | SHARED_GPU),
     ("BERT base", "labels", "zero3/nvme", (16, 256, 1), {}),
     ("Flan-T5 base", "answers", "ddp/none", (4, 512, 1), {}),
     ("Flan-T5 base", "answers", "ddp/none", (16, 512, 1), COMPILED | CHECKPOINTED),
     ("Flan-T5 base", "answers", "zero3/optimizer", (4, 256, 2), {}),
-    ("Flan-T5 large", "labels", "fsdp/none", (8, 256, 1), LORA | SHARED_CARD),
+    ("Flan-T5 large", "labels", "fsdp/none", (8, 256, 1), LORA | SHARED_GPU),
     ("mT5 small", "answers", "zero3/all", (1, 512, 2), CHECKPOINTED),
 ]
 # Scored only once the planner was fixed.
@@ -99,24 +99,26 @@ HELD_OUT: list[Row] = [
     ("M2M100 418M", "answers", "zero2/optimizer", (16, 128, 1), {}),
     ("BART large", "answers", "ddp/none", (4, 512, 2), FP16 | CHECKPOINTED),
     ("mT5 small", "answers", "ddp/none", (4, 512, 1), LORA | COMPILED),
-    ("Flan-T5 base", "answers", "fsdp/none", (8, 512, 1), CHECKPOINTED | SHARED_CARD),
+    ("Flan-T5 base", "answers", "fsdp/none", (8, 512, 1), CHECKPOINTED | SHARED_GPU),
     ("Flan-T5 base", "answers", "fsdp/all", (4, 512, 2), {}),
     ("Flan-T5 base", "short rows", "ddp/none", (64, 128, 1), COMPILED),
 ]
 
 
 def name_of(row: Row) -> str:
-    model, learns, layout, (rows, length, passes), more = row
+    model, learns, layout, (rows, length, accumulation_steps), more = row
     notes = [
         "2 ranks" if key == "devices" else key.rpartition("_")[2] if value is True else value
         for key, value in more.items()
     ]
     notes = {"labels": ["classifier"], "short rows": ["classifier", "packed"]}.get(learns, []) + notes
-    return " | ".join([model, layout.removesuffix("/none"), f"{rows} × {length} × {passes}", ", ".join(notes)])
+    return " | ".join(
+        [model, layout.removesuffix("/none"), f"{rows} × {length} × {accumulation_steps}", ", ".join(notes)]
+    )
 
 
 def write_data(folder: Path) -> None:
-    """Most rows are longer than any limit here, and a few are short, so that passes hold padding."""
+    """Most rows are longer than any limit here, and a few are short, so that micro-batches hold padding."""
     line = "The river runs under the old stone bridge, and never sleeps. "
     (folder / "text.txt").write_text((line + "\n") * 6000)
     lengths = [1 if index % 8 == 7 else 40 for index in range(320)]
@@ -128,7 +130,7 @@ def write_data(folder: Path) -> None:
 
 def spec_of(row: Row, folder: Path) -> Spec:
     """Three steps, with a validation among them."""
-    model, learns, layout, (rows, length, passes), more = row
+    model, learns, layout, (rows, length, accumulation_steps), more = row
     kind, overrides = MODELS[model]
     strategy, offload = layout.split("/")
     spec = Spec(model=kind, model_overrides=overrides, init="random", tokenizer="bytes")
@@ -142,7 +144,7 @@ def spec_of(row: Row, folder: Path) -> Spec:
         data = {"train": folder / "rows.jsonl", "text": "text", "target": target}
     return spec.replace(
         **data, strategy=strategy, offload=offload, micro_batch_size=rows, max_length=length,
-        batch_size=rows * passes * len(more.get("devices", [0])), max_steps=3, eval_every=2, generate=False,
+        batch_size=rows * accumulation_steps * len(more.get("devices", [0])), max_steps=3, eval_every=2, generate=False,
         **{"precision": "bf16", "compile": False, "activation_checkpointing": False, "devices": 1} | more,
     )  # fmt: skip
 

@@ -1,4 +1,4 @@
-"""What it costs to open and follow a long run, and to list many. With --sweep, a grid of 32 real runs instead.
+"""The cost of opening and following a long run, and of listing many. With --sweep, a grid of 32 real runs instead.
 
 python benchmarks/run_scale.py [--steps 1000000] [--runs 1000]
 python benchmarks/run_scale.py --sweep FOLDER
@@ -22,13 +22,13 @@ from pathlib import Path
 from typing import Any
 
 from workbench import Run, Spec, list_runs, sweep
-from workbench.runs.record import Record
+from workbench.runs.store.record import Record
 from workbench.ui.feed import Feed
 from workbench.ui.run_table import RunList, table_view
 
 
 def event_lines(first: int, last: int) -> Iterator[str]:
-    """As a script on two GPUs writes them, with a validation every 500 steps."""
+    """Events as a script on two GPUs writes them, with a validation every 500 steps."""
     noise = random.Random(first).random
     for step in range(first, last + 1):
         now = {"time": 1.8e9 + step + noise(), "step": step, "loss": 3 / step**0.2 + noise()}
@@ -58,7 +58,7 @@ def make_run(folder: Path, steps: int, seed: int = 0) -> Path:
 
 
 def cost(work: Callable[[], object], repeats: int = 5, prepare: Callable[[], object] = lambda: None) -> str:
-    """The medians of the clock's time and of the CPU's."""
+    """The median wall-clock time and the median CPU time."""
     clock, cpu = [], []
     for _ in range(repeats):
         prepare()
@@ -135,7 +135,7 @@ def main() -> None:
     if options.sweep:
         run_sweep(options.sweep)
         return
-    print("| What | Clock | CPU |\n|---|---|---|")
+    print("| Operation | Wall-clock time | CPU time |\n|---|---|---|")
     with tempfile.TemporaryDirectory() as name:
         home = Path(name).resolve()
         measure_run(home / "short", 2000)

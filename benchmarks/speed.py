@@ -24,7 +24,7 @@ from speed_workloads import PAIR_TOKENIZER, Workload, shrunk, workloads
 from workbench import Spec, export
 from workbench.spec import with_settings
 
-COLUMNS = ("Workload", "Trainer", "Rows a pass", "Tokens/s", "Ours ÷ this", "Peak GiB", "First step, s")
+COLUMNS = ("Workload", "Trainer", "Micro-batch size", "Tokens/s", "Ours ÷ this", "Peak GiB", "First step, s")
 Step = dict[str, float]
 
 
@@ -80,9 +80,9 @@ def run_ours(runner: Runner, script: Path, work: Workload, traces: Path | None) 
         Path(traces or "", f"{script.parent.name}.json.gz").write_bytes(file.read_bytes())
     told = [event["message"] for event in events if event["event"] == "note"]
     print(*told, json.dumps({key: round(value, 4) for key, value in notes.items()}), file=sys.stderr)
-    passes = next(event["passes"] for event in events if event["event"] == "start")
+    accumulation_steps = next(event["passes"] for event in events if event["event"] == "start")
     speed = sum(step["tokens_per_second"] * step["seconds"] for step in counted) / seconds
-    return Result("workbench", work.spec.batch_size // passes, steps, speed)
+    return Result("workbench", work.spec.batch_size // accumulation_steps, steps, speed)
 
 
 def run_peer(runner: Runner, script: Path, work: Workload, variant: str, options: argparse.Namespace) -> list[Result]:

@@ -76,7 +76,11 @@ def main() -> None:
     options = parser.parse_args()
     os.environ["CUDA_VISIBLE_DEVICES"] = ""
     known = workloads(options.data.resolve(), options.pair_tokenizer)
-    print("| Workload, shrunk | Our step, s | Trainer's best | At rows a pass | Our speed ÷ its |\n" + "|---" * 5 + "|")
+    print(
+        "| Workload, shrunk | Our step, s | Trainer's best | At micro-batch size | Our speed ÷ its |\n"
+        + "|---" * 5
+        + "|"
+    )
     for name in NAMES:
         with tempfile.TemporaryDirectory() as scratch:
             ours, *peers = mean_steps(export(shrunk(known[name].spec).replace(devices=1), Path(scratch, "train.py")))

@@ -7,6 +7,7 @@ import runpy
 import sys
 import time
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import lightning.fabric  # noqa: F401 - imported while the device is another's
@@ -50,7 +51,7 @@ class Meter(TrainerCallback):
 
 
 def deepspeed_arguments(file: str) -> dict[str, Any]:
-    """The file's settings, with the workload's batch and rate. DeepSpeed's fp16 does not run on a CPU."""
+    """The file's settings, with the workload's batch size and learning rate. DeepSpeed's fp16 does not run on a CPU."""
     os.environ.update(RANK="0", LOCAL_RANK="0", WORLD_SIZE="1", MASTER_ADDR="127.0.0.1", MASTER_PORT="0")
     if GPU:  # torch rounds a pinned buffer up to a power of two, and 6 B would then not fit a host of 128 GiB.
         os.environ.setdefault("DS_PIN_MEMORY_BACKEND", "native")
@@ -67,8 +68,8 @@ def deepspeed_arguments(file: str) -> dict[str, Any]:
 def train(script: Path, rows: int, steps: int, choices: dict[str, Any]) -> list[dict[str, float]]:
     code = runpy.run_path(str(script))
     cfg, task = code["Config"](), code["JOB"]["task"]
-    tokenizer, table = code["build_tokenizer"](cfg), code["load_splits"](cfg)[0]
-    examples = code["encode_all"](cfg, tokenizer, table)
+    tokenizer, table = code["build_tokenizer"](cfg), code["read_splits"](cfg)[0]
+    examples = code["encode_all"](cfg, tokenizer, table, code["encode"])
     meter, collate = (
         Meter(task == "seq2seq"),
         DataCollatorWithPadding if task == "classification" else DataCollatorForSeq2Seq,
@@ -80,7 +81,7 @@ def train(script: Path, rows: int, steps: int, choices: dict[str, Any]) -> list[
             if task == "classification":  # transformers has no pooled classifier on T5's encoder alone.
                 for name in ("input_ids", "attention_mask"):  # This, and full batches, spare it two of three compiles.
                     torch._dynamo.maybe_mark_dynamic(inputs[name], 1)
-                return code["row_losses"](model, inputs).mean()
+                return code["row_losses"](SimpleNamespace(model=model), inputs).mean()
             return super().compute_loss(model, inputs, *arguments, **options)
 
     arguments = TrainingArguments(
@@ -90,7 +91,7 @@ def train(script: Path, rows: int, steps: int, choices: dict[str, Any]) -> list[
         dataloader_drop_last=True, **choices,
     )  # fmt: skip
     with torch.device("cuda" if GPU else "cpu"):
-        model, dataset = code["build_model"](cfg), examples.remove_columns("targets")
+        model, dataset = code.get("build_tuned_model", code["build_model"])(cfg), examples.remove_columns("targets")
     Counting(model, arguments, collate(tokenizer), dataset, callbacks=[meter]).train()
     return meter.steps
 

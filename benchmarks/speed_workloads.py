@@ -41,7 +41,7 @@ def workloads(data: Path, pair_tokenizer: str = PAIR_TOKENIZER) -> dict[str, Wor
         tuning="lora", max_length=128, batch_size=64,
     )  # fmt: skip
     large = gpt2.replace(**shaped("openai-community/gpt2-xl", n_layer=52, n_embd=3072, n_head=24), batch_size=256)
-    # Planned for a card elsewhere, since a host of 128 GiB can train it but not also hold a copy to save.
+    # Planned for a GPU elsewhere, since a host of 128 GiB can train it but not also hold a copy to save.
     large = large.replace(strategy="zero2", offload="optimizer", gpu="H100")
     return {
         "gpt2-xl": Workload(gpt2, {"plain": [8, 4], "compiled": [16, 8]}),

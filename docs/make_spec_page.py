@@ -12,7 +12,7 @@ INTRO = """\
 # The spec
 
 A job is one flat set of keys. The same names serve in `Spec(...)`, in a TOML file, in `--set key=value` and, with
-dashes, as flags of the script where the job reads them. An unknown key is an error.
+dashes, as [flags of the script](script.md#flags) where the job reads them. An unknown key is an error.
 
 ```toml
 model = "sentence-transformers/all-MiniLM-L6-v2"

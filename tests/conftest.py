@@ -4,7 +4,7 @@ import time
 import pytest
 
 from workbench import list_runs
-from workbench.runs.status import read_state
+from workbench.runs.launch.status import read_state
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -61,12 +61,15 @@ def until():
 
 
 def pytest_configure(config):
-    config.addinivalue_line("markers", "slow: runs only with WORKBENCH_TEST_ALL=1")
+    config.addinivalue_line("markers", "slow: runs in `make test-slow`, and not in `make test`")
     os.environ["OMP_WAIT_POLICY"] = "PASSIVE"  # The workers share the cores.
     startup = str(config.rootpath / "tests" / "support" / "startup")
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), startup]))
 
 
-def pytest_runtest_setup(item):
-    if item.get_closest_marker("slow") and not os.environ.get("WORKBENCH_TEST_ALL"):
-        pytest.skip("Slow. WORKBENCH_TEST_ALL=1 runs it.")
+def pytest_terminal_summary(terminalreporter, config):
+    if config.option.markexpr == "not slow":
+        terminalreporter.write_line(
+            "Left for `make test-slow`: the browser, Slurm, real kills, NVMe, compiling, downloads, the notebooks, "
+            "the releases' runs, and the longer trainings (precisions, resuming, several nodes)."
+        )

@@ -3,6 +3,8 @@
 import runpy
 from pathlib import Path
 
+import pytest
+
 DOCS = Path(__file__).parents[1] / "docs"
 
 
@@ -11,6 +13,7 @@ def test_the_reference_page_is_fresh():
     assert maker["PAGE"].read_text(encoding="utf-8") == maker["page"](), "Run docs/make_spec_page.py"
 
 
+@pytest.mark.slow
 def test_the_example_scripts_are_fresh():
     exported = runpy.run_path(str(DOCS / "make_examples.py"))["scripts"]()
     assert len(exported) == 3

@@ -1,4 +1,4 @@
-"""Every notebook, run in its small form by a real kernel."""
+"""Every notebook, run in its small version by a real kernel."""
 
 from pathlib import Path
 
@@ -8,12 +8,14 @@ from jupyter_client.manager import start_new_kernel
 
 from workbench.presets import JOBS
 
+pytestmark = pytest.mark.slow
+
 FOLDER = Path(__file__).parents[1] / "notebooks"
 PRESETS = dict(
     zip(["sentiment", "multilingual-mt5", "paraphrase-sweep", "zero-paper-gpt2", "translation"], JOBS, strict=True)
 )
-# What each must have come to, in its own variables.
-OUTCOMES = {
+# A condition on each notebook's own variables, which must hold once it has run.
+EXPECTED = {
     "quickstart": "run.metrics.loss.iloc[-1] < run.metrics.loss[0] - 1",
     "sentiment": "set(_.prediction) <= {'positive', 'negative'} and len(_) == 2",
     "multilingual-mt5": "_.loss.iloc[-1] < 3.5 and any(run.folder.rglob('events.out.tfevents*'))",
@@ -27,7 +29,7 @@ OUTCOMES = {
 
 @pytest.fixture(scope="module")
 def execute():
-    """One kernel serves them all, since its planner takes longer to start than most of them to run."""
+    """One kernel runs all the notebooks, because starting the planner takes longer than most of them do."""
     manager, client = start_new_kernel(startup_timeout=120)
 
     def run(code):
@@ -40,12 +42,12 @@ def execute():
 
 
 @pytest.mark.parametrize("name", sorted(path.stem for path in FOLDER.glob("*.ipynb")))
-def test_runs_to_its_result(execute, name, tmp_path):
+def test_each_notebook_runs_and_gives_its_expected_result(execute, name, tmp_path):
     places = {"WORKBENCH_RUNS": str(tmp_path / "runs"), "WORKBENCH_QUEUE": str(tmp_path / ".queue")}
     execute(f"%reset -f\nimport os\nos.chdir({str(tmp_path)!r})\nos.environ.update({places!r})")
     for cell in nbformat.read(FOLDER / f"{name}.ipynb", 4).cells:
         if cell.cell_type == "code":
             execute(cell.source)
-    execute(f"assert {OUTCOMES[name]}, (_, globals().get('run'))")
+    execute(f"assert {EXPECTED[name]}, (_, globals().get('run'))")
     if name in PRESETS:
         execute(f"from workbench.presets import JOBS\nassert JOBS[{PRESETS[name]!r}] == (full, small)")

@@ -18,26 +18,26 @@ _SECRET_NAME = re.compile(
     r"|^((hf|hub|bearer|session)_)?token$|^authorization$",
     re.IGNORECASE,
 )
-# Their values are column names, labels and prose, in which anything may stand.
+# These keys hold column names, labels and prose, which may contain any text.
 FREE_TEXT = {"prompt", "text", "target", "labels", "dialects", "sheet"}
-CURES = {
-    "logger_options": "Loggers read theirs from the environment, as in WANDB_API_KEY or MLFLOW_TRACKING_TOKEN",
+ADVICE = {
+    "logger_options": "Loggers read credentials from the environment, as in WANDB_API_KEY or MLFLOW_TRACKING_TOKEN",
     "sync_path": "Put it in the environment, as in AWS_SECRET_ACCESS_KEY, or in fsspec's ~/.config/fsspec/conf.json",
     "model": "Run `hf auth login`, or set HF_TOKEN",
     "model_overrides": "Run `hf auth login`, or set HF_TOKEN",
-    "slurm_options": "The job inherits your environment, so set it there",
+    "slurm_options": "The Slurm job inherits your environment, so set it there",
 }
-OTHER_CURE = "Put it in the environment or in ~/.netrc, or download the file first"
+DEFAULT_ADVICE = "Put it in the environment or in ~/.netrc, or download the file first"
 
 
 def credential_problems(settings: Mapping[str, Any]) -> Iterator[str]:
-    """A message for each setting that holds a credential. None repeats the value."""
+    """A message for each setting that holds a credential. No message repeats the value."""
     for key, value in settings.items():
         if key == "test" and isinstance(value, Mapping):
-            value = list(value.values())  # The sets may have any names.
+            value = list(value.values())  # A test set may have any name, even one like `secret`.
         if key not in FREE_TEXT and _holds_credential(key, value):
-            cure = CURES.get(key, OTHER_CURE)
-            yield f"{key} holds a password, token or key, which would be written into the script and the run. {cure}."
+            advice = ADVICE.get(key, DEFAULT_ADVICE)
+            yield f"{key} holds a password, token or key, which would be written into the script and the run. {advice}."
 
 
 def refuse_credentials(settings: Mapping[str, Any]) -> None:

@@ -1,4 +1,4 @@
-"""A notebook's DataFrame as a file that a script in another process can read."""
+"""Stores a notebook's DataFrame in a file, so that the training script can read it from another process."""
 
 import hashlib
 import uuid
@@ -10,11 +10,11 @@ from .errors import UserError
 
 
 def store_frame(frame: Any) -> str:
-    """Write the frame as Parquet, named by its content, in the working folder, where it outlives the kernel.
+    """Write a DataFrame or a `datasets.Dataset` as Parquet, and return the path.
 
-    Also takes a `datasets.Dataset`.
+    The file is named by a hash of its content. It goes in the working folder, so that it outlives the kernel.
     """
-    # Imported here, since importing the spec has to stay cheap.
+    # These are imported here because the spec imports this module, and importing the spec must stay fast.
     import pyarrow
     import pyarrow.parquet
 
@@ -30,7 +30,7 @@ def store_frame(frame: Any) -> str:
             with draft.open("rb") as file:
                 digest = hashlib.file_digest(file, "sha256").hexdigest()
             path = folder / f"{digest[:16]}.parquet"
-            if not path.exists():  # An untouched file keeps the caches that depend on it.
+            if not path.exists():  # Rewriting the file would invalidate the caches that depend on it.
                 draft.replace(path)
         finally:
             draft.unlink(missing_ok=True)
@@ -40,7 +40,7 @@ def store_frame(frame: Any) -> str:
         ) from None
     except pyarrow.ArrowException as error:
         raise UserError(
-            f"Parquet cannot hold the DataFrame: {error}. Keep only the columns that the job needs."
+            f"The DataFrame cannot be stored as Parquet: {error}. Keep only the columns that the job needs."
         ) from None
     return str(path)
 
@@ -57,16 +57,16 @@ def _as_table(frame: Any) -> Any:
         ".".join(str(part) for part in name if part != "") if isinstance(name, tuple) else str(name) for name in frame
     ]
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
-        raise UserError(f"The DataFrame has more than one column {repeated[0]!r}. Rename all but one.")
+        raise UserError(f"The DataFrame has more than one column named {repeated[0]!r}. Rename all but one.")
     columns = {name: _as_array(frame.iloc[:, index], name) for index, name in enumerate(names)}
-    for level, name in enumerate(frame.index.names):  # An index that has a name is data; row numbers are not.
+    for level, name in enumerate(frame.index.names):  # A named index holds data, unlike plain row numbers.
         if name is not None and str(name) not in columns:
             columns[str(name)] = _as_array(frame.index.get_level_values(level).to_series(), str(name))
     return pyarrow.table(columns)
 
 
 def _as_array(column: Any, name: str) -> Any:
-    """A column that mixes types, such as 1 and "1", becomes text, which is how a file would have held it."""
+    """A column that mixes types, such as 1 and "1", becomes text, as it would be in a CSV file."""
     import pyarrow
 
     try:
@@ -77,9 +77,11 @@ def _as_array(column: Any, name: str) -> Any:
         if isinstance(value, list | dict):
             raise UserError(
                 f"The DataFrame's column {name!r} mixes lists or dicts (as at position {row}) with values of "
-                "another shape. Mend or drop that column."
+                "another type. Fix or drop that column."
             )
     try:
         return pyarrow.array([None if value is None else str(value) for value in values], pyarrow.string())
     except UnicodeError:
-        raise UserError(f"The DataFrame's column {name!r} holds half of a surrogate pair. Mend that text.") from None
+        raise UserError(
+            f"The DataFrame's column {name!r} contains an unpaired Unicode surrogate. Fix that text."
+        ) from None

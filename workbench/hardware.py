@@ -1,6 +1,8 @@
 """This machine's GPUs, memory and place for runs. NVML and psutil read them, so CUDA never starts in the caller."""
 
+import math
 import os
+import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -10,6 +12,14 @@ from typing import Any
 
 import psutil
 import pynvml
+
+GIB = 2**30
+
+
+def gib(size: float) -> str:
+    if size < GIB / 10:
+        return f"{math.ceil(size / 2**20)} MiB"
+    return f"{size / GIB:,.{0 if size >= 100 * GIB else 1}f} GiB"
 
 
 @dataclass(frozen=True)
@@ -36,15 +46,15 @@ class Hardware:
 
     def __str__(self) -> str:
         names = [gpu.name.removeprefix("NVIDIA ") for gpu in self.gpus]
-        cards = " + ".join(f"{names.count(name)} × {name}" for name in dict.fromkeys(names))
+        models = " + ".join(f"{names.count(name)} × {name}" for name in dict.fromkeys(names))
         memory = f" · {self.memory / 2**30:.0f} GiB RAM" if self.memory else ""
-        return (cards or f"No GPU · {self.cores} cores") + memory
+        return (models or f"No GPU · {self.cores} cores") + memory
 
 
 @dataclass(frozen=True)
 class Driver:
     version: str = ""
-    cuda: tuple[int, int] | None = None  # The newest that it serves.
+    cuda: tuple[int, int] | None = None  # The newest version that it supports.
     fault: str = ""
 
 
@@ -72,8 +82,8 @@ def driver() -> Driver:
         return Driver(fault=str(error))
 
 
-def has_nvidia_card() -> bool:
-    """Seen on the PCI bus, which needs no driver."""
+def has_nvidia_gpu() -> bool:
+    """Whether the PCI bus has one, which shows without a driver."""
     devices = [path.parent for path in Path("/sys/bus/pci/devices").glob("*/vendor") if "0x10de" in path.read_text()]
     return any((device / "class").read_text().startswith("0x03") for device in devices)
 
@@ -131,7 +141,7 @@ def _memory_limit() -> int:
 
 
 def cgroup_limits(membership: Path, root: Path) -> list[int]:
-    """Those of this process's own group and of each group above it, in both versions of cgroups."""
+    """The memory limits of this process's own group and of each group above it, in both versions of cgroups."""
     limits = []
     for line in membership.read_text().splitlines() if membership.exists() else []:
         _, controllers, path = line.split(":", 2)
@@ -142,3 +152,9 @@ def cgroup_limits(membership: Path, root: Path) -> list[int]:
                 if os.access(file, os.R_OK) and (text := file.read_text().strip()).isdigit():
                     limits.append(int(text))
     return limits
+
+
+def free_disk(folder: str | os.PathLike[str]) -> int:
+    """Where the folder is, or would be made."""
+    path = Path(folder).absolute()
+    return shutil.disk_usage(next(part for part in (path, *path.parents) if os.path.exists(part))).free  # noqa: PTH110

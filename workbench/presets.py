@@ -1,8 +1,9 @@
-"""Jobs to start from."""
+"""The preset jobs that the form offers under "Start from"."""
 
 from .spec import Spec
 
-# The first screen's job: it needs neither a GPU nor a download, and its loss falls within a minute on two cores.
+# The job that the form opens with. It needs neither a GPU nor a download, and its loss falls within a minute on two
+# cores.
 STARTER = Spec(
     model="gpt2",
     init="random",
@@ -85,7 +86,7 @@ TRANSLATION = Spec(
 
 _TINY_MT5 = {"d_model": 96, "d_ff": 192, "d_kv": 24, "num_heads": 4, "num_layers": 2, "vocab_size": 384}
 _TINY_MT5["tie_word_embeddings"] = False
-# Each job at full size, and in a form for a laptop that needs no data set download.
+# Each job at full size, and in a smaller version for a laptop that downloads no dataset.
 JOBS = {
     "Sentiment with Flan-T5's encoder": (
         SENTIMENT,

@@ -1,4 +1,4 @@
-"""Jupyter Server routes for what the widgets should not ask of a kernel: it may be busy, and its messages are slow."""
+"""Jupyter Server routes for requests that should not go through a kernel, which may be busy and is slow to answer."""
 
 from importlib.resources import files
 
@@ -12,7 +12,7 @@ from .extension.routes import Handler, extension_routes
 
 
 class ControlHandler(Handler):
-    """POST {"folder": ..., "force": false} to stop, save or profile. Answers once the run has been asked."""
+    """POST {"folder": ..., "force": false} to stop, save or profile a run. The reply does not wait for the run."""
 
     @web.authenticated
     @authorized
@@ -24,10 +24,10 @@ class ControlHandler(Handler):
 
 
 def _ask(action: str, name: str, force: bool) -> str:
-    # Imported here, so that the server starts no slower for having the workbench installed.
-    from .runs.control import request_profile, request_save, request_stop
-    from .runs.folder import find
-    from .runs.status import read_state
+    # Imported here, so that installing the workbench does not slow down the server's start.
+    from .runs.launch.control import request_profile, request_save, request_stop
+    from .runs.launch.status import read_state
+    from .runs.store.folder import find
 
     folder = find(name)
     if action == "save":

@@ -16,7 +16,7 @@ from .frames import store_frame
 Auto = Literal["auto"]
 Count = Annotated[int, Field(gt=0)]
 Checkpointing = bool | Literal["25%", "50%", "75%"]
-Task = Literal["classification", "regression", "seq2seq", "causal_lm"]
+TaskName = Literal["classification", "regression", "seq2seq", "causal_lm"]
 Tuning = Literal["full", "lora", "lora_bias", "lora_norm", "ia3", "ia3_bias", "ia3_norm", "bit_fit", "norm_fit"]
 Metric = Literal["loss", "accuracy", "f1", "roc_auc", "rmse", "pearson", "spearman", "perplexity", "bleu", "chrf"]
 
@@ -49,137 +49,177 @@ class Spec(BaseModel):
 
     model: Name = _key(
         "distilbert/distilgpt2", "Model", "Model",
-        "A hub name or a folder. With random weights, also a config file or an architecture such as gpt2 or llama.")
+        "The model's name on the hub, or its folder. With random weights, it may also be a config file or an "
+        "architecture such as gpt2 or llama.")
     init: Literal["pretrained", "random"] = _key(
         "pretrained", "Model", "Weights", "Start from the model's weights, or build it from its config alone.")
     model_overrides: dict[str, JsonValue] = _key(
         {}, "Model", "Config changes", "Changes to the model's config, such as n_layer = 4.")
     tokenizer: Name | None = _key(
-        None, "Model", "Tokenizer", "A hub name, a folder, or bytes, which needs no download. Unset: the model's own.")
-    task: Auto | Task = _key(
-        "auto", "Model", "Task", "What the model learns. Auto proposes it from the model and the columns.")
+        None, "Model", "Tokenizer",
+        "The tokenizer's name on the hub, or its folder. It may also be bytes, which needs no download. If unset, it"
+        " is the model's own.")
+    task: Auto | TaskName = _key(
+        "auto", "Model", "Task", "What the model learns. Auto proposes a task from the model and the columns.")
     pooling: Literal["auto", "cls", "mean", "last"] = _key(
-        "auto", "Model", "Pooling", "Which tokens a classifier reads. Auto: the model's own head; the mean for T5.")
+        "auto", "Model", "Pooling", "Which tokens the head reads. Auto uses the model's own head, and the mean for T5.")
     dropout: float | None = _key(
-        None, "Model", "Dropout", "Replaces every dropout rate of the model. Unset: its own.", ge=0, lt=1)
+        None, "Model", "Dropout",
+        "Replaces every dropout probability of the model. If unset, the model keeps its own.", ge=0, lt=1)
     trust_remote_code: bool = _key(
-        False, "Model", "Run the model's code", "Run Python code that comes with the model. Only for one you trust.")
+        False, "Model", "Run the model's code",
+        "Run Python code that comes with the model. Turn it on only for a model that you trust.")
 
     train: Location = _key(
         "sample:pydoc", "Data", "Training data",
-        "A file, folder, URL or hub data set (name:subset@split), or two line-aligned text files.")
+        "The training data: a file, folder, URL or hub dataset, or two line-aligned text files. Write a hub dataset "
+        "as name:subset@split.")
     validation: Location | None = _key(
-        None, "Data", "Validation data", "Scored while training. Unset: a share of the training rows is held out.")
+        None, "Data", "Validation data",
+        "The data that is scored during training. If unset, a share of the training rows is held out.")
     validation_share: float = _key(
-        0.05, "Data", "Held-out share", "The share held out when there is no validation data; 0 for none.", ge=0, lt=1)
+        0.05, "Data", "Held-out share",
+        "The share of the rows that is held out for validation. It applies where there is no validation "
+        "data, and 0 holds out none.", ge=0, lt=1)
     test: Location | dict[str, Location] | None = _key(
-        None, "Data", "Test data", 'Scored after training: one set, or named sets as {de = "de.tsv", fr = "fr.tsv"}.')
+        None, "Data", "Test data",
+        'The test sets, which are scored after training. Give one, or several by name, as in {de = "de.tsv", fr = '
+        '"fr.tsv"}.')
     text: Columns = _key(
-        [], "Data", "Text columns", "One column, or two for a pair; dotted for nested ones. Unset: proposed.")
+        [], "Data", "Text columns",
+        "The input column, or two for a pair. Write a nested column with dots. If unset, they are proposed from the "
+        "data.")
     target: str | None = _key(
-        None, "Data", "Target column", 'The label, number or answer. Unset: proposed; "" for none.')
+        None, "Data", "Target column",
+        'The column with the label, number or answer. If unset, it is proposed from the data, and "" means none.')
     prompt: str = _key("", "Data", "Prompt", "A prefix for the text, or a template with {column} in it.")
     max_length: Auto | Annotated[int, Field(ge=2)] = _key(
-        "auto", "Data", "Max length", "Tokens a row; longer rows are cut. Auto: 512, or the model's limit if lower.")
+        "auto", "Data", "Max length",
+        "The most tokens in a row; longer rows are truncated. Auto is 512, or the model's limit if that is lower.")
     max_target_length: Auto | Annotated[int, Field(ge=2)] = _key(
-        "auto", "Data", "Max target length", "Tokens of a seq2seq target or a generated answer. Auto: max_length.")
-    max_rows: Count | None = _key(None, "Data", "Max rows", "Keep only the first training rows.")
+        "auto", "Data", "Max target length",
+        "The most tokens in a target or a generated answer. Auto is the same as max_length.")
+    max_rows: Count | None = _key(None, "Data", "Max rows", "Use only this many of the first training rows.")
     source_language: str | None = _key(
         None, "Data", "Source language", "The input's language code, for M2M100, mBART and NLLB.")
     target_language: str | None = _key(
         None, "Data", "Target language", "The output's language code, for M2M100, mBART and NLLB.")
 
     file_format: Literal["auto", "csv", "json", "parquet", "xlsx", "text"] = _key(
-        "auto", "Reading files", "Format", "csv covers every separator, json covers JSON Lines.")
+        "auto", "Reading files", "Format", "The files' format. csv covers every separator, and json covers JSON Lines.")
     encoding: Name = _key("auto", "Reading files", "Encoding", "The files' text encoding, such as utf-8 or cp1252.")
     separator: Name = _key("auto", "Reading files", "Separator", "The character between columns, or the word tab.")
     header: Auto | bool = _key("auto", "Reading files", "Header", "Whether the first row names the columns.")
     skip_rows: Auto | Annotated[int, Field(ge=0)] = _key(
-        "auto", "Reading files", "Lines to skip", "Title lines above the table.")
+        "auto", "Reading files", "Lines to skip", "The number of title lines above the table.")
     quoting: Auto | bool = _key(
         "auto", "Reading files", "Quoting", "Whether double quotes enclose fields, or are ordinary text.")
     decimal: Literal["auto", ".", ","] = _key("auto", "Reading files", "Decimal mark", "The decimal mark of numbers.")
-    sheet: str | None = _key(None, "Reading files", "Sheet", "The sheet of a workbook that has several.")
+    sheet: str | None = _key(None, "Reading files", "Sheet", "Which sheet to read, in a workbook that has several.")
 
     tuning: Tuning = _key(
-        "full", "Tuning", "Tuning", "Which weights train: all, an adapter, biases or norms. A new head always trains.")
+        "full", "Tuning", "Tuning",
+        "Which weights are trained: all of them, an adapter, or the biases or norms. A new head is always trained.")
     quantize: Literal["none", "int8", "nf4"] = _key(
-        "none", "Tuning", "Frozen base", "Hold the frozen weights under an adapter in 8 or 4 bits.")
-    lora_rank: Count = _key(8, "Tuning", "LoRA rank", "The width of LoRA's matrices.")
+        "none", "Tuning", "Quantize the base",
+        "Quantize the frozen weights to 8 or 4 bits. It needs an adapter, and nf4 with LoRA is QLoRA.")
+    lora_rank: Count = _key(8, "Tuning", "LoRA rank", "The rank of LoRA's matrices.")
     lora_alpha: Count = _key(16, "Tuning", "LoRA alpha", "LoRA's update is scaled by alpha / rank.")
-    merge: bool = _key(False, "Tuning", "Merge adapter", "Save one whole model in place of an adapter.")
+    merge: bool = _key(False, "Tuning", "Merge adapter", "Merge the adapter into its base, and save one whole model.")
 
     strategy: Literal["auto", "ddp", "fsdp", "zero1", "zero2", "zero3"] = _key(
-        "auto", "Hardware", "Strategy", "What the devices share out. It changes speed and memory, never the result.")
+        "auto", "Hardware", "Strategy",
+        "What is sharded across the devices. It changes speed and memory, and never the result.")
     precision: Literal["auto", "fp32", "bf16", "fp16", "fp8"] = _key(
-        "auto", "Hardware", "Precision", "The arithmetic's format. Trained weights always keep an fp32 master.")
+        "auto", "Hardware", "Precision",
+        "The number format that the model computes in. All but fp32 are mixed precision, with fp32 master weights.")
     offload: Literal["auto", "none", "optimizer", "all", "nvme"] = _key(
-        "auto", "Hardware", "Offload", "Keep the optimizer, or the parameters too, in host memory or on a fast disk.")
+        "auto", "Hardware", "Offload", "Keep the optimizer state, or the weights too, in host memory or on a disk.")
     devices: Auto | Count | Annotated[list[Annotated[int, Field(ge=0)]], Field(min_length=1)] = _key(
-        "auto", "Hardware", "Devices", "A count a node, or a list of GPU indices. With no GPU, CPU processes.")
+        "auto", "Hardware", "Devices",
+        "The number of devices per node, or a list of GPU indices. With no GPU, they are CPU processes.")
     micro_batch_size: Auto | Count = _key(
-        "auto", "Hardware", "Micro-batch", "Rows a device takes in one pass. Fewer need less memory.")
+        "auto", "Hardware", "Micro-batch size",
+        "The rows in one forward and backward pass on one device. A smaller size needs less memory and more gradient"
+        " accumulation steps.")
     activation_checkpointing: Auto | Checkpointing = _key(
         "auto", "Hardware", "Activation checkpointing",
-        "Save memory by recomputing all or a share of the blocks in the backward pass.")
+        "Save memory by running all or a share of the blocks again in the backward pass. It is also called gradient "
+        "checkpointing.")
     compile: Auto | bool = _key(
-        "auto", "Hardware", "Compile", "Compile the blocks, and the head with the loss. Auto: on a GPU.")
+        "auto", "Hardware", "Compile",
+        "Use torch.compile on the blocks, and on the head with the loss. Auto compiles on a GPU.")
     nvme_path: Name | None = _key(
-        None, "Hardware", "NVMe folder", "Where offload to NVMe writes. Unset: inside the run's folder.")
+        None, "Hardware", "NVMe folder",
+        "The folder that offload to NVMe writes to. If unset, it is inside the run's folder.")
     deepspeed: dict[str, JsonValue] = _key(
         {}, "Hardware", "DeepSpeed settings", "More keys for DeepSpeed's config, nested as in its JSON.")
     must_fit: bool = _key(
         True, "Hardware", "Must fit", "Refuse to launch a job that is predicted to run out of memory or disk.")
 
     gpu: Name | None = _key(
-        None, "Cluster", "Plan for", "A GPU that is not here, such as V100-32GB, or any by its size: 48GB.")
+        None, "Cluster", "Plan for",
+        "A GPU that this machine does not have, by its name, such as V100-32GB, or by its size, such as 48GB.")
     host_memory: float | None = _key(
-        None, "Cluster", "Host memory", "GiB of RAM a node, for hardware that is not here.", gt=0)
-    nodes: Count = _key(1, "Cluster", "Nodes", "Machines that train together, each with the same devices.")
+        None, "Cluster", "Host memory", "The GiB of RAM per node, for hardware that is not here.", gt=0)
+    nodes: Count = _key(1, "Cluster", "Nodes", "The number of machines that train together.")
     slurm: bool = _key(False, "Cluster", "Launch with Slurm", "Submit the run with sbatch.")
     slurm_options: dict[str, str | int] = _key(
         {}, "Cluster", "Slurm options", 'Options for sbatch, such as partition = "gpu", time = "4:00:00".')
 
-    batch_size: Count = _key(16, "Training", "Batch size", "Rows an optimizer step, over all devices.")
+    batch_size: Count = _key(
+        16, "Training", "Global batch size", "The global batch size: the rows in one optimizer step, over all devices.")
     learning_rate: Auto | Annotated[float, Field(gt=0)] = _key(
-        "auto", "Training", "Learning rate", "AdamW's peak rate. Auto: 5e-5 for full tuning, else 3e-4.")
+        "auto", "Training", "Learning rate",
+        "The peak learning rate. Auto is 5e-5 for full tuning, and otherwise 3e-4.")
     lr_decay: float = _key(
-        1.0, "Training", "Layer-wise decay", "Each layer below the head learns this much slower.", gt=0, le=1)
+        1.0, "Training", "Layer-wise decay",
+        "Each layer's learning rate is this factor times that of the layer above.", gt=0, le=1)
     schedule: Literal["linear", "cosine", "constant"] = _key(
-        "linear", "Training", "Schedule", "How the rate falls after the warm-up.")
-    warmup: float = _key(0.05, "Training", "Warm-up", "Below 1, a share of all steps; else a number of steps.", ge=0)
-    weight_decay: float = _key(0.01, "Training", "Weight decay", "Applied to matrices, not to biases or norms.", ge=0)
-    adam_beta1: float = _key(0.9, "Training", "Adam beta 1", "The decay of the gradient's mean.", ge=0, lt=1)
-    adam_beta2: float = _key(0.999, "Training", "Adam beta 2", "The decay of the gradient's square.", ge=0, lt=1)
-    adam_epsilon: float = _key(1e-8, "Training", "Adam epsilon", "Keeps the update's divisor above zero.", gt=0)
-    clip: float = _key(1.0, "Training", "Gradient clipping", "The largest gradient norm; 0 for no clipping.", ge=0)
-    seed: int = _key(0, "Training", "Seed", "Settles new weights, the rows' order and dropout.", ge=0, lt=2**31)
-    epochs: Count = _key(1, "Training", "Epochs", "Passes over the training rows.")
+        "linear", "Training", "Schedule", "How the learning rate decays after the warm-up.")
+    warmup: float = _key(
+        0.05, "Training", "Warm-up", "The warm-up: a share of all steps if below 1, or else a number of steps.", ge=0)
+    weight_decay: float = _key(
+        0.01, "Training", "Weight decay", "The weight decay of matrices. Biases and norms get none.", ge=0)
+    adam_beta1: float = _key(0.9, "Training", "Adam beta 1", "The decay of Adam's first moment.", ge=0, lt=1)
+    adam_beta2: float = _key(0.999, "Training", "Adam beta 2", "The decay of Adam's second moment.", ge=0, lt=1)
+    adam_epsilon: float = _key(1e-8, "Training", "Adam epsilon", "Added to the denominator of Adam's update.", gt=0)
+    clip: float = _key(
+        1.0, "Training", "Gradient clipping", "Clip the gradient to this global norm, or not at all if 0.", ge=0)
+    seed: int = _key(
+        0, "Training", "Seed", "The seed for new weights, the order of the rows, and dropout.", ge=0, lt=2**31)
+    epochs: Count = _key(1, "Training", "Epochs", "The number of epochs to train for.")
     max_steps: Count | None = _key(None, "Training", "Steps", "Train for exactly this many steps, in place of epochs.")
     time_limit: float | None = _key(None, "Training", "Time limit", "End training after this many seconds.", gt=0)
 
     checkpoint_every: Count | None = _key(
-        None, "Checkpoints", "Checkpoint every", "Steps between checkpoints. Unset: every half hour, and on a stop.")
-    keep_checkpoints: Count = _key(2, "Checkpoints", "Keep checkpoints", "How many of the newest checkpoints stay.")
+        None, "Checkpoints", "Checkpoint every",
+        "Steps between checkpoints, or every half hour if unset. A stop also saves one.")
+    keep_checkpoints: Count = _key(2, "Checkpoints", "Keep checkpoints", "How many of the newest checkpoints are kept.")
     sync_path: Name | None = _key(
         None, "Checkpoints", "Sync to", "A shared folder or fsspec URL that keeps a copy of the run.")
     hang_timeout: float = _key(
         1800, "Checkpoints", "Hang time-out", "Fail the run after this many seconds with no progress.", gt=0)
 
     eval_every: Count | None = _key(
-        None, "Evaluation", "Evaluate every", "Steps between validations. Unset: after each epoch.")
+        None, "Evaluation", "Evaluate every", "Steps between validations, or each epoch if unset.")
     generate: Auto | bool = _key(
-        "auto", "Evaluation", "Generate answers", "Score generated text with BLEU and chrF. Auto: for seq2seq pairs.")
-    metric: Metric = _key("loss", "Evaluation", "Metric", "The validation score behind keep_best and patience.")
+        "auto", "Evaluation", "Generate answers",
+        "Score generated text with BLEU and chrF. Auto does so where there are answers, for seq2seq or with a test "
+        "set.")
+    metric: Metric = _key("loss", "Evaluation", "Metric", "The validation metric for keep_best and early stopping.")
     patience: Count | None = _key(
-        None, "Evaluation", "Patience", "End early after this many validations with no better score.")
+        None, "Evaluation", "Early stopping", "Stop early after this many validations with no improvement.")
     keep_best: int = _key(
-        0, "Evaluation", "Keep best", "Make the model from this many best validations; 0 takes the last step.", ge=0)
+        0, "Evaluation", "Keep best",
+        "Make the model from this many of the best validations. With 0, the model is that of the last step.", ge=0)
     average: Literal["best", "uniform_soup", "greedy_soup"] = _key(
-        "best", "Evaluation", "Average", "Of those kept: the best, their mean, or the mean of those that help.")
+        "best", "Evaluation", "Average",
+        "How the best validations' weights become the model. It takes the best, their mean, or the mean of those "
+        "that help.")
     logger: Name | None = _key(
         None, "Evaluation", "Logger", "Also log to tensorboard, csv, or a Lightning logger given by its import path.")
-    logger_options: dict[str, JsonValue] = _key({}, "Evaluation", "Logger options", "Arguments for that logger.")
+    logger_options: dict[str, JsonValue] = _key({}, "Evaluation", "Logger options", "The arguments for the logger.")
     # fmt: on
 
     def __init__(self, **values: Any) -> None:
@@ -213,7 +253,7 @@ class Spec(BaseModel):
         except OSError as error:
             raise UserError(f"Cannot read the spec {path}: {error.strerror}. Give the path of a TOML file.") from None
         except ValueError as error:
-            raise UserError(f"{path} is not a TOML file in UTF-8: {error}. Mend it and try again.") from None
+            raise UserError(f"{path} is not a TOML file in UTF-8: {error}. Fix it and try again.") from None
         for key in PATH_KEYS & values.keys():
             values[key] = anchor_paths(values[key], Path(path).parent)
         return cls(**values)
@@ -236,7 +276,7 @@ def as_toml(values: dict[str, Any]) -> str:
         raise UserError("TOML has no null: take None out of the spec's tables.") from None
 
 
-def recomputed_share(checkpointing: Auto | Checkpointing) -> float:
+def checkpointed_share(checkpointing: Auto | Checkpointing) -> float:
     return {True: 1.0, "25%": 0.25, "50%": 0.5, "75%": 0.75}.get(checkpointing, 0.0)
 
 

@@ -12,11 +12,12 @@
 #     "sacrebleu",
 #     "safetensors",
 #     "sentencepiece",
-#     "torch>=2.11,<3",
+#     "torch>=2.11,<2.14",
 #     "transformers>=5.17,<6",
 # ]
 # ///
 
+# ruff: noqa: E402, RUF100
 # mypy: disable-error-code="import-untyped"
 """Train a sequence-to-sequence model with DDP in fp32.
 
@@ -24,62 +25,23 @@
     torchrun --nproc-per-node 1 train.py --out DIR
 
 SIGTERM, SIGUSR1 or Ctrl-C ends training after the current step, with a checkpoint and the model.
-SIGUSR2 saves a checkpoint and goes on. With --resume, a run goes on from its newest checkpoint.
+SIGUSR2 saves a checkpoint, and training continues. --resume continues from the newest checkpoint.
 `touch DIR/profile-requested` traces the next steps.
 """
 
 from __future__ import annotations
 
-import argparse
-import contextlib
-import ctypes
-import faulthandler
-import hashlib
-import itertools
-import json
 import math
-import os
-import platform
 import re
-import shutil
-import signal
-import sys
-import threading
-import time
-import traceback
-import unicodedata
-import uuid
 from collections import defaultdict
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack
-from dataclasses import asdict, dataclass, field, replace
-from datetime import timedelta
-from fnmatch import fnmatchcase
-from functools import cache, partial
-from itertools import chain, islice, pairwise
-from pathlib import Path
-from threading import Event
-from typing import IO, Any, BinaryIO
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
 
-import numpy as np
-import psutil
-import pyarrow as pa
 import sacrebleu
 import torch
-import torch.distributed as dist
 from datasets import Dataset
-from fsspec import open as open_url
-from fsspec import url_to_fs
-from lightning.fabric import Fabric
-from lightning.fabric.plugins.environments import (
-    LightningEnvironment,
-    TorchElasticEnvironment,
-)
-from lightning.fabric.strategies import DDPStrategy
-from safetensors import safe_open
-from safetensors.torch import save
-from torch import Tensor, nn
-from torch._dynamo.exc import TorchDynamoException
+from torch import Tensor
 from torch.nn.functional import cross_entropy, pad
 from transformers import (
     AutoConfig,
@@ -87,22 +49,22 @@ from transformers import (
     AutoTokenizer,
     PreTrainedConfig,
 )
-from transformers.pytorch_utils import Conv1D
 
 
 @dataclass(frozen=True)
 class Config:
-    out: str = "output"  # The folder for events, the model and predictions.
-    resume: bool = False  # Go on from the newest checkpoint, if there is one.
-    model: str = "google-t5/t5-small"  # A hub name or a folder.
+    """Every field is also a command-line flag, and its comment is that flag's help."""
+
+    model: str = "google-t5/t5-small"  # The model's name on the hub, or its folder.
     # Changes to the model's config, such as n_layer = 4.
     model_overrides: dict[str, Any] = field(default_factory=dict)
     trust_remote_code: bool = False  # Run Python code that comes with the model.
-    tokenizer: str = "google-t5/t5-small"  # A hub name, a folder, or bytes, which needs no download.
-    # A file, folder, URL or hub data set (name:subset@split), or two line-aligned text files.
+    tokenizer: str = "google-t5/t5-small"  # The tokenizer's name on the hub, or its folder.
+
+    # The training data: a file, folder, URL or hub dataset, or two line-aligned text files.
     train: str | list[str] = "workbench/samples/translations.jsonl"
-    validation_share: float = 0.05  # The share held out when there is no validation data; 0 for none.
-    # How each file is read.
+    validation_share: float = 0.05  # The share of the rows that is held out for validation.
+    # How each split is read: its file format, and which columns are taken as what.
     dialects: dict[str, Any] = field(
         default_factory=lambda: {
             "train": {
@@ -112,71 +74,277 @@ class Config:
             },
         }
     )
-    # One column, or two for a pair; dotted for nested ones.
-    text: list[str] = field(default_factory=lambda: ["translation.en"])
-    target: str = "translation.ro"  # The label, number or answer.
+    text: list[str] = field(default_factory=lambda: ["translation.en"])  # The input column, or two for a pair.
+    target: str = "translation.ro"  # The column with the label, number or answer.
     prompt: str = "translate English to Romanian:"  # A prefix for the text, or a template with {column} in it.
-    max_length: int = 64  # Tokens a row; longer rows are cut.
-    max_target_length: int = 64  # Tokens of a seq2seq target or a generated answer.
-    max_rows: int | None = None  # Keep only the first training rows.
-    precision: str = "fp32"  # The arithmetic's format.
-    devices: int | list[int] = 1  # A count a node, or a list of GPU indices.
-    nodes: int = 1  # Machines that train together, each with the same devices.
-    micro_batch_size: int = 16  # Rows a device takes in one pass.
-    fixed_length: bool = False  # Give every pass one shape, so that it is compiled only for that.
-    length_multiple: int = 8  # Pad a pass to a multiple of this many tokens, as fused attention prefers.
-    batch_size: int = 16  # Rows an optimizer step, over all devices.
-    learning_rate: float = 5e-05  # AdamW's peak rate.
-    schedule: str = "linear"  # How the rate falls after the warm-up.
-    warmup: float = 0.05  # Below 1, a share of all steps; else a number of steps.
-    weight_decay: float = 0.01  # Applied to matrices, not to biases or norms.
-    adam_beta1: float = 0.9  # The decay of the gradient's mean.
-    adam_beta2: float = 0.999  # The decay of the gradient's square.
-    adam_epsilon: float = 1e-08  # Keeps the update's divisor above zero.
-    clip: float = 1.0  # The largest gradient norm; 0 for no clipping.
-    seed: int = 0  # Settles new weights, the rows' order and dropout.
-    epochs: int = 1  # Passes over the training rows.
+    max_length: int = 64  # The most tokens in a row; longer rows are truncated.
+    max_target_length: int = 64  # The most tokens in a target or a generated answer.
+    max_rows: int | None = None  # Use only this many of the first training rows.
+
+    batch_size: int = 16  # The global batch size: the rows in one optimizer step, over all devices.
+    learning_rate: float = 5e-05  # The peak learning rate.
+    schedule: str = "linear"  # How the learning rate decays after the warm-up.
+    warmup: float = 0.05  # The warm-up: a share of all steps if below 1, or else a number of steps.
+    weight_decay: float = 0.01  # The weight decay of matrices.
+    adam_beta1: float = 0.9  # The decay of Adam's first moment.
+    adam_beta2: float = 0.999  # The decay of Adam's second moment.
+    adam_epsilon: float = 1e-08  # Added to the denominator of Adam's update.
+    clip: float = 1.0  # Clip the gradient to this global norm, or not at all if 0.
+    seed: int = 0  # The seed for new weights, the order of the rows, and dropout.
+    epochs: int = 1  # The number of epochs to train for.
     max_steps: int | None = None  # Train for exactly this many steps, in place of epochs.
     time_limit: float | None = None  # End training after this many seconds.
-    checkpoint_every: int | None = None  # Steps between checkpoints.
-    keep_checkpoints: int = 2  # How many of the newest checkpoints stay.
+    eval_every: int | None = None  # Steps between validations, or each epoch if unset.
+
+    precision: str = "fp32"  # The number format that the model computes in.
+    devices: int | list[int] = 1  # The number of devices per node, or a list of GPU indices.
+    nodes: int = 1  # The number of machines that train together.
+    micro_batch_size: int = 16  # The rows in one forward and backward pass on one device.
+    fixed_length: bool = False  # Pad every micro-batch to max_length, so that one shape is compiled.
+    length_multiple: int = 8  # Pad each micro-batch to a multiple of this many tokens.
+
+    out: str = "output"  # The folder for the events, checkpoints, model and predictions.
+    resume: bool = False  # Resume from the newest checkpoint, if there is one.
+    checkpoint_every: int | None = None  # Steps between checkpoints, or every half hour if unset.
+    keep_checkpoints: int = 2  # How many of the newest checkpoints are kept.
     hang_timeout: float = 1800.0  # Fail the run after this many seconds with no progress.
-    eval_every: int | None = None  # Steps between validations.
 
 
-CHOICES = {"precision": ["fp32"]}
-
-
-def parse_flags() -> Config:
-    """Every setting is also a flag. Numbers, lists and tables are given as JSON."""
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    for name, default in asdict(Config()).items():
-        kind = str if isinstance(default, str) or name.endswith("path") else json.loads
-        bare: dict[str, Any] = {"nargs": "?", "const": True} if isinstance(default, bool) else {}
-        parser.add_argument("--" + name.replace("_", "-"), type=kind, default=default, **bare)
-    values = vars(parser.parse_args())
-    for name, choices in CHOICES.items():
-        if values[name] not in choices:
-            parser.error(f"This script has the code for {name} {' or '.join(choices)} only. Export it anew for others.")
-    return Config(**values)
-
-
-Model = Any  # Any transformers model: they share conventions, not a typed interface.
-Tokenizer = Any
-Columns = dict[str, list[Any]]
-Batch = dict[str, Tensor]
-Work = Callable[[Model, Batch], Tensor]
-
-
-# Of the weights that the model runs on. In fp8 they are narrowed further for each product.
-DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16, "fp8": torch.bfloat16}
-
-
+Model: TypeAlias = Any  # Any transformers model. They share conventions, but no typed interface.
+Tokenizer: TypeAlias = Any
+Columns: TypeAlias = dict[str, list[Any]]
+Batch: TypeAlias = dict[str, Tensor]
+Metrics: TypeAlias = dict[str, float]
+Group: TypeAlias = dict[str, Any]  # A parameter group, as torch's optimizers take it.
 IGNORE = -100  # The label of a token that is not trained on.
-HEAD = r"\b(classifier|pre_classifier|classification_head|score)\."
 
 
-# --- Reading the data -----------------------------------------------------------------------------
+# --- From rows to tokens --------------------------------------------------------------------------
+
+
+def build_tokenizer(cfg: Config) -> Tokenizer:
+    tokenizer = AutoTokenizer.from_pretrained(cfg.tokenizer, trust_remote_code=cfg.trust_remote_code)
+    tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
+    return tokenizer
+
+
+def input_texts(cfg: Config, rows: Columns) -> list[list[str]]:
+    """What the model reads of each row: one list of texts, or two for a pair."""
+    prefix = cfg.prompt + " " if cfg.prompt[-1:].strip() else cfg.prompt
+    return [[prefix + text for text in rows[cfg.text[0]]], *(rows[name] for name in cfg.text[1:])]
+
+
+def encode(rows: Columns, cfg: Config, tokenizer: Tokenizer) -> Columns:
+    """Tokenize a batch of rows. `targets` is the number of labels in each, which the loss is averaged over."""
+    labels = tokenizer(text_target=rows[cfg.target], truncation=True, max_length=cfg.max_target_length).input_ids
+    inputs = tokenizer(*input_texts(cfg, rows), truncation=True, max_length=cfg.max_length).input_ids
+    return {"input_ids": inputs, "labels": labels, "targets": list(map(len, labels))}
+
+
+# --- The model ------------------------------------------------------------------------------------
+
+
+def build_model(cfg: Config, **options: Any) -> Model:
+    """The model on the CPU, in fp32. The seed decides the values of its new weights."""
+    torch.manual_seed(cfg.seed)
+    settings = PreTrainedConfig.get_config_dict(cfg.model)[0]
+    # The overrides go in before the config is made, so that the values derived from them follow.
+    config = AutoConfig.for_model(**settings | cfg.model_overrides)
+    options = {"dtype": torch.float32, "ignore_mismatched_sizes": True, "output_loading_info": True, **options}
+    loaded: Any = AutoModelForSeq2SeqLM.from_pretrained(cfg.model, config=config, **options)
+    model, report = loaded
+    new = {*report["missing_keys"], *(name for name, *_ in report["mismatched_keys"])}
+    if lost := sorted(name for name in new if re.search(r"\.\d+\.|embed|shared|wte|wpe", name)):
+        fix = "Undo the changes to its config, or export the script with random weights."
+        raise ValueError(f"{cfg.model} has no weights that fit {lost[0]}. {fix}")
+    return model
+
+
+# --- The loss -------------------------------------------------------------------------------------
+
+
+def token_losses(logits: Tensor, labels: Tensor) -> Tensor:
+    """The loss at each position of each row. It must be zero where the label is IGNORE."""
+    return cross_entropy(logits.flatten(0, 1).float(), labels.flatten(), reduction="none").view_as(labels)
+
+
+def row_losses(run: Runtime, batch: Batch) -> Tensor:
+    """One loss for each row of the micro-batch, summed over its tokens."""
+    model, labels = run.model, batch["labels"]
+    if hasattr(model, "prepare_decoder_input_ids_from_labels"):
+        shifted = model.prepare_decoder_input_ids_from_labels(labels)
+    else:
+        shifted = pad(labels[:, :-1], (1, 0), value=model.config.decoder_start_token_id)
+        shifted = shifted.masked_fill(shifted == IGNORE, model.config.pad_token_id)
+    inputs = {"input_ids": batch["input_ids"], "attention_mask": batch["attention_mask"], "decoder_input_ids": shifted}
+    return run.fused_loss(token_losses, labels, **inputs).sum(1)
+
+
+# --- The optimizer and the schedule ---------------------------------------------------------------
+
+
+def parameter_groups(cfg: Config, model: Model) -> list[Group]:
+    """Biases and norms get no weight decay. A group's `lr_scale`, if it has one, multiplies its learning rate."""
+    groups: dict[Any, list[Tensor]] = defaultdict(list)
+    for weight in model.parameters():
+        if weight.requires_grad:
+            groups[cfg.weight_decay if weight.squeeze().ndim > 1 else 0.0].append(weight)
+    return [{"params": weights, "weight_decay": decay} for decay, weights in groups.items()]
+
+
+def build_optimizer(cfg: Config, groups: list[Group]) -> torch.optim.Optimizer:
+    """Another optimizer may take this one's place. The schedule below overwrites its `lr` before every update."""
+    betas = (cfg.adam_beta1, cfg.adam_beta2)
+    return torch.optim.AdamW(groups, lr=cfg.learning_rate, betas=betas, eps=cfg.adam_epsilon, fused=True)
+
+
+def learning_rate(cfg: Config, step: int, total_steps: int) -> float:
+    """Steps count from 1, and neither the first nor the last has a learning rate of zero."""
+    warmup = math.ceil(cfg.warmup * total_steps if cfg.warmup < 1 else cfg.warmup)
+    if step <= warmup:
+        return cfg.learning_rate * step / warmup
+    done = (step - 1 - warmup) / (total_steps - warmup)
+    factors = {"constant": 1.0, "linear": 1 - done, "cosine": (1 + math.cos(math.pi * done)) / 2}
+    return cfg.learning_rate * factors[cfg.schedule]
+
+
+# --- The metrics ----------------------------------------------------------------------------------
+
+
+def decode_answers(run: Runtime, generate: Callable[[Runtime, Batch], Tensor], prompts: list[list[int]]) -> list[str]:
+    filler = run.tokenizer.pad_token_id
+
+    def of_one_length(run: Runtime, batch: Batch) -> Tensor:
+        tokens = generate(run, batch)
+        return pad(tokens, (0, run.cfg.max_target_length - tokens.size(1)), value=filler)
+
+    tokens = run.each_row(of_one_length, Dataset.from_dict({"input_ids": prompts}))
+    # A model's vocabulary may be larger than its tokenizer's.
+    tokens = torch.where(tokens < len(run.tokenizer), tokens, filler)
+    return [text.strip() for text in run.tokenizer.batch_decode(tokens, skip_special_tokens=True)]
+
+
+def generate_greedily(run: Runtime, input_ids: Tensor, attention_mask: Tensor, max_new_tokens: int) -> Tensor:
+    # Under a sharded strategy, a rank that has finished must keep serving its weights to the others.
+    options = {"pad_token_id": run.tokenizer.pad_token_id, "synced_gpus": run.fabric.world_size > 1, "use_cache": True}
+    inputs = {"input_ids": input_ids, "attention_mask": attention_mask}
+    return run.model.generate(**inputs, max_new_tokens=max_new_tokens, do_sample=False, num_beams=1, **options)
+
+
+def answer_tokens(run: Runtime, batch: Batch) -> Tensor:
+    tokens = generate_greedily(run, batch["input_ids"], batch["attention_mask"], run.cfg.max_target_length)
+    return tokens[:, 1:]  # The first is the decoder's start token.
+
+
+def predict(run: Runtime, rows: Dataset) -> Columns:
+    prompts = run.tokenizer(*input_texts(run.cfg, rows[:]), truncation=True, max_length=run.cfg.max_length).input_ids
+    return {"prediction": decode_answers(run, answer_tokens, prompts)}
+
+
+def perplexity(losses: Tensor, examples: Dataset) -> tuple[Metrics, Columns]:
+    """The loss per token over all the examples, and over each one."""
+    losses, targets = losses.double(), list(examples["targets"])
+    loss = losses.sum() / sum(targets)
+    metrics = {"rows": len(examples), "loss": loss.item(), "perplexity": loss.exp().item()}
+    return metrics, {"tokens": targets, "loss": (losses / losses.new_tensor(targets)).tolist()}
+
+
+def text_metrics(answers: list[str], references: list[str]) -> Metrics:
+    bleu, chrf = sacrebleu.corpus_bleu(answers, [references]), sacrebleu.corpus_chrf(answers, [references])
+    return {"bleu": bleu.score, "chrf": chrf.score}
+
+
+def evaluate(run: Runtime, rows: Dataset) -> tuple[Metrics, Columns]:
+    """The metrics, and a table of results for the rows."""
+    table = predict(run, rows)
+    if run.cfg.target not in rows.column_names:  # A test set may have no answers.
+        return {"rows": len(rows)}, table
+    examples = run.tokenize(rows, encode)
+    metrics, _ = perplexity(run.each_row(row_losses, examples), examples)
+    return metrics | text_metrics(table["prediction"], rows[:][run.cfg.target]), table
+
+
+# --- The training loop ----------------------------------------------------------------------------
+
+
+def train(run: Runtime) -> None:
+    """Every process runs this, on its own share of each global batch."""
+    cfg = run.cfg
+    run.load_tokenizer(build_tokenizer)
+    rows, validation = run.read_data()
+    examples = run.tokenize(rows, encode)
+
+    model = run.load_model(build_model)
+    run.distribute(build_optimizer, parameter_groups(cfg, model))
+
+    # The runtime resumes before the first step, and logs, validates and saves checkpoints between steps.
+    for step in run.steps(examples, validation, evaluate):
+        for batch in step.micro_batches:  # Gradient accumulation.
+            losses = run.forward(row_losses, batch)
+            # With these weights, the sum over all micro-batches is the mean over the global batch's targets.
+            run.backward((losses * batch["weight"]).sum())
+        run.update(learning_rate(cfg, step.number, step.total), clip=cfg.clip)
+
+    run.finish()  # Save the model, and score any test sets.
+
+
+# === Runtime ======================================================================================
+# The rest runs the job above: processes, the strategy, batching, checkpoints and logging. The job uses it only through
+# the class Runtime, and it calls only the functions that the job hands to it. It rarely needs editing.
+
+import argparse
+import contextlib
+import ctypes
+import faulthandler
+import hashlib
+import inspect
+import io
+import itertools
+import json
+import operator
+import os
+import platform
+import shutil
+import signal
+import sys
+import threading
+import time
+import traceback
+import unicodedata
+import uuid
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import ExitStack, nullcontext
+from dataclasses import asdict, fields, replace
+from datetime import timedelta
+from fnmatch import fnmatchcase
+from functools import partial
+from itertools import chain, islice, pairwise
+from pathlib import Path
+from threading import Event
+from tokenize import COMMENT, NAME, generate_tokens
+from typing import IO, BinaryIO, Self
+
+import numpy as np
+import psutil
+import pyarrow as pa
+import torch.distributed as dist
+from fsspec import open as open_url
+from fsspec import url_to_fs
+from lightning.fabric import Fabric
+from lightning.fabric.plugins.environments import (
+    LightningEnvironment,
+    TorchElasticEnvironment,
+)
+from lightning.fabric.strategies import DDPStrategy
+from safetensors import safe_open
+from safetensors.torch import save as serialize_tensors
+from torch import nn
+from torch._dynamo.exc import TorchDynamoException
+from transformers import CONFIG_MAPPING
+from transformers.pytorch_utils import Conv1D
+
+# --- From a location to its files -----------------------------------------------------------------
 
 
 Dialect = dict[str, Any]
@@ -205,6 +373,9 @@ def open_files(location: str, dialect: Dialect, mode: str = "rt") -> Iterator[tu
             yield url.removeprefix("file://"), file
 
 
+# --- JSON Lines, JSON arrays, and tables inside a JSON object -------------------------------------
+
+
 def as_record(value: Any) -> dict[str, Any]:
     return value if isinstance(value, dict) else {"text": value}
 
@@ -219,17 +390,21 @@ def read_json_lines(location: str, dialect: Dialect) -> Records:
                 raise ValueError(f"{name}, line {line}: not JSON ({error.msg}, character {error.pos + 1})") from None
 
 
+# --- From a value as the file has it to the text that the job takes -------------------------------
+
+
 def as_text(value: Any) -> str:
     if value is None or isinstance(value, list | dict | bytes):
         raise ValueError("there is no value" if value is None else f"{value!r:.60} is not a text")
     return unicodedata.normalize("NFC", str(value))
 
 
+# --- Any data as an Arrow table on disk that holds the job's columns, as text ---------------------
+
+
 READERS: dict[str, Callable[[Any, Dialect], Records]] = {
     "json_lines": read_json_lines,
 }
-
-
 CONVERTERS: dict[str, Callable[[Any], Any]] = {
     "text": as_text,
 }
@@ -267,36 +442,18 @@ def read_rows(location: str | list[str], dialect: dict[str, Any], limit: int | N
     return Dataset.from_generator(generate, gen_kwargs={"stamps": repr(files)})
 
 
-# --- From rows to tokens --------------------------------------------------------------------------
+# --- The training and validation rows, and their tokens -------------------------------------------
 
 
-def fill_prompt(cfg: Config, rows: Columns) -> list[list[str]]:
-    """The text columns, with the prompt before the first."""
-    prefix = cfg.prompt + " " if cfg.prompt[-1:].strip() else cfg.prompt
-    return [[prefix + text for text in rows[cfg.text[0]]], *(rows[name] for name in cfg.text[1:])]
+Encoder: TypeAlias = Callable[[Columns, Config, Tokenizer], Columns]
 
 
-def encode(rows: Columns, cfg: Config, tokenizer: Tokenizer) -> Columns:
-    labels = tokenizer(text_target=rows[cfg.target], truncation=True, max_length=cfg.max_target_length).input_ids
-    return {**encode_prompts(rows, cfg, tokenizer), "labels": labels, "targets": list(map(len, labels))}
-
-
-def encode_prompts(rows: Columns, cfg: Config, tokenizer: Tokenizer) -> Columns:
-    return {"input_ids": tokenizer(*fill_prompt(cfg, rows), truncation=True, max_length=cfg.max_length).input_ids}
-
-
-def reference_answers(cfg: Config, rows: Columns) -> list[str] | None:
-    return rows.get(cfg.target)
-
-
-def open_tokenizer(cfg: Config) -> Tokenizer:
-    tokenizer = AutoTokenizer.from_pretrained(cfg.tokenizer, trust_remote_code=cfg.trust_remote_code)
-    tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
-    return tokenizer
-
-
-def build_tokenizer(cfg: Config) -> Tokenizer:
-    return open_tokenizer(cfg)
+def read_splits(cfg: Config) -> tuple[Dataset, Dataset | None]:
+    rows = read_rows(cfg.train, cfg.dialects["train"], cfg.max_rows)
+    if held_out := int(len(rows) * cfg.validation_share):
+        parts = rows.train_test_split(test_size=held_out, seed=cfg.seed)
+        return parts["train"], parts["test"]
+    return rows, None
 
 
 def rows_at_once(rows: Dataset) -> int:
@@ -305,62 +462,63 @@ def rows_at_once(rows: Dataset) -> int:
     return min(max(2**19 * min(len(rows), 1000) // len(ascii(sample)), 1), 2**15)
 
 
-def encode_all(cfg: Config, tokenizer: Tokenizer, rows: Dataset) -> Dataset:
-    arguments, size = {"cfg": replace(cfg, out=""), "tokenizer": tokenizer}, rows_at_once(rows)
-    return rows.map(encode, batched=True, batch_size=size, fn_kwargs=arguments, remove_columns=rows.column_names)
+def encode_all(cfg: Config, tokenizer: Tokenizer, rows: Dataset, encoder: Encoder) -> Dataset:
+    """The settings are part of the key to the cached tokens, so those that differ between attempts are blanked."""
+    arguments, size = {"cfg": replace(cfg, out="", resume=False), "tokenizer": tokenizer}, rows_at_once(rows)
+    return rows.map(encoder, batched=True, batch_size=size, fn_kwargs=arguments, remove_columns=rows.column_names)
 
 
-def tokenize(cfg: Config, fabric: Fabric, tokenizer: Tokenizer, rows: Dataset) -> Dataset:
-    """One process a node fills the cache, and the others then read it."""
-    with fabric.rank_zero_first(local=True):
-        return encode_all(cfg, tokenizer, rows)
+# --- Signals that ask for a checkpoint or a stop, and the heartbeat that the watchdog waits for ---
 
 
-def load_splits(cfg: Config) -> tuple[Dataset, Dataset | None]:
-    """The training rows, and a seeded share of them held out for validation."""
-    rows = read_rows(cfg.train, cfg.dialects["train"], cfg.max_rows)
-    if held := int(len(rows) * cfg.validation_share):
-        parts = rows.train_test_split(test_size=held, seed=cfg.seed)
-        return parts["train"], parts["test"]
-    return rows, None
+SAVE = 1
+STOP = 2
+requests: list[int] = []
+heartbeat = Event()  # Whatever makes progress sets it, and the watchdog clears it.
 
 
-# --- The model, and which of its weights train ----------------------------------------------------
+def listen(request: int, *names: str) -> None:
+    for name in names:
+        if hasattr(signal, name):
+            signal.signal(getattr(signal, name), lambda *_: requests.append(request))
 
 
-def build_config(cfg: Config, settings: dict[str, Any]) -> Any:
-    """Changes go in before the config is made, so that the values derived from them follow."""
-    return AutoConfig.for_model(**settings | cfg.model_overrides)
+def take_request() -> int:
+    """The strongest request since the last call, or 0."""
+    return max((requests.pop() for _ in range(len(requests))), default=0)
 
 
-def load_weights(cfg: Config, **options: Any) -> Model:
-    config = build_config(cfg, PreTrainedConfig.get_config_dict(cfg.model)[0])
-    options = {"dtype": torch.float32, "ignore_mismatched_sizes": True, "output_loading_info": True, **options}
-    model, report = AutoModel.from_pretrained(cfg.model, config=config, **options)
-    new = {*report["missing_keys"], *(name for name, *_ in report["mismatched_keys"])}
-    if lost := sorted(name for name in new if re.search(r"\.\d+\.|embed|shared|wte|wpe", name)):
-        raise ValueError(f"{cfg.model} has no weights that fit {lost[0]}. Drop the config changes, or use init=random.")
-    return model
+# --- Types and constants that the job and the runtime both use ------------------------------------
 
 
-def build_model(cfg: Config, **options: Any) -> Model:
-    torch.manual_seed(cfg.seed)
-    return load_weights(cfg, **options)
+# The dtype of the weights in each precision. In fp8 they are cast further for each matrix product.
+DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16, "fp8": torch.bfloat16}
+BLOCK = r"(?:(?!\d)\w+\.)+\d+"  # The name of a transformer block, such as model.layers.7.
+HEAD = r"\b(classifier|pre_classifier|classification_head|score)\."  # Matches the weights of a classification head.
+
+
+# --- Changes to the model's layers that affect speed and memory, but not the result ---------------
 
 
 def find_blocks(model: Model) -> dict[str, nn.Module]:
-    """The repeated layers: the members of the outermost numbered lists."""
-    return {name: module for name, module in model.named_modules() if re.fullmatch(r"((?!\d)\w+\.)+\d+", name)}
+    return {name: module for name, module in model.named_modules() if re.fullmatch(BLOCK, name)}
+
+
+def cast_position_tables(model: Model, dtype: torch.dtype) -> None:
+    """Fixed tables, such as M2M100's, are added to the activations. Rotary angles and the logits' bias stay in fp32."""
+    for name, buffer in model.named_buffers():
+        if buffer.is_floating_point() and buffer.ndim > 1 and not re.search("rotary|logits_bias", name):
+            buffer.data = buffer.data.to(dtype)
 
 
 def look_up_bias(table: Model, buckets: Tensor) -> Tensor:
-    """As a product. A lookup's gradient adds a million numbers into each of a few places, one at a time."""
-    chosen = buckets.flatten() == torch.arange(table.num_embeddings, device=buckets.device)[:, None]
-    return (table.weight.T @ chosen.to(table.weight.dtype)).unflatten(1, buckets.shape).movedim(0, -1)
+    """A lookup as a matrix product. A lookup's own gradient adds a million numbers into a few places, one at a time."""
+    one_hot = buckets.flatten() == torch.arange(table.num_embeddings, device=buckets.device)[:, None]
+    return (table.weight.T @ one_hot.to(table.weight.dtype)).unflatten(1, buckets.shape).movedim(0, -1)
 
 
 def lay_out_position_bias(model: Model) -> None:
-    """It comes with the heads innermost, which fused kernels refuse. Attention would then hold all scores in fp32."""
+    """T5's has the heads innermost, which fused attention refuses. Attention would then hold all its scores in fp32."""
     for name, module in model.named_modules():
         if name.endswith(".relative_attention_bias"):
             module.forward = partial(look_up_bias, module)
@@ -368,141 +526,19 @@ def lay_out_position_bias(model: Model) -> None:
             module.gradient_checkpointing = False  # Here it only makes cross-attention's zero bias want a gradient.
 
 
-def narrow_tables(model: Model, dtype: torch.dtype) -> None:
-    """They join the activations, and must be of their type. Rotary angles and the logits' bias stay in fp32."""
-    for name, buffer in model.named_buffers():
-        if buffer.is_floating_point() and buffer.ndim > 1 and not re.search("rotary|logits_bias", name):
-            buffer.data = buffer.data.to(dtype)
+# --- Sizes that the script works out --------------------------------------------------------------
 
 
-# --- The loss -------------------------------------------------------------------------------------
+def largest_micro_batch(rows_per_device: int, at_most: int) -> int:
+    """The largest micro-batch size that divides a device's share of the global batch."""
+    sizes = range(1, min(rows_per_device, at_most) + 1)
+    return max((rows for rows in sizes if rows_per_device % rows == 0), default=1)
 
 
-compile_failures: list[str] = []
+# --- What every strategy has in common ------------------------------------------------------------
 
 
-def compiled(function: Callable[..., Any], **choices: Any) -> Callable[..., Any]:
-    """The function compiled; or as it is, once compiling anything has failed."""
-    fast = torch.compile(function, **choices)
-
-    def call(*args: Any, **kwargs: Any) -> Any:
-        if not compile_failures:
-            try:
-                return fast(*args, **kwargs)
-            except TorchDynamoException as error:
-                compile_failures.append(str(error).strip().splitlines()[0])
-        return function(*args, **kwargs)
-
-    return call
-
-
-def announce_compiling(log: Log) -> None:
-    log("phase", message="Compiling")
-
-
-def report_compiling(log: Log) -> None:
-    if compile_failures and compile_failures[0]:
-        log("note", message=f"Compiling failed, so training goes on without it, more slowly. {compile_failures[0]}")
-        compile_failures[0] = ""
-
-
-def head_losses(hidden: Tensor, weight: Tensor, bias: Tensor | None, labels: Tensor) -> Tensor:
-    """Compiled as one, the fp32 logits are never stored. Tensor cores want a vocabulary that is a multiple of 64."""
-    words = weight.size(0)
-    logits = (hidden.flatten(0, 1) @ pad(weight, (0, 0, 0, -words % 64)).T)[:, :words].float()
-    logits = logits if bias is None else logits + bias
-    return cross_entropy(logits, labels.flatten(), reduction="none").view_as(labels)
-
-
-fused_head_losses = compiled(head_losses)
-
-
-def token_losses(model: Model, labels: Tensor, **inputs: Tensor) -> Tensor:
-    """For one call the head returns losses in place of logits, so all that the model does before it still runs."""
-    head = model.get_output_embeddings()
-    head.forward = lambda hidden: fused_head_losses(hidden, head.weight, head.bias, labels)
-    try:
-        return model(**inputs, use_cache=False).logits
-    finally:
-        del head.forward
-
-
-AutoModel: Any = AutoModelForSeq2SeqLM
-
-
-def row_losses(model: Model, batch: Batch) -> Tensor:
-    labels = batch["labels"]
-    if hasattr(model, "prepare_decoder_input_ids_from_labels"):
-        shifted = model.prepare_decoder_input_ids_from_labels(labels)
-    else:
-        shifted = pad(labels[:, :-1], (1, 0), value=model.config.decoder_start_token_id)
-        shifted = shifted.masked_fill(shifted == IGNORE, model.config.pad_token_id)
-    inputs = {"input_ids": batch["input_ids"], "attention_mask": batch["attention_mask"]}
-    return token_losses(model, labels, **inputs, decoder_input_ids=shifted).sum(1)
-
-
-def compile_blocks(cfg: Config, model: Model) -> None:
-    """Like blocks share one graph, which compiles in a fraction of the time that the whole model would take."""
-    # Past the limit a block silently runs uncompiled. T5 has six kinds, each with and without a mask.
-    torch._dynamo.config.recompile_limit = 32
-    for block in find_blocks(model).values():
-        block.forward = compiled(block.forward, dynamic=not cfg.fixed_length)
-
-
-# --- Sharing the work among the devices -----------------------------------------------------------
-
-
-def keep_freed_memory() -> None:
-    """glibc would return each pass's activations to the system, and the next pass would fault every page in again."""
-    if platform.libc_ver()[0] == "glibc" and "MALLOC_MMAP_THRESHOLD_" not in os.environ:
-        ctypes.CDLL(None).mallopt(-3, 2**25)  # M_MMAP_THRESHOLD, at the most that it would rise to by itself.
-        ctypes.CDLL(None).mallopt(-1, 2**29)  # M_TRIM_THRESHOLD
-
-
-def start_processes(cfg: Config) -> Fabric:
-    """One process a device. Under torchrun they exist already, and its counts win over cfg.devices."""
-    # Segments that can grow waste little to fragmentation. The setting is read at the first allocation.
-    if "PYTORCH_ALLOC_CONF" not in os.environ:
-        os.environ.setdefault("PYTORCH_CUDA_ALLOC_CONF", "expandable_segments:True")
-    indices = list(range(cfg.devices)) if isinstance(cfg.devices, int) else cfg.devices
-    per_node = int(os.environ.get("LOCAL_WORLD_SIZE", len(indices)))
-    nodes = int(os.environ.get("GROUP_WORLD_SIZE", "1"))
-    if nodes != cfg.nodes and not TorchElasticEnvironment.detect():
-        raise SystemExit(f"This job is for {cfg.nodes} nodes. Start torchrun on each (see --help), or pass --nodes 1.")
-    if nodes < cfg.nodes:
-        print(f"This job is for {cfg.nodes} nodes, but torchrun has {nodes}. The result will be the same.", flush=True)
-    indices = indices if len(indices) == per_node else list(range(per_node))
-    gpus = torch.cuda.device_count()
-    if not gpus:
-        keep_freed_memory()
-    if gpus and max(indices) >= gpus:
-        raise SystemExit(f"GPUs {indices} are wanted, but there are only {gpus}. Lower --devices or --nproc-per-node.")
-    if cfg.batch_size % (nodes * per_node):
-        raise SystemExit(f"--batch-size must be a multiple of the {nodes * per_node} devices, not {cfg.batch_size}.")
-    # NCCL refuses two processes on one card. Plain "gloo" will not do there: DeepSpeed then passes tensors through the
-    # CPU, and in ZeRO-3 copies each rank's own gradient back over the summed one.
-    backend = f"cpu:gloo,cuda:{'nccl' if len(set(indices)) == per_node else 'gloo'}" if gpus else "gloo"
-    strategy = DDPStrategy(
-        parallel_devices=[torch.device("cuda", index) if gpus else torch.device("cpu") for index in indices],
-        process_group_backend=backend,
-        # The others wait while rank 0 downloads and tokenizes. Once training starts, the watchdog comes first.
-        timeout=timedelta(hours=2, seconds=cfg.hang_timeout),
-        find_unused_parameters=True,  # Some architectures hold weights that a task never uses.
-        broadcast_buffers=False,
-    )
-    # Named outright, or Fabric would take a notebook inside a Slurm allocation for a job that Slurm has launched.
-    cluster = TorchElasticEnvironment() if TorchElasticEnvironment.detect() else LightningEnvironment()
-    fabric = Fabric(accelerator="cuda" if gpus else "cpu", strategy=strategy, num_nodes=nodes, plugins=cluster)
-    fabric.launch()
-    return fabric
-
-
-heartbeat = Event()  # Set by whatever makes progress, and cleared by the watchdog.
-
-
-def load_model(cfg: Config, fabric: Fabric) -> Model:
-    with fabric.rank_zero_first(local=True):  # One download a node.
-        return build_model(cfg)
+Work: TypeAlias = Callable[[Batch], Tensor]
 
 
 class Root(nn.Module):
@@ -513,28 +549,19 @@ class Root(nn.Module):
         self.model = model
 
     def forward(self, work: Work, batch: Batch) -> Tensor:
-        return work(self.model, batch)
+        return work(batch)
 
 
 class Engine:
     """The model on its devices."""
 
-    weights: dict[str, Any]
-
     def __init__(self, cfg: Config, fabric: Fabric, model: Model) -> None:
         self.cfg, self.fabric, self.model = cfg, fabric, model
         self.module: Any = Root(model).train()  # from_pretrained leaves dropout off.
-        narrow_tables(model, DTYPES[cfg.precision])
+        cast_position_tables(model, DTYPES[cfg.precision])
         share = cfg.batch_size // fabric.world_size
-        self.rows = max(rows for rows in range(1, cfg.micro_batch_size + 1) if share % rows == 0)
-        self.passes = share // self.rows
-
-    def trained(self) -> Iterator[str]:
-        return (name for name, weight in self.weights.items() if weight.requires_grad)
-
-    def master(self, name: str) -> Tensor:
-        """The tensor through which the optimizer updates this weight."""
-        return self.weights[name]
+        self.micro_batch_size = largest_micro_batch(share, cfg.micro_batch_size)
+        self.accumulation_steps = share // self.micro_batch_size
 
     def gather(self, tensor: Tensor) -> Tensor:
         """Every rank's tensor, stacked by rank."""
@@ -545,101 +572,70 @@ class Engine:
         return torch.stack(parts)
 
 
-MOMENTS = ("exp_avg", "exp_avg_sq")
+class TrainingEngine(Engine, ABC):
+    """The model and its optimizer on their devices."""
+
+    weights: dict[str, Any]
+    optimizer: torch.optim.Optimizer
+    loss_scale: Any = None
+
+    def forward(self, work: Work, batch: Batch, last: bool) -> Tensor:
+        """`last` says whether this is the step's last micro-batch."""
+        return self.module(work, batch)
+
+    @abstractmethod
+    def backward(self, loss: Tensor, last: bool) -> None:
+        """Add the loss's gradient to the step's."""
+
+    @abstractmethod
+    def step(self, clip: float) -> float:
+        """Make the update, unless the gradient is not finite. Returns its norm before clipping."""
+
+    def trained(self) -> Iterator[str]:
+        """The trained weights' names. The methods below may be used on each one while it is the current one."""
+        return (name for name, weight in self.weights.items() if weight.requires_grad)
+
+    def master(self, name: str) -> Tensor:
+        """The tensor through which the optimizer updates this weight."""
+        return self.weights[name]
+
+    @abstractmethod
+    def read(self, name: str, key: str | None = None) -> Tensor:
+        """A whole weight in fp32; or, by its key, a whole tensor of that weight's optimizer state."""
+
+    @abstractmethod
+    def write(self, name: str, value: Tensor, key: str | None = None) -> None:
+        """Set what `read` gives."""
+
+    def collect_weights(self, *, trained_only: bool) -> dict[str, Tensor]:
+        """Whole fp32 weights, gathered one at a time. Every rank takes part, and only rank 0 keeps them."""
+        frozen = [name for name, weight in self.weights.items() if not (weight.requires_grad or trained_only)]
+        weights = {}
+        for name in chain(self.trained(), frozen):
+            value = self.read(name)
+            if self.fabric.is_global_zero:
+                weights[name] = value.to("cpu", copy=True)
+            heartbeat.set()
+        return weights
 
 
-def group_weights(cfg: Config, model: Model) -> list[dict[str, Any]]:
-    """The trained weights' names, grouped by their settings. Biases and norms do not decay."""
-    trained = {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
-    scales = dict.fromkeys(trained, 1.0)
-    groups = defaultdict(list)
-    for name, weight in trained.items():
-        groups[scales[name], cfg.weight_decay if weight.squeeze().ndim > 1 else 0.0].append(name)
-    return [{"names": names, "scale": scale, "weight_decay": decay} for (scale, decay), names in groups.items()]
-
-
-def build_optimizer(cfg: Config, groups: list[dict[str, Any]], weights: dict[str, Tensor]) -> torch.optim.AdamW:
-    groups = [group | {"params": [weights[name] for name in group["names"]]} for group in groups]
-    return torch.optim.AdamW(groups, betas=(cfg.adam_beta1, cfg.adam_beta2), eps=cfg.adam_epsilon, fused=True)
-
-
-def set_updates(optimizer: torch.optim.AdamW, master: Tensor, updates: int) -> None:
-    """AdamW makes a weight's state only at its first update, so a resumed run must make it here."""
-    if updates:
-        state = optimizer.state[master]
-        state |= {moment: torch.zeros_like(master) for moment in MOMENTS if moment not in state}
-        state["step"] = torch.tensor(float(updates), device=master.device)
-
-
-def learning_rate(cfg: Config, step: int, total_steps: int) -> float:
-    """Steps count from 1, and neither the first nor the last has a rate of zero."""
-    warmup = math.ceil(cfg.warmup * total_steps if cfg.warmup < 1 else cfg.warmup)
-    if step <= warmup:
-        return cfg.learning_rate * step / warmup
-    done = (step - 1 - warmup) / (total_steps - warmup)
-    factors = {"constant": 1.0, "linear": 1 - done, "cosine": (1 + math.cos(math.pi * done)) / 2}
-    return cfg.learning_rate * factors[cfg.schedule]
-
-
-def total_norm(gradients: list[Tensor]) -> Tensor:
-    if gradients[0].is_cuda:
-        return torch.stack(torch._foreach_norm(gradients, 2, dtype=torch.float32)).norm()
-    # A CPU's norm() loses the small terms of a large tensor, about a thousandth for GPT-2's embedding. sum() does not.
-    return torch.stack([gradient.float().square().sum() for gradient in gradients]).sum().sqrt()
-
-
-def set_clipping(cfg: Config, optimizer: Any, norm: Tensor, scale: float = 1) -> Tensor:
-    """The gradients and `norm` are `scale` times too large. Returns the true norm; an overflow makes no update.
-
-    Fused AdamW divides and skips by itself, so the host need not wait to learn the norm.
-    """
-    norm = norm / scale
-    excess = ((norm + 1e-6) / cfg.clip).clamp(min=1) if cfg.clip else torch.ones_like(norm)
-    optimizer.grad_scale, optimizer.found_inf = excess * scale, (~norm.isfinite()).float()
-    return norm
-
-
-class Trainer(Engine):
-    """DDP: every device holds the whole model, and they average their gradients."""
-
-    def __init__(self, cfg: Config, fabric: Fabric, model: Model) -> None:
-        super().__init__(cfg, fabric, model)
-        self.synced = fabric.world_size > 1
-        self.module = fabric.setup_module(self.module) if self.synced else self.module.to(fabric.device)
-        self.weights = dict(model.named_parameters())
-        self.optimizer = build_optimizer(cfg, group_weights(cfg, model), self.weights)
-
-    def accumulate(self, loss_of: Work, batch: Batch, last: bool) -> Tensor:
-        with self.fabric.no_backward_sync(self.module, enabled=not last) if self.synced else torch.enable_grad():
-            loss = self.module(loss_of, batch)
-            loss.backward()
-        return loss.detach()
-
-    def step(self) -> float:
-        norm = total_norm([weight.grad for weight in self.weights.values() if weight.grad is not None])
-        set_clipping(self.cfg, self.optimizer, norm)
-        self.optimizer.step()
-        self.optimizer.zero_grad()
-        return norm.item()
-
-    def read(self, name: str, moment: str | None = None) -> Tensor:
-        return self.optimizer.state[self.weights[name]][moment] if moment else self.weights[name].detach()
-
-
-def write_weight(trainer: Trainer, name: str, value: Tensor, moment: str | None = None) -> None:
-    trainer.read(name, moment).copy_(value)
+# --- Which rows each rank takes in each micro-batch, and how they become tensors ------------------
 
 
 def lengths_of(column: pa.ChunkedArray) -> np.ndarray:
     return np.concatenate([chunk.value_lengths().to_numpy() for chunk in column.chunks])
 
 
-def take_pass(cfg: Config, engine: Engine, examples: Dataset, indices: list[int], number: int) -> Batch:
-    """This rank's rows in one pass over `indices`. Every rank must run every pass, so copies fill up a short one."""
-    start = (number * engine.fabric.world_size + engine.fabric.global_rank) * engine.rows
-    mine = indices[start : start + engine.rows]
-    table = examples[mine + indices[-1:] * (engine.rows - len(mine))]
-    batch = {"real": torch.arange(engine.rows) < len(mine)}
+def padded_batch(engine: Engine, examples: Dataset, indices: list[int], number: int) -> Batch:
+    """This rank's rows in one micro-batch of `indices`.
+
+    Every rank must run every micro-batch, so a short one is filled up with copies, for which `real` is false.
+    """
+    cfg, size = engine.cfg, engine.micro_batch_size
+    start = (number * engine.fabric.world_size + engine.fabric.global_rank) * size
+    mine = indices[start : start + size]
+    table = examples[mine + indices[-1:] * (size - len(mine))]
+    batch = {"real": torch.arange(size) < len(mine)}
     for name, column in zip(table.column_names, table.columns, strict=True):
         if not pa.types.is_list(column.type):
             batch[name] = torch.tensor(column.to_pylist())
@@ -658,124 +654,18 @@ def take_pass(cfg: Config, engine: Engine, examples: Dataset, indices: list[int]
     return batch
 
 
-def begin_pass(batch: Batch, device: torch.device) -> Batch:
-    """A copy from pinned memory joins the GPU's queue, where any other would wait for it to empty."""
+def to_device(batch: Batch, device: torch.device) -> Batch:
+    """A copy from pinned memory joins the GPU's queue, where any other would wait for that queue to empty."""
     heartbeat.set()
     if device.type == "cpu":
         return batch
     return {name: tensor.pin_memory().to(device, non_blocking=True) for name, tensor in batch.items()}
 
 
-@torch.no_grad()
-@torch.compiler.set_stance("force_eager")
-def each_row(cfg: Config, engine: Engine, examples: Dataset, work: Work) -> Tensor:
-    """`work`'s result for every example, exactly once and in order, on every rank."""
-    engine.module.eval()
-    examples, indices, results = examples.with_format("arrow"), list(range(len(examples))), []
-    for number in range(math.ceil(len(indices) / (engine.rows * engine.fabric.world_size))):
-        batch = begin_pass(take_pass(cfg, engine, examples, indices, number), engine.fabric.device)
-        results.append(engine.gather(engine.module(work, batch)).flatten(0, 1).cpu())
-    engine.module.train()
-    return torch.cat(results)[: len(indices)]
+# --- The run's record: events.jsonl for programs, and the same in words for people ----------------
 
 
-def cut_passes(engine: Engine, examples: Dataset, indices: list[int], table: pa.Table) -> list[Batch]:
-    """The longest rows go first, so that each pass holds like lengths, and little padding."""
-    indices = [indices[place] for place in np.argsort(-lengths_of(table["input_ids"]), kind="stable")]
-    return [take_pass(engine.cfg, engine, examples, indices, number) for number in range(engine.passes)]
-
-
-def shuffled_steps(cfg: Config, count: int, done: int) -> Iterator[list[int]]:
-    """The rows of each step after `done`, settled by seed and batch size alone. An epoch's last takes what is left."""
-    first_epoch, skipped = divmod(done, math.ceil(count / cfg.batch_size))
-    for epoch in itertools.count(first_epoch):
-        order = np.random.default_rng([cfg.seed, epoch]).permutation(count)
-        for start in range(0, count, cfg.batch_size)[skipped if epoch == first_epoch else 0 :]:
-            yield order[start : start + cfg.batch_size].tolist()
-
-
-class Steps:
-    """Holds this rank's passes of the next step, which are read while the GPU still works on the one before."""
-
-    def __init__(self, engine: Engine, examples: Dataset, done: int) -> None:
-        self.engine, self.examples = engine, examples.with_format("arrow")
-        self.order = shuffled_steps(engine.cfg, len(examples), done)
-        self.read_ahead()
-
-    def read_ahead(self) -> None:
-        indices = next(self.order)
-        table = self.examples[indices]
-        self.upcoming = cut_passes(self.engine, self.examples, indices, table)
-        # Every target of the step weighs the same, whichever pass and rank it falls in. The ranks are then averaged.
-        weight = self.engine.fabric.world_size / max(int(table["targets"].to_numpy().sum()), 1)
-        for batch in self.upcoming:
-            batch["weight"] = batch["real"] * weight
-
-
-def seed_dropout(cfg: Config, step: int, rank: int) -> None:
-    """Each step and rank draws its own, so a checkpoint needs no generator's state."""
-    seed = int(np.random.SeedSequence([cfg.seed, step, rank]).generate_state(1)[0])
-    torch.default_generator.manual_seed(seed)  # torch.manual_seed would record a traceback for each absent backend.
-    if torch.cuda.is_initialized():
-        torch.cuda.manual_seed(seed)
-
-
-# --- Evaluation -----------------------------------------------------------------------------------
-
-
-def answer_tokens(cfg: Config, filler: int, synced: bool, model: Model, batch: Batch) -> Tensor:
-    ids, mask, room = batch["input_ids"], batch["attention_mask"], cfg.max_target_length
-    if not model.config.is_encoder_decoder:
-        # A decoder writes on from the last position, so the padding moves to the front.
-        order = mask.argsort(dim=1, stable=True)
-        ids, mask, room = ids.gather(1, order), mask.gather(1, order), min(room, cfg.max_length // 2)
-    greedy = {"do_sample": False, "num_beams": 1, "use_cache": True, "pad_token_id": filler}
-    with model.register_forward_hook(lambda *_: heartbeat.set()):
-        # Under a sharded strategy a rank that has finished must keep serving its weights to the others.
-        tokens = model.generate(input_ids=ids, attention_mask=mask, max_new_tokens=room, synced_gpus=synced, **greedy)
-    tokens = tokens[:, 1 if model.config.is_encoder_decoder else ids.size(1) :]
-    return pad(tokens, (0, cfg.max_target_length - tokens.size(1)), value=filler)
-
-
-def generate_answers(cfg: Config, engine: Engine, tokenizer: Tokenizer, rows: Dataset) -> list[str]:
-    prompts = Dataset.from_dict(encode_prompts(rows[:], cfg, tokenizer))
-    work = partial(answer_tokens, cfg, tokenizer.pad_token_id, engine.fabric.world_size > 1)
-    tokens = each_row(cfg, engine, prompts, work)
-    # A model's vocabulary may be larger than its tokenizer's.
-    tokens = torch.where(tokens < len(tokenizer), tokens, tokenizer.pad_token_id)
-    return [text.strip() for text in tokenizer.batch_decode(tokens, skip_special_tokens=True)]
-
-
-@cache
-def examples_of(engine: Engine, tokenizer: Tokenizer, rows: Dataset) -> Dataset:
-    """Finding them in the disk's cache would hash the whole tokenizer at every validation."""
-    return tokenize(engine.cfg, engine.fabric, tokenizer, rows)
-
-
-def likelihood(cfg: Config, engine: Engine, tokenizer: Tokenizer, rows: Dataset) -> tuple[dict[str, float], Columns]:
-    """The loss a token over all the examples, and each example's own."""
-    examples = examples_of(engine, tokenizer, rows)
-    losses, targets = each_row(cfg, engine, examples, row_losses).double(), list(examples["targets"])
-    loss = losses.sum() / sum(targets)
-    metrics = {"rows": len(examples), "loss": loss.item(), "perplexity": loss.exp().item()}
-    return metrics, {"tokens": targets, "loss": (losses / losses.new_tensor(targets)).tolist()}
-
-
-def assess(cfg: Config, engine: Engine, tokenizer: Tokenizer, rows: Dataset) -> tuple[dict[str, float], Columns]:
-    """The metrics and the generated answers."""
-    answers = generate_answers(cfg, engine, tokenizer, rows)
-    metrics: dict[str, float] = {"rows": len(rows)}
-    if references := reference_answers(cfg, rows[:]):
-        metrics |= likelihood(cfg, engine, tokenizer, rows)[0]
-        metrics["bleu"] = sacrebleu.corpus_bleu(answers, [references]).score
-        metrics["chrf"] = sacrebleu.corpus_chrf(answers, [references]).score
-    return metrics, {"prediction": answers}
-
-
-# --- What the run leaves behind -------------------------------------------------------------------
-
-
-class Log:
+class EventLog:
     """Appends to events.jsonl, which the workbench's monitor follows, and prints the same for people."""
 
     def __init__(self, cfg: Config, fabric: Fabric, step: int) -> None:
@@ -786,15 +676,21 @@ class Log:
         shutil.rmtree(self.path.with_name("stacks"), ignore_errors=True)
         fabric.barrier()
 
-    def __call__(self, event: str, **values: Any) -> None:
+    def emit(self, event: str, /, **values: Any) -> None:
         if self.fabric.is_global_zero:
             self.write(event, **values)
 
-    def write(self, event: str, **values: Any) -> None:
+    def phase(self, message: str) -> None:
+        self.emit("phase", message=message)
+
+    def note(self, message: str) -> None:
+        self.emit("note", message=message)
+
+    def write(self, event: str, /, **values: Any) -> None:
         rounded = {key: f"{value:.4g}" for key, value in values.items() if isinstance(value, float)}
         shown = [f"{key}={value}" for key, value in (values | rounded).items() if isinstance(value, str | int)]
         shown = [pair for pair in shown if "_seconds=" not in pair] if event == "step" else [event, *shown]
-        print(values.get("message") or " ".join(shown), flush=True)
+        print(values["message"] if event in ("phase", "note") else " ".join(shown), flush=True)
         # JSON has no NaN.
         values |= {key: None for key, value in values.items() if isinstance(value, float) and not math.isfinite(value)}
         with self.path.open("a") as file:
@@ -811,106 +707,150 @@ class Log:
             self.write("end", step=self.step, status="failed", error=error)
 
 
-class Watchdog(threading.Thread):
-    """One a rank. They talk through the launcher's store, which works while the ranks are stuck in a collective."""
+def plain_numbers(metrics: dict[str, Any]) -> Metrics:
+    """A metric of the user's own may be a tensor or one of numpy's numbers, which JSON does not take."""
+    return {name: value if isinstance(value, int) else float(value) for name, value in metrics.items()}
 
-    def __init__(self, cfg: Config, fabric: Fabric, log: Log) -> None:
-        super().__init__(daemon=True)
-        self.cfg, self.fabric, self.log, self.done = cfg, fabric, log, threading.Event()
-        assert dist.group.WORLD
-        shared: Any = dist.group.WORLD.get_group_store()
-        connection = shared.clone()  # The main thread's may be blocked in a wait.
-        self.store: dist.Store = dist.PrefixStore(fabric.broadcast(uuid.uuid4().hex), connection)
-        self.store.set_timeout(timedelta(seconds=10))
-        self.start()
 
-    def ask(self, method: str, *arguments: object) -> Any:
+# --- torch.compile, with a fallback for when it fails ---------------------------------------------
+
+
+compile_failures: list[str] = []
+
+
+def compiled(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
+    """The function compiled; or as it is, once compiling anything has failed."""
+    fast = torch.compile(function, **options)
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if not compile_failures:
+            try:
+                return fast(*args, **kwargs)
+            except TorchDynamoException as error:
+                compile_failures.append(str(error).strip().splitlines()[0])
+        return function(*args, **kwargs)
+
+    return call
+
+
+def report_compile_failure(events: EventLog) -> None:
+    if compile_failures and compile_failures[0]:
+        events.note(f"Compiling failed, so training goes on without it, more slowly. {compile_failures[0]}")
+        compile_failures[0] = ""
+
+
+def compile_blocks(model: Model, dynamic: bool) -> None:
+    """Identical blocks share one graph, which compiles in a fraction of the time that the whole model would take."""
+    # Past the limit a block silently runs uncompiled. T5 has six kinds of block, each with and without a mask.
+    torch._dynamo.config.recompile_limit = 32
+    for block in find_blocks(model).values():
+        block.forward = compiled(block.forward, dynamic=dynamic)
+
+
+def head_losses(
+    loss: Callable[[Tensor, Tensor], Tensor], hidden: Tensor, weight: Tensor, bias: Tensor | None, labels: Tensor
+) -> Tensor:
+    """Compiled as one, the fp32 logits are never stored. Tensor cores want a vocabulary that is a multiple of 64."""
+    vocabulary = weight.size(0)
+    logits = (hidden.flatten(0, 1) @ pad(weight, (0, 0, 0, -vocabulary % 64)).T)[:, :vocabulary].float()
+    logits = logits if bias is None else logits + bias
+    return loss(logits.unflatten(0, labels.shape), labels)
+
+
+fused_head_losses = compiled(head_losses)
+
+
+# --- The part of the runtime that scoring and predicting need -------------------------------------
+
+
+class Evaluator:
+    """Runs the model on rows, without training it."""
+
+    model: Model
+    tokenizer: Tokenizer
+
+    def __init__(self, cfg: Config, fabric: Fabric) -> None:
+        self.cfg, self.fabric = cfg, fabric
+        self._engine: Engine
+        self._tokenized: dict[tuple[Dataset, Encoder], Dataset] = {}
+
+    def tokenize(self, rows: Dataset, encoder: Encoder) -> Dataset:
+        """The rows as examples. One process on each node fills the cache on disk, and the others then read it."""
+        if (rows, encoder) not in self._tokenized:  # A look-up in that cache would hash the whole tokenizer.
+            with self.fabric.rank_zero_first(local=True):
+                self._tokenized[rows, encoder] = encode_all(self.cfg, self.tokenizer, rows, encoder)
+        return self._tokenized[rows, encoder]
+
+    @torch.no_grad()
+    @torch.compiler.set_stance("force_eager")
+    def each_row(self, function: Callable[[Self, Batch], Tensor], examples: Dataset) -> Tensor:
+        """The function's result for every example, exactly once and in order, on every rank."""
+        engine, table, indices, results = self._engine, examples.with_format("arrow"), list(range(len(examples))), []
+        engine.module.eval()
+        with self.model.register_forward_hook(lambda *_: heartbeat.set()):  # Each generated token counts as progress.
+            for number in range(math.ceil(len(indices) / (engine.micro_batch_size * self.fabric.world_size))):
+                batch = to_device(padded_batch(engine, table, indices, number), self.fabric.device)
+                results.append(engine.gather(engine.module(partial(function, self), batch)).flatten(0, 1).cpu())
+        engine.module.train()
+        return torch.cat(results)[: len(indices)]
+
+    def fused_loss(self, loss: Callable[[Tensor, Tensor], Tensor], labels: Tensor, **inputs: Tensor) -> Tensor:
+        """The same as `loss(model(**inputs).logits, labels)`, with the head and the loss compiled as one."""
+        head, addresses = self.model.get_output_embeddings(), []
+
+        def losses_for_logits(hidden: Tensor) -> Tensor:
+            losses = fused_head_losses(loss, hidden, head.weight, head.bias, labels)
+            addresses.append(losses.data_ptr())
+            return losses
+
+        head.forward = losses_for_logits  # All that the model does before its head still runs.
         try:
-            return getattr(self.store, method)(*arguments)
-        except RuntimeError:  # The launcher is gone, so each rank is on its own.
-            self.store = dist.HashStore()
-            return getattr(self.store, method)(*arguments)
-
-    def run(self) -> None:
-        counters = getattr(psutil.Process(), "io_counters", tuple)
-        beats, moved, idle = 0, 0, 0.0
-        while not self.done.wait(0.5):
-            # Progress on any rank counts, and so does the disk's while rank 0 alone writes the model.
-            before, moved = (beats, moved), sum(counters())
-            busy = heartbeat.is_set() or (beats > 0 and moved - before[1] > 2**20)
-            if busy:
-                heartbeat.clear()
-            beats = self.ask("add", "beats", int(busy))
-            idle = idle + 0.5 if 0 < beats == before[0] else 0
-            if beats:  # This thread cannot run while a stuck call holds the interpreter's lock. faulthandler's can.
-                faulthandler.dump_traceback_later(self.cfg.hang_timeout + 30, exit=True, file=2)
-            if idle >= self.cfg.hang_timeout or self.ask("check", ["failure"]):
-                self.abort()
-        faulthandler.cancel_dump_traceback_later()
-
-    def abort(self) -> None:
-        cure = "The ranks' stacks are in stacks/. If one pass can take so long, raise hang_timeout."
-        hang = f"HangError: No progress for {self.cfg.hang_timeout:g} seconds after step {self.log.step}. {cure}"
-        self.fail(hang, hang + "\n")
-        if not self.done.wait(2):  # This rank may be about to meet the same error, and leave in good order.
-            for child in psutil.Process().children():  # Without torchrun, the other ranks.
-                child.kill()
-            os._exit(1)
-
-    def fail(self, error: str, trace: str) -> None:
-        """Only the first rank to fail is heard, on every node: the others then fail merely for its absence."""
-        error, trace = json.loads(self.ask("compare_set", "failure", "", json.dumps([error, trace])))
-        self.log.fail(error, trace, self.gather_stacks() if error.startswith("HangError") else [])
-
-    def gather_stacks(self) -> list[str]:
-        frames, keys = sys._current_frames(), [f"stack-{rank}" for rank in range(self.fabric.world_size)]
-        threads = [thread for thread in threading.enumerate() if thread is not self and thread.ident in frames]
-        stacks = [f"{one.name}:\n" + "".join(traceback.format_stack(frames[one.ident or 0])) for one in threads]
-        self.ask("compare_set", keys[self.fabric.global_rank], "", "\n".join(stacks))
-        deadline = time.monotonic() + 5
-        while not self.ask("check", keys) and time.monotonic() < deadline:
-            time.sleep(0.1)
-        silent = "This rank did not answer: it is stopped, or stuck in a call that holds the interpreter's lock.\n"
-        return [self.ask("compare_set", key, "", silent).decode() for key in keys]
-
-    def close(self) -> None:
-        self.done.set()
-        self.join()
+            returned = self.model(**inputs, use_cache=False).logits
+        finally:
+            del head.forward
+        if addresses != [returned.data_ptr()]:
+            raise ValueError("This model changes its logits after its head. Export the script again for it.")
+        return returned
 
 
-JOB = {"task": "seq2seq", "layout": "answers", "pooling": "auto"}
+# --- A trace of some steps, on request ------------------------------------------------------------
 
 
-MODEL_CARD = """\
-# Trained model
-
-Task: seq2seq. Tuning: full. inputs.json has the columns and the prompt that it was trained with.
-To use it, in this folder:
-
-```python
-from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
-
-model = AutoModelForSeq2SeqLM.from_pretrained(".")
-tokenizer = AutoTokenizer.from_pretrained(".")
-inputs = tokenizer("Your text", return_tensors="pt")
-print(tokenizer.decode(model.generate(**inputs, max_new_tokens=20)[0]))
-```
-"""
+TRACED_STEPS = 2
 
 
-# Dense 16-bit TFLOPS with fp32 sums. The first name that matches counts.
-PEAKS = {
-    "B200": 2250, "H[12]00 NVL": 835, "H100 PCIe": 756, "H[12]00": 989, "A100": 312, "A10": 125, "L40S": 362,
-    "L4": 121, "V100": 125, "T4": 65, "RTX 4090$": 165, "RTX 3090$": 71,
-}  # fmt: skip
+class Profiler:
+    """When a file named profile-requested appears in the run's folder, rank 0 traces its next steps for Perfetto."""
+
+    def __init__(self, events: EventLog) -> None:
+        self.events, self.request = events, events.path.with_name("profile-requested")
+        self.trace: torch.profiler.profile | None = None
+        self.first = 0
+
+    def before(self, step: int) -> None:
+        if step >= self.first + TRACED_STEPS:
+            self.finish()
+        if not self.trace and self.events.fabric.is_global_zero and self.request.exists():
+            self.request.unlink(missing_ok=True)
+            self.trace, self.first = torch.profiler.profile(), step
+            self.trace.start()
+
+    def finish(self) -> None:
+        if self.trace:
+            self.events.phase("Writing the trace")
+            file = Path("traces", f"step-{self.first}.json.gz")
+            self.events.path.with_name("traces").mkdir(exist_ok=True)
+            self.trace.stop()
+            self.trace.export_chrome_trace(str(self.events.path.parent / file))
+            self.trace = None
+            self.events.emit("trace", step=self.first, file=str(file))
 
 
-def peak_tflops(device_name: str) -> int | None:
-    return next((peak for name, peak in PEAKS.items() if re.search(rf"\b{name}\b", device_name)), None)
+# --- Model FLOPs, counted from the layers' shapes -------------------------------------------------
 
 
 class FlopCounter:
-    """Matrix products on real tokens: no padding, no recomputation, and half of causal attention."""
+    """Counts matrix products on real tokens: no padding, no activation checkpointing, and half of causal attention."""
 
     def __init__(self, model: Model) -> None:
         config, blocks = model.config, find_blocks(model)
@@ -935,7 +875,7 @@ class FlopCounter:
                 self.per[side] += size * (6 if weight.requires_grad else 4)  # A frozen weight needs no gradient.
 
     def __call__(self, batch: Batch) -> tuple[float, float, float]:
-        """The batch's tokens, its tokens with padding, and its FLOPs."""
+        """A micro-batch's tokens, its tokens with padding, and its FLOPs."""
         inputs = outputs = (batch["attention_mask"].sum(1) * batch["real"]).double()
         tokens, padded = inputs.sum(), batch["input_ids"].numel()
         if self.decoders and batch["labels"].ndim == 2:
@@ -946,99 +886,296 @@ class FlopCounter:
         return tokens.item(), padded, (products + self.per_pair * pairs).sum().item()
 
 
-def collect_weights(trainer: Trainer, *, trained_only: bool) -> dict[str, Tensor]:
-    """Whole fp32 weights, gathered one at a time. Every rank takes part, and only rank 0 keeps them."""
-    frozen = [name for name, weight in trainer.weights.items() if not (weight.requires_grad or trained_only)]
-    weights = {}
-    for name in chain(trainer.trained(), frozen):
-        value = trainer.read(name)
-        if trainer.fabric.is_global_zero:
-            weights[name] = value.to("cpu", copy=True)
-        heartbeat.set()
-    return weights
+# --- Building the job's optimizer, whichever it is, and stepping it -------------------------------
 
 
-def save_weights(cfg: Config, trainer: Trainer, folder: Path) -> None:
-    model = trainer.model
-    if weights := collect_weights(trainer, trained_only=False):
-        # A tied weight goes in as one tensor under each of its names, which is how transformers knows it for one.
-        first_names = {id(weight): name for name, weight in model.named_parameters()}
-        weights |= {name: weights[first_names[id(w)]] for name, w in model.named_parameters(remove_duplicate=False)}
-        model.save_pretrained(folder, state_dict=model.state_dict() | weights)
-        model.config.dtype = torch.float32
-        model.config.save_pretrained(folder)
+OptimizerBuilder: TypeAlias = Callable[[Config, list[Group]], torch.optim.Optimizer]
+ADAM_MOMENTS = ("exp_avg", "exp_avg_sq")
 
 
-def discard(folder: Path) -> None:
-    """Renamed first, so that no half of it keeps the name."""
-    old = folder.with_suffix(".old")
-    shutil.rmtree(old, ignore_errors=True)
-    if folder.exists():
-        shutil.rmtree(folder.rename(old), ignore_errors=True)
+def named_groups(model: Model, groups: list[Group]) -> list[Group]:
+    """The groups with `names` in place of `params`, since a strategy replaces the weights themselves."""
+    if any("lr" in group for group in groups):
+        raise ValueError("The schedule would overwrite a parameter group's `lr`. Give the group an `lr_scale` instead.")
+    names = {weight: name for name, weight in model.named_parameters()}
+    return [group | {"params": [], "names": [names[weight] for weight in group["params"]]} for group in groups]
 
 
-def publish(draft: Path) -> None:
-    """NAME.partial takes the place of NAME, once it is really on the disk."""
-    for path in filter(Path.is_file, draft.rglob("*")):
-        with path.open("rb+") as file:
-            os.fsync(file)
-    discard(draft.with_suffix(""))
-    draft.rename(draft.with_suffix(""))
-    with contextlib.suppress(OSError):  # Not every system can flush a folder.
-        parent = os.open(draft.parent, os.O_RDONLY)
+def is_fused_adamw(optimizer: torch.optim.Optimizer) -> bool:
+    """Whether it is the default optimizer, for which there are faster paths."""
+    plain = (group["fused"] and not group["amsgrad"] and not group["maximize"] for group in optimizer.param_groups)
+    return type(optimizer) is torch.optim.AdamW and all(plain)
+
+
+def trial_updates(engine: Engine, make: OptimizerBuilder, groups: list[Group], in_pieces: bool) -> Tensor:
+    """How far three steps move a small matrix in each group: taken whole, or flattened and cut as a shard is."""
+    draws = torch.randn(4, len(groups), 8, 6, generator=torch.Generator().manual_seed(0)).to(engine.fabric.device)
+    start, *gradients = [[list(m.flatten().split(20)) if in_pieces else [m] for m in draw] for draw in draws]
+    weights = [[piece.clone().requires_grad_() for piece in pieces] for pieces in start]
+    optimizer = make(engine.cfg, [g | {"params": own, "lr": 0.1} for g, own in zip(groups, weights, strict=True)])
+    pieces = [piece for own in weights for piece in own]
+    for gradient in gradients:
+        for piece, values in zip(pieces, [values for own in gradient for values in own], strict=True):
+            piece.grad = values.clone()
+        optimizer.step()
+    return torch.cat([piece.detach().flatten() for piece in pieces]) - draws[0].flatten()
+
+
+def require_elementwise(engine: Engine, make: OptimizerBuilder, groups: list[Group], name: str) -> None:
+    """An optimizer that looks at a weight's rows, columns or norm would compute something else on a shard of it."""
+    whole = trial_updates(engine, make, groups, in_pieces=False)
+    try:
+        same = torch.allclose(trial_updates(engine, make, groups, in_pieces=True), whole, rtol=1e-3, atol=1e-6)
+    except (ValueError, RuntimeError):  # It takes only matrices.
+        same = False
+    if not same:
+        fix = "Export the script with the strategy ddp, or choose an elementwise optimizer, such as SGD or Adam."
+        raise ValueError(f"{name} needs each weight whole, and this strategy gives it only shards. {fix}")
+
+
+def checked_optimizer(
+    engine: Engine, make: OptimizerBuilder, groups: list[Group], weights: dict[str, Tensor], sharded: bool
+) -> torch.optim.Optimizer:
+    """The job's optimizer on these tensors. One that cannot train them is refused here, before the first step."""
+    cfg = engine.cfg
+    optimizer = make(cfg, [group | {"params": [weights[name] for name in group["names"]]} for group in groups])
+    name, held = type(optimizer).__name__, {name for group in optimizer.param_groups for name in group.get("names", [])}
+    if missing := [key for key, weight in engine.model.named_parameters() if weight.requires_grad and key not in held]:
+        raise ValueError(f"{name} has no group with {missing[0]}. Give it all the groups, or freeze that weight.")
+    if (own := optimizer.defaults.get("lr")) != cfg.learning_rate and engine.fabric.is_global_zero:
+        print(f"The schedule follows learning_rate = {cfg.learning_rate}. {name}'s own lr of {own} is not used.")
+    if not is_fused_adamw(optimizer):
         try:
-            os.fsync(parent)
-        finally:
-            os.close(parent)
+            trial_updates(engine, make, groups, in_pieces=False)
+        except (TypeError, RuntimeError) as error:
+            raise ValueError(f"{name} cannot take a plain step on dense gradients ({error}). Choose another.") from None
+        if sharded:
+            require_elementwise(engine, make, groups, name)
+    return optimizer
 
 
-def save_model(cfg: Config, trainer: Trainer, tokenizer: Tokenizer) -> None:
-    """Written aside and then renamed, so that a model/ which exists is whole."""
-    folder = Path(cfg.out, "model.partial")
-    if trainer.fabric.is_global_zero:
-        discard(folder)
-    save_weights(cfg, trainer, folder)
-    if trainer.fabric.is_global_zero:
-        tokenizer.save_pretrained(folder)
-        (folder / "README.md").write_text(MODEL_CARD, encoding="utf-8")
-        # What `workbench predict` needs in order to feed the model as it was trained.
-        kept = ("text", "target", "labels", "prompt", "max_length", "max_target_length", "quantize", "precision")
-        inputs = {"format": 1, **JOB, **{key: value for key, value in asdict(cfg).items() if key in kept}}
-        inputs["trust_remote_code"] = cfg.trust_remote_code
-        inputs["columns"] = list(cfg.dialects["train"]["convert"])
-        (folder / "inputs.json").write_text(json.dumps(inputs, indent=2))
-        publish(folder)
-    trainer.fabric.barrier()
+def total_norm(gradients: list[Tensor]) -> Tensor:
+    if gradients[0].is_cuda:
+        return torch.stack(torch._foreach_norm(gradients, 2, dtype=torch.float32)).norm()
+    # A CPU's norm() loses the small terms of a large tensor, about a thousandth for GPT-2's embedding. sum() does not.
+    return torch.stack([gradient.float().square().sum() for gradient in gradients]).sum().sqrt()
 
 
-TRACED_STEPS = 2
+def clip_in_kernel(optimizer: Any, norm: Tensor, clip: float, scale: float = 1) -> None:
+    """Fused AdamW divides the gradients and skips an overflow by itself, so the host need not wait for the norm."""
+    excess = ((norm + 1e-6) / clip).clamp(min=1) if clip else torch.ones_like(norm)
+    optimizer.grad_scale, optimizer.found_inf = excess * scale, (~norm.isfinite()).float()
 
 
-class Profiler:
-    """When a file named profile-requested appears in the run's folder, rank 0 traces its next steps for Perfetto."""
+def clip_and_step(
+    optimizer: torch.optim.Optimizer, gradients: list[Tensor], norm: float, clip: float, scale: float = 1
+) -> None:
+    """For any optimizer. The gradients are `scale` times too large, and `norm` is their true norm."""
+    if math.isfinite(norm):
+        factor = (clip / (norm + 1e-6) if 0 < clip < norm else 1) / scale
+        if factor != 1:
+            torch._foreach_mul_(gradients, factor)
+        optimizer.step()
 
-    def __init__(self, log: Log) -> None:
-        self.log, self.request = log, log.path.with_name("profile-requested")
-        self.trace: torch.profiler.profile | None = None
-        self.first = 0
 
-    def before(self, step: int) -> None:
-        if step >= self.first + TRACED_STEPS:
-            self.finish()
-        if not self.trace and self.log.fabric.is_global_zero and self.request.exists():
-            self.request.unlink(missing_ok=True)
-            self.trace, self.first = torch.profiler.profile(), step
-            self.trace.start()
+# --- DDP in fp32 ----------------------------------------------------------------------------------
 
-    def finish(self) -> None:
-        if self.trace:
-            self.log("phase", message="Writing the trace")
-            file = Path("traces", f"step-{self.first}.json.gz")
-            self.log.path.with_name("traces").mkdir(exist_ok=True)
-            self.trace.stop()
-            self.trace.export_chrome_trace(str(self.log.path.parent / file))
-            self.trace = None
-            self.log("trace", step=self.first, file=str(file))
+
+class Strategy(TrainingEngine):
+    """DDP: every device holds the whole model, and they average their gradients."""
+
+    def __init__(self, cfg: Config, fabric: Fabric, model: Model, make: OptimizerBuilder, groups: list[Group]) -> None:
+        super().__init__(cfg, fabric, model)
+        self.synced = fabric.world_size > 1
+        self.module = fabric.setup_module(self.module) if self.synced else self.module.to(fabric.device)
+        self.weights = dict(model.named_parameters())
+        self.optimizer = checked_optimizer(self, make, groups, self.weights, sharded=False)
+
+    def forward(self, work: Work, batch: Batch, last: bool) -> Tensor:
+        """DDP decides in the forward pass whether the backward pass will average the gradients."""
+        with self.fabric.no_backward_sync(self.module) if self.synced and not last else nullcontext():
+            return self.module(work, batch)
+
+    def backward(self, loss: Tensor, last: bool) -> None:
+        loss.backward()
+
+    def step(self, clip: float) -> float:
+        gradients = [weight.grad for weight in self.weights.values() if weight.grad is not None]
+        norm = total_norm(gradients)
+        if is_fused_adamw(self.optimizer):
+            clip_in_kernel(self.optimizer, norm, clip)
+            self.optimizer.step()
+        else:
+            clip_and_step(self.optimizer, gradients, norm.item(), clip)
+        self.optimizer.zero_grad()
+        return norm.item()
+
+    def read(self, name: str, key: str | None = None) -> Tensor:
+        return self.optimizer.state[self.weights[name]][key] if key else self.weights[name].detach()
+
+    def write(self, name: str, value: Tensor, key: str | None = None) -> None:
+        self.read(name, key).copy_(value)
+
+
+# --- Which checkpoints a run has, and what must stay the same for it to resume --------------------
+
+
+State: TypeAlias = dict[str, Any]
+History: TypeAlias = dict[int, Metrics]  # The validations, by step.
+JOB = {"task": "seq2seq", "layout": "answers", "pooling": "auto"}
+# These settings leave the result as it is. The data may move, since the rows themselves are compared.
+MAY_CHANGE = [
+    "out", "resume", "train", "dialects", "devices", "nodes", "micro_batch_size", "checkpoint_every",
+    "keep_checkpoints", "hang_timeout", "length_multiple", "fixed_length",
+]  # fmt: skip
+LOSS_SCALE_KEYS = ("cur_scale", "cur_iter", "last_overflow_iter")
+
+
+@dataclass
+class Progress:
+    """The loop's own state. A step's rows, learning rate and dropout follow from its number."""
+
+    data: str  # The rows' fingerprint.
+    step: int = 0
+    seconds: float = 0.0
+    history: History = field(default_factory=dict)
+    reason: str | None = None  # Why training ends early.
+
+
+def checkpoint_folder(cfg: Config, step: int) -> Path:
+    return Path(cfg.out, "checkpoints", f"step-{step}")
+
+
+def whole_checkpoints(cfg: Config) -> list[State]:
+    """Newest first. One that has since lost a file, or a part of one, is passed over."""
+    states = []
+    for folder in Path(cfg.out, "checkpoints").glob("step-*"):
+        with contextlib.suppress(OSError, ValueError, KeyError):
+            state = json.loads((folder / "state.json").read_bytes())
+            if state["format"] > 1:
+                raise SystemExit(f"A newer script wrote {folder}. Resume with that one.")
+            intact = all((folder / name).stat().st_size == size for name, size in state["files"].items())
+            if intact and folder == checkpoint_folder(cfg, state["step"]):
+                states.append(state)
+    return sorted(states, key=lambda state: -state["step"])
+
+
+def fixed_settings(cfg: Config) -> dict[str, Any]:
+    """Those that are off or empty are left out, so that a script with more settings can still resume."""
+    settings = {name: value for name, value in (JOB | asdict(cfg)).items() if name not in MAY_CHANGE}
+    as_stored = json.loads(json.dumps(settings, default=str))  # A field of the user's own may be a tuple or a path.
+    return {name: value for name, value in as_stored.items() if value or type(value) in (int, float)}
+
+
+def require_same_settings(cfg: Config, state: State) -> None:
+    then, now = state["settings"], fixed_settings(cfg)
+    free = {*MAY_CHANGE, "optimizer_class"}  # That one is compared once the optimizer is built.
+    if changed := [name for name in then | now if name not in free and then.get(name) != now.get(name)]:
+        told = "; ".join(f"{name} was {then.get(name)!r} and is now {now.get(name)!r}" for name in changed)
+        raise SystemExit(f"Cannot resume with other settings: {told}. Change that back, or start a new run.")
+
+
+def fingerprint(*splits: Dataset | None) -> str:
+    """A hash of each split's length and a thousand or so of its rows, evenly spaced."""
+    samples = [(len(rows), rows[:: len(rows) // 1000 + 1]) for rows in splits if rows]
+    return hashlib.sha256(json.dumps(samples, sort_keys=True).encode()).hexdigest()
+
+
+# --- Resuming from a checkpoint -------------------------------------------------------------------
+
+
+def restore_weight(engine: TrainingEngine, folder: Path, name: str, entry: State) -> None:
+    """Rank 0 reads the weight and its optimizer state, and sends them out a tensor at a time."""
+
+    def fetch(key: str, shape: list[int], dtype: str = "float32") -> Tensor:
+        value = torch.empty(shape, dtype=getattr(torch, dtype), device=engine.fabric.device)
+        if engine.fabric.is_global_zero:
+            value.copy_(safe_open(folder / entry["file"], "pt").get_tensor(f"{name}/{key}"))
+        dist.broadcast(value, 0)
+        return value
+
+    engine.write(name, fetch("weight", entry["shape"]))
+    master, options = engine.master(name), engine.optimizer.defaults
+    state = engine.optimizer.state[master]  # An optimizer makes it only at its first step, so it is made here.
+    # A checkpoint that does not describe its state has AdamW's.
+    described = entry.get("state", {key: {"shape": entry["shape"]} for key in ADAM_MOMENTS if entry["updates"]})
+    for key, about in described.items():
+        if not isinstance(about, dict):
+            state[key] = about
+        elif about["shape"] and about["shape"] == entry["shape"]:  # It is sharded as the weight is.
+            value = fetch(key, **about)
+            if key not in state:
+                state[key] = torch.zeros_like(master, dtype=value.dtype)
+            engine.write(name, value, key)
+        else:
+            state[key] = fetch(key, **about).to(master.device)
+    if "step" not in described and (entry["updates"] or ADAM_MOMENTS[0] in described):
+        on_device = options.get("fused") or options.get("capturable")
+        state["step"] = torch.tensor(float(entry["updates"]), device=master.device if on_device else "cpu")
+
+
+def restore_checkpoint(engine: TrainingEngine, events: EventLog, data: str) -> Progress:
+    """The newest one, if there is any. `data` is the rows' fingerprint."""
+    cfg, fabric = engine.cfg, engine.fabric
+    states = fabric.broadcast(whole_checkpoints(cfg)[:1] if fabric.is_global_zero else [])
+    if not states:
+        return Progress(data)
+    state, folder = states[0], checkpoint_folder(cfg, states[0]["step"])
+    if state["data"] != data:
+        raise ValueError(f"The rows are not those that {folder} was trained on. Restore the data, or start a new run.")
+    if state["weights"].keys() != {name for name, weight in engine.weights.items() if weight.requires_grad}:
+        raise ValueError(f"This script trains other weights than {folder} holds. Resume with the run's own script.")
+    if (then := state["settings"].get("optimizer_class", "AdamW")) != (now := type(engine.optimizer).__name__):
+        raise ValueError(f"{folder} holds the state of {then}, and this script uses {now}. Change that back to resume.")
+    events.phase(f"Resuming from step {state['step']}")
+    for name in engine.trained():
+        restore_weight(engine, folder, name, state["weights"][name])
+    for key, value in (state.get("loss_scale") or {}).items():
+        setattr(engine.loss_scale, key, value)
+    history = {int(step): metrics for step, metrics in state["history"].items()}
+    return Progress(data, state["step"], state["seconds"], history, state["reason"])
+
+
+# --- The rows and the dropout of each step --------------------------------------------------------
+
+
+def shuffled_steps(cfg: Config, count: int, done: int) -> Iterator[list[int]]:
+    """The rows of each step after `done`. An epoch's last step takes the rows that are left."""
+    first_epoch, skipped = divmod(done, math.ceil(count / cfg.batch_size))
+    for epoch in itertools.count(first_epoch):
+        order = np.random.default_rng([cfg.seed, epoch]).permutation(count)
+        for start in range(0, count, cfg.batch_size)[skipped if epoch == first_epoch else 0 :]:
+            yield order[start : start + cfg.batch_size].tolist()
+
+
+class Loader:
+    """Holds this rank's micro-batches for the next step, which are read while the GPU still works on the one before."""
+
+    def __init__(self, engine: Engine, examples: Dataset, done: int) -> None:
+        self.engine, self.examples = engine, examples.with_format("arrow")
+        self.order = shuffled_steps(engine.cfg, len(examples), done)
+        self.read_ahead()
+
+    def read_ahead(self) -> None:
+        engine, indices = self.engine, next(self.order)
+        table = self.examples[indices]
+        # The longest rows go first, so that each micro-batch holds similar lengths, and little padding.
+        indices = [indices[place] for place in np.argsort(-lengths_of(table["input_ids"]), kind="stable")]
+        self.upcoming = [padded_batch(engine, self.examples, indices, n) for n in range(engine.accumulation_steps)]
+        # Every target of the step counts the same, in whichever micro-batch and rank. The ranks are then averaged.
+        weight = engine.fabric.world_size / max(int(table["targets"].to_numpy().sum()), 1)
+        for batch in self.upcoming:
+            batch["weight"] = batch["real"] * weight
+
+
+def seed_dropout(cfg: Config, step: int, rank: int) -> None:
+    seed = int(np.random.SeedSequence([cfg.seed, step, rank]).generate_state(1)[0])
+    torch.default_generator.manual_seed(seed)  # torch.manual_seed would record a traceback for each absent backend.
+    if torch.cuda.is_initialized():
+        torch.cuda.manual_seed(seed)
+
+
+# --- Where a step's time goes ---------------------------------------------------------------------
 
 
 PARTS = ("data", "forward", "backward", "communication", "optimizer")
@@ -1059,12 +1196,11 @@ class StepClock:
             moment.record()
         self.marks.append((part, moment if self.on_gpu else time.monotonic()))
 
-    def follow(self, loss: Tensor) -> Tensor:
+    def follow(self, loss: Tensor) -> None:
         """Autograd calls back in order, so the backward pass is marked before a strategy waits for the gradients."""
         self.mark("forward")
         engine: Any = torch.autograd.Variable._execution_engine
         loss.register_hook(lambda _: engine.queue_callback(lambda: self.mark("backward")))
-        return loss
 
     def seconds(self) -> dict[str, float]:
         if self.on_gpu:
@@ -1098,74 +1234,673 @@ class Utilization:
         return self.share
 
 
-# --- Checkpoints and resuming ---------------------------------------------------------------------
+# --- One optimizer step, and what is measured of it -----------------------------------------------
 
 
-SAVE = 1
-STOP = 2
-requests: list[int] = []
+class Step:
+    """The loop reads `number`, which counts from 1, `total` and `micro_batches`. The rest is the runtime's."""
+
+    def __init__(self, number: int, total: int, batches: list[Batch], device: torch.device) -> None:
+        self.number, self.total, self.batches, self.device = number, total, batches, device
+        self.started, self.clock = time.monotonic(), StepClock(device)
+        self.lr = 0.0
+        self.counts: list[float] = []  # This rank's tokens, its tokens with padding, and its FLOPs.
+        self.restart()
+
+    def restart(self) -> None:
+        self.loss_sum = torch.zeros((), dtype=torch.float64, device=self.device)
+        self.forward_calls = self.backward_calls = 0
+        self.grad_norm: float | None = None  # The update sets it.
+        self.logged: dict[str, list[Tensor]] = defaultdict(list)
+
+    @property
+    def micro_batches(self) -> Iterator[Batch]:
+        """This rank's share of the global batch, on its device."""
+        for batch in self.batches:
+            placed = to_device(batch, self.device)
+            self.clock.mark("data")
+            yield placed
+
+    @property
+    def updated(self) -> bool:
+        """False if the gradient was not finite, in which case no weight has changed."""
+        if self.grad_norm is None:
+            raise RuntimeError("The training loop must call run.update once in every step.")
+        return math.isfinite(self.grad_norm)
+
+    def settle(self, engine: Engine, request: int, age: float) -> tuple[dict[str, Any], int, float]:
+        """The step's figures over all ranks, their strongest request, and the longest that any has been training."""
+        mine = [self.loss_sum.item(), *self.counts, peak_memory(self.device), request, age, len(self.logged)]
+        by_rank = engine.gather(torch.tensor(mine, dtype=torch.float64, device=self.device))
+        losses, tokens, padded, flops, memory, asked, ages, logged = by_rank.T.cpu()
+        if engine.fabric.world_size > 1:
+            self.clock.mark("communication")  # This was the wait for the slowest rank.
+        seconds = time.monotonic() - self.started
+        figures = {
+            "step": self.number, "loss": losses.mean().item(), "grad_norm": self.grad_norm, "learning_rate": self.lr,
+            "tokens_per_second": tokens.sum().item() / seconds, "tflops": flops.mean().item() / seconds / 1e12,
+            "mfu": None, "memory": memory.long().tolist(), "seconds": seconds,
+            "padding": 1 - (tokens.sum() / padded.sum()).item(), "utilization": None, **self.clock.seconds(),
+        }  # fmt: skip
+        own = self.mean_logged() if logged.any() else {}
+        if taken := own.keys() & {"event", "time", *figures}:
+            raise ValueError(f"Every step already logs {min(taken)!r}. Give your metric another name in run.log.")
+        return figures | own, int(asked.max()), ages.max().item()
+
+    def mean_logged(self) -> Metrics:
+        """The mean of all the numbers that were logged under each name, on whichever ranks."""
+        by_rank: list[Any] = [None] * dist.get_world_size()
+        dist.all_gather_object(
+            by_rank, {name: torch.cat([t.cpu() for t in parts]) for name, parts in self.logged.items()}
+        )
+        names = dict.fromkeys(name for logged in by_rank for name in logged)
+        return {name: torch.cat([logged[name] for logged in by_rank if name in logged]).mean().item() for name in names}
 
 
-def listen(request: int, *names: str) -> None:
-    for name in names:
-        if hasattr(signal, name):
-            signal.signal(getattr(signal, name), lambda *_: requests.append(request))
+def peak_memory(device: torch.device) -> int:
+    if device.type == "cpu":
+        return psutil.Process().memory_info().rss
+    peak = torch.cuda.max_memory_allocated(device)
+    torch.cuda.reset_peak_memory_stats(device)
+    return peak
 
 
-def take_request() -> int:
-    """The strongest since the last call, or 0."""
-    return max((requests.pop() for _ in range(len(requests))), default=0)
+# --- Folders that are either complete or absent, whenever the process or the machine dies ---------
 
 
-State = dict[str, Any]  # A checkpoint's state.json.
+def discard(folder: Path) -> None:
+    """The folder is renamed first, so that a half-deleted one never has its name."""
+    old = folder.with_suffix(".old")
+    shutil.rmtree(old, ignore_errors=True)
+    if folder.exists():
+        shutil.rmtree(folder.rename(old), ignore_errors=True)
 
 
-def checkpoint_folder(cfg: Config, step: int) -> Path:
-    return Path(cfg.out, "checkpoints", f"step-{step}")
+def publish(draft: Path) -> None:
+    """NAME.partial takes the place of NAME, once it is really on the disk."""
+    for path in filter(Path.is_file, draft.rglob("*")):
+        with path.open("rb+") as file:
+            os.fsync(file)
+    discard(draft.with_suffix(""))
+    draft.rename(draft.with_suffix(""))
+    with contextlib.suppress(OSError):  # Not every system can flush a folder.
+        parent = os.open(draft.parent, os.O_RDONLY)
+        try:
+            os.fsync(parent)
+        finally:
+            os.close(parent)
 
 
-def whole_checkpoints(cfg: Config) -> list[State]:
-    """Newest first. One that has since lost a file, or a part of one, is passed over."""
-    states = []
-    for folder in Path(cfg.out, "checkpoints").glob("step-*"):
-        with contextlib.suppress(OSError, ValueError, KeyError):
-            state = json.loads((folder / "state.json").read_bytes())
-            if state["format"] > 1:
-                raise SystemExit(f"A newer script wrote {folder}. Resume with that one.")
-            intact = all((folder / name).stat().st_size == size for name, size in state["files"].items())
-            if intact and folder == checkpoint_folder(cfg, state["step"]):
-                states.append(state)
-    return sorted(states, key=lambda state: -state["step"])
+# --- The folder model/, which loads without this script -------------------------------------------
 
 
-# These leave the result as it is. The data may move, since the rows themselves are compared.
-MAY_CHANGE = [
-    "out", "resume", "train", "dialects", "devices", "nodes", "micro_batch_size", "checkpoint_every",
-    "keep_checkpoints", "hang_timeout", "length_multiple", "fixed_length",
-]  # fmt: skip
+MODEL_CARD = """\
+# Trained model
+
+The task was seq2seq, and the tuning method full.
+inputs.json has the columns and the prompt that it was trained with. To use it, run this in its folder:
+
+```python
+from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
+
+model = AutoModelForSeq2SeqLM.from_pretrained(".")
+tokenizer = AutoTokenizer.from_pretrained(".")
+inputs = tokenizer("Your text", return_tensors="pt")
+print(tokenizer.decode(model.generate(**inputs, max_new_tokens=20)[0]))
+```
+"""
 
 
-def fixed_settings(cfg: Config) -> dict[str, Any]:
-    """Less those that are off or empty, so that a script with more settings can still go on."""
-    settings = {name: value for name, value in (JOB | asdict(cfg)).items() if name not in MAY_CHANGE}
-    return {name: value for name, value in settings.items() if value or type(value) in (int, float)}
+# The settings that `workbench predict` needs in order to feed the model as it was trained.
+INPUT_SETTINGS = (
+    "text", "target", "labels", "prompt", "max_length", "max_target_length", "pooling", "quantize", "precision",
+)  # fmt: skip
 
 
-def require_same_settings(cfg: Config, state: State) -> None:
-    then, now = state["settings"], fixed_settings(cfg)
-    if changed := [name for name in then | now if name not in MAY_CHANGE and then.get(name) != now.get(name)]:
-        told = "; ".join(f"{name} was {then.get(name)!r} and is now {now.get(name)!r}" for name in changed)
-        raise SystemExit(f"Cannot resume with other settings: {told}. Change that back, or start a new run.")
+def save_whole(engine: TrainingEngine, folder: Path) -> None:
+    model = engine.model
+    if weights := engine.collect_weights(trained_only=False):
+        # A tied weight goes in as one tensor under each of its names, which is how transformers knows it for one.
+        first_names = {id(weight): name for name, weight in model.named_parameters()}
+        weights |= {name: weights[first_names[id(w)]] for name, w in model.named_parameters(remove_duplicate=False)}
+        model.save_pretrained(folder, state_dict=model.state_dict() | weights)
+        model.config.dtype = torch.float32
+        model.config.save_pretrained(folder)
 
 
-def fingerprint(*splits: Dataset | None) -> str:
-    """Of each split's length and a thousand or so of its rows, evenly spaced."""
-    samples = [(len(rows), rows[:: len(rows) // 1000 + 1]) for rows in splits if rows]
-    return hashlib.sha256(json.dumps(samples, sort_keys=True).encode()).hexdigest()
+def save_model(engine: TrainingEngine, tokenizer: Tokenizer, build_base: Callable[[Config], Model] | None) -> None:
+    """It is written aside and then renamed, so that a model/ which exists is complete."""
+    cfg = engine.cfg
+    folder = Path(cfg.out, "model.partial")
+    if engine.fabric.is_global_zero:
+        discard(folder)
+    save_whole(engine, folder)
+    if engine.fabric.is_global_zero:
+        tokenizer.save_pretrained(folder)
+        (folder / "README.md").write_text(MODEL_CARD, encoding="utf-8")
+        inputs = {"format": 1, **JOB, **{key: value for key, value in asdict(cfg).items() if key in INPUT_SETTINGS}}
+        inputs["trust_remote_code"] = cfg.trust_remote_code
+        inputs["columns"] = list(cfg.dialects["train"]["convert"])
+        (folder / "inputs.json").write_text(json.dumps(inputs, indent=2))
+        publish(folder)
+    engine.fabric.barrier()
+
+
+# --- The peak speed of GPUs -----------------------------------------------------------------------
+
+
+# Dense 16-bit TFLOPS with fp32 accumulation. The first name that matches counts.
+PEAK_TFLOPS = {
+    "B200": 2250, "H[12]00 NVL": 835, "H100 PCIe": 756, "H[12]00": 989, "A100": 312, "A10": 125, "L40S": 362,
+    "L4": 121, "V100": 125, "T4": 65, "RTX.4090(?! [A-Z])": 165, "RTX.3090(?! [A-Z])": 71,
+}  # fmt: skip
+
+
+def peak_tflops(device_name: str) -> int | None:
+    found = (peak for name, peak in PEAK_TFLOPS.items() if re.search(rf"\b{name}\b", device_name, re.IGNORECASE))
+    return next(found, None)
+
+
+# --- Writing a checkpoint -------------------------------------------------------------------------
+
+
+PART_BYTES = 2**28
+
+
+def weight_with_state(engine: TrainingEngine, name: str, entry: State) -> Iterator[tuple[str, Tensor]]:
+    """A whole weight, and then each tensor of its optimizer state. Describes them in `entry`."""
+    weight = engine.read(name)
+    entry |= {"shape": list(weight.shape), "updates": 0, "state": {}}
+    yield "weight", weight
+    del weight
+    state: dict[str, Any] = engine.optimizer.state[engine.master(name)]
+    for key, value in sorted(state.items()):
+        if not isinstance(value, Tensor):
+            entry["state"][key] = value
+        elif key == "step":
+            entry["updates"] = int(value)
+        else:
+            value = engine.read(name, key) if value.ndim else value
+            entry["state"][key] = {"shape": list(value.shape), "dtype": str(value.dtype).removeprefix("torch.")}
+            yield key, value
+
+
+def checkpoint_parts(engine: TrainingEngine, index: State) -> Iterator[tuple[str, dict[str, Tensor]]]:
+    """The trained weights and their state, gathered one at a time into files' worths on rank 0. Fills `index`."""
+    number, size, part = 0, 0, dict[str, Tensor]()
+    for name in engine.trained():
+        if size >= PART_BYTES:
+            yield f"part-{number}.safetensors", part
+            number, size, part = number + 1, 0, {}
+        index[name] = {"file": f"part-{number}.safetensors"}
+        for key, value in weight_with_state(engine, name, index[name]):
+            if engine.fabric.is_global_zero:
+                part[f"{name}/{key}"] = value.to("cpu", copy=True).contiguous()
+            size += value.nbytes
+            heartbeat.set()
+    yield f"part-{number}.safetensors", part
+
+
+def save_checkpoint(engine: TrainingEngine, events: EventLog, progress: Progress) -> None:
+    """It holds whole tensors, so any strategy on any devices can resume from it, and only rank 0 needs the disk."""
+    events.phase("Saving a checkpoint")
+    cfg, scale = engine.cfg, engine.loss_scale if engine.cfg.precision == "fp16" else None
+    state: State = {"format": 1, **asdict(progress), "settings": fixed_settings(cfg), "weights": {}}
+    if (kind := type(engine.optimizer).__name__) != "AdamW":
+        state["settings"]["optimizer_class"] = kind  # As a setting, it makes a script that knows only AdamW refuse.
+    state["loss_scale"] = {key: getattr(scale, key) for key in LOSS_SCALE_KEYS if hasattr(scale, key)}
+    parts = checkpoint_parts(engine, state["weights"])
+    if engine.fabric.is_global_zero:
+        draft = checkpoint_folder(cfg, progress.step).with_suffix(".partial")
+        try:
+            prune_checkpoints(cfg)
+            draft.mkdir(parents=True)
+            for name, part in parts:
+                (draft / name).write_bytes(serialize_tensors(part))
+                part.clear()
+            files = filter(Path.is_file, draft.rglob("*"))
+            state["files"] = {path.relative_to(draft).as_posix(): path.stat().st_size for path in files}
+            (draft / "state.json").write_text(json.dumps(state, indent=1))
+            publish(draft)
+            prune_checkpoints(cfg)
+            events.emit("checkpoint", step=progress.step)
+        except OSError as error:
+            shutil.rmtree(draft, ignore_errors=True)
+            events.note(f"No checkpoint at step {progress.step}: {error}. Any earlier ones are kept.")
+    for _ in parts:  # The other ranks only serve their shards, and rank 0 must see that through even if it failed.
+        pass
+
+
+def prune_checkpoints(cfg: Config) -> None:
+    """All but the newest whole ones go, and with them whatever a killed save has left."""
+    kept = [checkpoint_folder(cfg, state["step"]) for state in whole_checkpoints(cfg)[: cfg.keep_checkpoints]]
+    for folder in set(checkpoint_folder(cfg, 0).parent.glob("step-*")) - set(kept):
+        discard(folder)
+
+
+# --- The one object that the job talks to ---------------------------------------------------------
+
+
+CHECKPOINT_SECONDS = 1800  # The time between checkpoints, where checkpoint_every is unset.
+
+
+class Runtime(Evaluator):
+    """Every rank has one, and all ranks must call its methods in the same order. Only `log` is exempt."""
+
+    def __init__(self, cfg: Config, fabric: Fabric, events: EventLog, flags: set[str]) -> None:
+        super().__init__(cfg, fabric)
+        self._events, self._flags, self._profiler = events, flags, Profiler(events)
+        self._engine: Strategy
+        self._step: Step | None = None
+        self._stopping = False
+
+    def load_tokenizer(self, build: Callable[[Config], Tokenizer]) -> None:
+        self._events.phase("Downloading and loading the tokenizer")
+        with self.fabric.rank_zero_first(local=True):  # Each node downloads it once.
+            self.tokenizer = build(self.cfg)
+        if len(self.tokenizer) <= len(self.tokenizer.added_tokens_decoder) + 1:  # transformers does not complain.
+            raise ValueError("The tokenizer has no vocabulary. Pass --tokenizer with a folder that holds its files.")
+
+    def read_data(self) -> tuple[Dataset, Dataset | None]:
+        """The training rows and the validation rows, if there are any."""
+        self._events.phase("Downloading and reading the data")
+        with self.fabric.rank_zero_first(local=True):
+            rows, validation = read_splits(self.cfg)
+        wanted = self._flags & {"eval_every", "validation_share"}
+        if not validation and (idle := [name for name, value in asdict(self.cfg).items() if value and name in wanted]):
+            raise ValueError(f"There are no validation rows, so {idle[-1]} has no effect. Raise validation_share.")
+        self._events.phase("Tokenizing")
+        return rows, validation
+
+    def load_model(self, build: Callable[[Config], Model]) -> Model:
+        self._events.phase("Downloading and loading the model")
+        with self.fabric.rank_zero_first(local=True):
+            self.model = build(self.cfg)
+        return self.model
+
+    def distribute(self, make_optimizer: OptimizerBuilder, groups: list[Group]) -> None:
+        """Place the model on the devices. The optimizer gets the groups' fp32 master weights, or their shards."""
+        cfg, model = self.cfg, self.model
+        self._flop_counter = FlopCounter(model)
+        self._sizes = {"parameters": model.num_parameters(), "trainable_parameters": model.num_parameters(True)}
+        lay_out_position_bias(model)
+        compile_blocks(model, dynamic=not cfg.fixed_length)
+        self._events.phase("Placing the model on the devices")
+        self._engine = Strategy(cfg, self.fabric, model, make_optimizer, named_groups(model, groups))
+
+    def steps(
+        self, examples: Dataset, validation: Dataset | None, scorer: Callable[[Self, Dataset], tuple[Metrics, Columns]]
+    ) -> Iterator[Step]:
+        """The steps that are left. In fp16, one that overflows comes again at half the loss scale, with its rows."""
+        cfg = self.cfg
+        self._validation, self._score = validation, partial(scorer, self)
+        self._steps_per_epoch = math.ceil(len(examples) / cfg.batch_size)
+        self._total_steps = cfg.max_steps or cfg.epochs * self._steps_per_epoch
+        progress = self._progress = restore_checkpoint(self._engine, self._events, fingerprint(examples, validation))
+        self._start(len(examples))
+        self._validate_if_due()  # A stop does not wait for a validation, so a resumed run makes it up.
+        self._events.phase("Compiling")
+        self._loader = Loader(self._engine, examples, progress.step)
+        while progress.step < self._total_steps and not progress.reason and not self._stopping:
+            seed_dropout(cfg, progress.step + 1, self.fabric.global_rank)
+            self._profiler.before(progress.step + 1)
+            step = self._step = Step(progress.step + 1, self._total_steps, self._loader.upcoming, self.fabric.device)
+            yield step
+            for _ in range(15 if cfg.precision == "fp16" else 0):
+                if not step.updated:
+                    step.restart()
+                    yield step
+            self._end_step(step)
+
+    def forward(self, function: Callable[[Self, Batch], Tensor], batch: Batch) -> Tensor:
+        """Call `function(run, batch)` where the strategy gathers the weights and prepares to sync the gradients."""
+        step = self._current_step()
+        step.forward_calls += 1
+        losses = self._engine.forward(partial(function, self), batch, last=step.forward_calls == len(step.batches))
+        if losses.shape != batch["weight"].shape:
+            raise ValueError(f"The loss has the shape {tuple(losses.shape)}. Return one value for each row, unreduced.")
+        return losses
+
+    def backward(self, loss: Tensor) -> None:
+        """Add the gradient of a micro-batch's share of the step's loss."""
+        step = self._current_step()
+        step.backward_calls += 1
+        if step.backward_calls != step.forward_calls:  # The gradients would not be synced.
+            raise RuntimeError("Each run.backward must follow one run.forward, inside which the model is called.")
+        step.clock.follow(loss)
+        self._engine.backward(loss, last=step.backward_calls == len(step.batches))
+        step.loss_sum += loss.detach()
+        # After a backward pass the gradients are sent to the other ranks, or else only summed or offloaded.
+        step.clock.mark("communication" if self.fabric.world_size > 1 else "optimizer")
+
+    def update(self, lr: float, clip: float) -> None:
+        """Clip the gradient's global norm, unless `clip` is 0, take the optimizer's step, and zero the gradients."""
+        step = self._current_step()
+        if step.backward_calls != len(step.batches) or step.grad_norm is not None:
+            raise RuntimeError("run.update must come once in a step, after run.backward on each of its micro-batches.")
+        # The host does this while the GPU still works on the backward pass.
+        step.counts = [sum(column) for column in zip(*map(self._flop_counter, step.batches), strict=True)]
+        if self._loader.upcoming is step.batches:
+            self._loader.read_ahead()
+        step.clock.mark("data")
+        for group in self._engine.optimizer.param_groups:
+            group["lr"] = lr * group.get("lr_scale", 1.0)
+        step.lr, step.grad_norm = lr, self._engine.step(clip)
+        step.clock.mark("optimizer")
+
+    def log(self, /, **metrics: Tensor | float) -> None:
+        """Add metrics to this step's event. Each is the mean of all the numbers logged under its name, on all ranks."""
+        if self.model.training:  # A loss function that logs also runs in evaluation.
+            for name, value in metrics.items():
+                self._current_step().logged[name].append(torch.as_tensor(value).detach().double().flatten())
+
+    def finish(self, build_base: Callable[[Config], Model] | None = None) -> None:
+        if self._step:  # The loop was left by `break`.
+            self._progress.reason = "the training loop was left early"
+            self._end_step(self._step)
+        self._profiler.finish()
+        self._events.phase("Saving the model")
+        save_model(self._engine, self.tokenizer, build_base)
+        ending = {"status": "stopped"} if self._stopping else {"status": "finished", "reason": self._progress.reason}
+        self._events.emit("end", step=self._progress.step, **ending)
+
+    def _current_step(self) -> Step:
+        if not self._step:
+            raise RuntimeError("Call this inside the loop over run.steps. A validation returns its metrics instead.")
+        return self._step
+
+    def _start(self, train_rows: int) -> None:
+        cfg, device, settings = self.cfg, self.fabric.device, asdict(self.cfg)
+        listen(STOP, "SIGTERM", "SIGINT")  # Until here there was nothing to save, and these ended the process at once.
+        gpu = torch.cuda.get_device_properties(device) if device.type == "cuda" else None
+        self._peak_tflops = peak_tflops(gpu.name) if gpu and cfg.precision != "fp32" else None
+        self._events.emit(
+            "start", format=1, step=self._progress.step, world_size=self.fabric.world_size,
+            total_steps=self._total_steps, train_rows=train_rows, passes=self._engine.accumulation_steps, **self._sizes,
+            device=gpu.name if gpu else "CPU", capacity=gpu and gpu.total_memory,
+            seconds_allowed=cfg.time_limit and cfg.time_limit - self._progress.seconds, precision=cfg.precision,
+            offload=settings.get("offload", "none"), activation_checkpointing=settings.get("recomputed_share", 0.0),
+            compiled=True,
+        )  # fmt: skip
+        self._utilization = Utilization(device)
+        self._began, self._last_saved = time.monotonic() - self._progress.seconds, time.monotonic()
+        heartbeat.set()
+
+    def _end_step(self, step: Step) -> None:
+        cfg, progress, self._step = self.cfg, self._progress, None
+        if not step.updated:
+            fix = "The model overflows in fp16: use bf16 or fp32" if cfg.precision == "fp16" else "Lower learning_rate"
+            raise FloatingPointError(f"The loss or its gradient is not finite. {fix}.")
+        every, waited = cfg.checkpoint_every, step.started - self._last_saved
+        due = step.number % every == 0 if every else waited >= CHECKPOINT_SECONDS
+        # The ranks decide together whether to save and go on, or some would wait for ever on those that had left.
+        figures, request, age = step.settle(self._engine, max(take_request(), SAVE * due), step.started - self._began)
+        figures["mfu"] = self._peak_tflops and figures["tflops"] / self._peak_tflops
+        figures["utilization"] = self._utilization.since_last_asked()
+        progress.step = self._events.step = step.number
+        report_compile_failure(self._events)
+        self._events.emit("step", **figures)
+        if cfg.time_limit and age >= cfg.time_limit:
+            progress.reason = "the time limit was reached"
+        self._stopping = request == STOP
+        if not self._stopping:
+            self._validate_if_due()
+        if request:
+            self._profiler.finish()
+            progress.seconds = time.monotonic() - self._began
+            save_checkpoint(self._engine, self._events, progress)
+            self._last_saved = time.monotonic()
+
+    def _validate(self) -> Metrics:
+        assert self._validation
+        return plain_numbers(self._score(self._validation)[0])
+
+    def _validate_if_due(self) -> None:
+        cfg, progress, step = self.cfg, self._progress, self._progress.step
+        due = step % (cfg.eval_every or self._steps_per_epoch) == 0 or step == self._total_steps or progress.reason
+        if self._validation and due and step and step not in progress.history:
+            self._profiler.finish()
+            self._events.phase("Validating")
+            progress.history[step] = self._validate()
+            self._events.emit("eval", step=step, split="validation", **progress.history[step])
+
+
+# --- What a file's name says of its format --------------------------------------------------------
+
+
+FORMATS = {
+    ".csv": "csv", ".tsv": "csv", ".tab": "csv", ".psv": "csv", ".json": "json", ".jsonl": "json", ".ndjson": "json",
+    ".parquet": "parquet", ".pq": "parquet", ".xlsx": "xlsx", ".xlsm": "xlsx", ".xls": "xlsx", ".txt": "text",
+    ".text": "text", ".md": "text",
+}  # fmt: skip
+
+
+def data_suffix(name: str) -> str:
+    """The file's extension, including that of its compression, as in .jsonl.gz."""
+    name = name.partition("?")[0] if name.startswith("http") else name
+    found = re.search(r"\.\w+(\.(gz|bz2|xz|lzma|zip|zst|lz4))?$", name, re.IGNORECASE)
+    return found[0] if found else ""
+
+
+def format_of(name: str) -> str | None:
+    return FORMATS.get("." + data_suffix(name).lower()[1:].partition(".")[0])
+
+
+# --- The keys of a model's config -----------------------------------------------------------------
+
+
+def known_config_keys(settings: dict[str, Any]) -> set[str]:
+    config = AutoConfig.for_model(**settings)
+    unlisted = {"tie_word_embeddings", "attn_implementation", "rope_theta", "decoder_start_token_id"}
+    return {*config.to_dict(), *config.attribute_map, *inspect.signature(type(config)).parameters, *unlisted}
+
+
+# --- Flags that would have no effect, or not the one that they seem to have -----------------------
+
+
+def conflicting_data_flags(cfg: Config, given: set[str]) -> Iterator[str]:
+    settings, defaults, columns = asdict(cfg), asdict(Config()), cfg.dialects["train"]["convert"]
+    for split in given & {"train", "validation"}:
+        new, old = format_of(str(settings[split])), format_of(str(defaults[split]))
+        reader = cfg.dialects[split]["reader"]
+        if new not in (None, "text", old) and not reader.startswith(str(new)):
+            yield f"--{split} names a {new} file, which this script has no reader for. Export it again."
+    for column in [*settings.get("text", []), *filter(None, [settings.get("target")])]:
+        if column not in columns:
+            yield f"The column {column!r} is not read, only {', '.join(columns)}. Export the script again for it."
+    is_template = any("{" + column + "}" in settings.get("prompt", "") for column in columns)
+    if is_template:
+        yield "In this script --prompt must be a prefix, with no {column} in it. Export it again for a template."
+    if "max_rows" in given and (cfg.max_rows or float("inf")) > cfg.dialects["train"].get("take", float("inf")):
+        yield f"This script streams only {cfg.dialects['train']['take']} rows. Export it again for more."
+
+
+def conflicting_flags(cfg: Config, given: set[str]) -> Iterator[str]:
+    yield from conflicting_data_flags(cfg, given)
+    if cfg.out == "":
+        yield "--out cannot be empty."
+    if "epochs" in given and cfg.max_steps:
+        yield f"--epochs has no effect while max_steps is {cfg.max_steps}. Add --max-steps null."
+    if "model_overrides" in given:
+        is_architecture = cfg.model in CONFIG_MAPPING
+        settings = {"model_type": cfg.model} if is_architecture else PreTrainedConfig.get_config_dict(cfg.model)[0]
+        known = known_config_keys(settings) if settings.get("model_type") in CONFIG_MAPPING else settings.keys()
+        for key in cfg.model_overrides.keys() - known - Config().model_overrides.keys():
+            yield f"The model's config has no key {key!r}, so --model-overrides would not change the model."
+
+
+# --- The command line -----------------------------------------------------------------------------
+
+
+# The values that this script has the code for. Any other would silently do nothing.
+CHOICES = {"precision": ["fp32"], "schedule": ["linear", "cosine", "constant"]}
+BOUNDS: dict[str, dict[str, float]] = {
+    "validation_share": {"ge": 0, "lt": 1},
+    "max_length": {"ge": 2},
+    "max_target_length": {"ge": 2},
+    "max_rows": {"gt": 0},
+    "devices": {"gt": 0},
+    "micro_batch_size": {"gt": 0},
+    "nodes": {"gt": 0},
+    "batch_size": {"gt": 0},
+    "learning_rate": {"gt": 0},
+    "warmup": {"ge": 0},
+    "weight_decay": {"ge": 0},
+    "adam_beta1": {"ge": 0, "lt": 1},
+    "adam_beta2": {"ge": 0, "lt": 1},
+    "adam_epsilon": {"gt": 0},
+    "clip": {"ge": 0},
+    "seed": {"ge": 0, "lt": 2147483648},
+    "epochs": {"gt": 0},
+    "max_steps": {"gt": 0},
+    "time_limit": {"gt": 0},
+    "checkpoint_every": {"gt": 0},
+    "keep_checkpoints": {"gt": 0},
+    "hang_timeout": {"gt": 0},
+    "eval_every": {"gt": 0},
+    "length_multiple": {"gt": 0},
+}
+
+
+def flag_help() -> dict[str, str]:
+    """Each field's comment, which stands after it or on the line above it."""
+    described, above, current = {}, "", ""
+    for token in generate_tokens(io.StringIO(inspect.getsource(Config)).readline):
+        if token.type == NAME and token.start[1] == 4:
+            current, described[token.string], above = token.string, above, ""
+        elif token.type == COMMENT and token.start[1] == 4:
+            above += token.string.lstrip("#")
+        elif token.type == COMMENT:
+            described[current] = token.string.lstrip("#")
+    return described
+
+
+def invalid_values(values: dict[str, Any], given: set[str]) -> Iterator[str]:
+    json_types = {"str", "int", "float", "bool", "list", "dict", "None"}
+    for setting in fields(Config):
+        name, value, flag = setting.name, values[setting.name], "--" + setting.name.replace("_", "-")
+        types = {part.partition("[")[0] for part in str(setting.type).split(" | ")}
+        found = {"None"} if value is None else {"int", "float"} if type(value) is int else {type(value).__name__}
+        if name in given and types <= json_types and not found & types:
+            yield f"{flag} takes {setting.type}, written as JSON, not {value!r}."
+        if name in CHOICES and value not in CHOICES[name]:
+            yield f"This script has the code for {name} {' or '.join(CHOICES[name])} only. Export it again for others."
+        for test, bound in BOUNDS.get(name, {}).items() if isinstance(value, int | float) else ():
+            if not getattr(operator, test)(value, bound):
+                words = {"gt": "above", "ge": "at least", "lt": "below", "le": "at most"}[test]
+                yield f"{flag} must be {words} {bound}, not {value}."
+
+
+def parse_flags() -> tuple[Config, set[str]]:
+    """The settings, and the names of those that were given as flags."""
+    defaults, described = asdict(Config()), dict[str, str]()
+    with contextlib.suppress(OSError, TypeError):  # The source may be out of reach.
+        described = flag_help() if {"-h", "--help"} & set(sys.argv) else {}
+    # With abbreviations, --lr would silently stand for --lr-decay.
+    parser = argparse.ArgumentParser(
+        usage="%(prog)s [--FLAG VALUE ...]",
+        description=__doc__,
+        epilog="Numbers, lists, tables, true, false and null are written as JSON.",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        argument_default=argparse.SUPPRESS,
+        allow_abbrev=False,
+    )
+    for setting in fields(Config):
+        name, default = setting.name, defaults[setting.name]
+        is_text = isinstance(default, str) or str(setting.type) == "str | None"
+        options: dict[str, Any] = {"nargs": "?", "const": True} if isinstance(default, bool) else {}
+        choices = f" One of: {', '.join(CHOICES[name])}." if name in CHOICES else ""
+        options["help"] = f"{described.get(name, '')}{choices} Default: {default!r:.80}".replace("%", "%%")
+        options["metavar"] = "TEXT" if is_text else "JSON"
+        parser.add_argument("--" + name.replace("_", "-"), type=str if is_text else json.loads, **options)
+    given = vars(parser.parse_args())
+    values = defaults | given
+    if "model" in given and "tokenizer" not in given and defaults.get("tokenizer") == defaults["model"]:
+        values["tokenizer"] = values["model"]  # The script uses the model's own.
+    for message in invalid_values(values, set(given)):
+        parser.error(message)
+    cfg = Config(**values)
+    for message in conflicting_flags(cfg, set(given)):
+        parser.error(message)
+    return cfg, set(given)
+
+
+# --- One process for each device, under python or torchrun ----------------------------------------
+
+
+def keep_freed_memory() -> None:
+    """glibc would return each micro-batch's activations to the system, and the next would fault every page in again."""
+    if platform.libc_ver()[0] == "glibc" and "MALLOC_MMAP_THRESHOLD_" not in os.environ:
+        ctypes.CDLL(None).mallopt(-3, 2**25)  # M_MMAP_THRESHOLD, at the most that it would rise to by itself.
+        ctypes.CDLL(None).mallopt(-1, 2**29)  # M_TRIM_THRESHOLD
+
+
+def let_ranks_share_a_gpu(nodes: int) -> None:
+    """NCCL refuses two ranks of one host on one GPU. If each claims a host of its own, they talk over sockets."""
+    os.environ["NCCL_HOSTID"] = f"rank-{os.environ.get('RANK') or os.environ.get('LOCAL_RANK', '0')}"
+    if nodes == 1:
+        os.environ |= {"NCCL_SOCKET_IFNAME": "lo", "NCCL_IB_DISABLE": "1"}
+
+
+def count_processes(cfg: Config, flags: set[str]) -> tuple[int, list[int]]:
+    """The number of nodes, and the devices on each. torchrun's counts win over the defaults in Config."""
+    indices = list(range(cfg.devices)) if isinstance(cfg.devices, int) else cfg.devices
+    per_node = int(os.environ.get("LOCAL_WORLD_SIZE", len(indices)))
+    nodes = int(os.environ.get("GROUP_WORLD_SIZE", "1"))
+    if nodes != cfg.nodes and not TorchElasticEnvironment.detect():
+        raise SystemExit(f"This job is for {cfg.nodes} nodes. Start torchrun on each (see --help), or pass --nodes 1.")
+    for name, asked, started in (("devices", len(indices), per_node), ("nodes", cfg.nodes, nodes)):
+        if name in flags and asked != started:
+            raise SystemExit(f"--{name} asks for {asked}, but torchrun has started {started}. Make the two agree.")
+    if nodes < cfg.nodes:
+        print(f"This job is for {cfg.nodes} nodes, but torchrun has {nodes}. The result will be the same.", flush=True)
+    share, rest = divmod(cfg.batch_size, nodes * per_node)
+    if rest:
+        raise SystemExit(f"--batch-size must be a multiple of the {nodes * per_node} devices, not {cfg.batch_size}.")
+    if "micro_batch_size" in flags and share % cfg.micro_batch_size:
+        fitting = largest_micro_batch(share, cfg.micro_batch_size)
+        raise SystemExit(f"--micro-batch-size must divide each device's {share} rows of the batch, as {fitting} does.")
+    return nodes, indices if len(indices) == per_node else list(range(per_node))
+
+
+def start_processes(cfg: Config, flags: set[str]) -> Fabric:
+    """Under torchrun they exist already."""
+    # Segments that can grow waste little to fragmentation. The setting is read at the first allocation.
+    if "PYTORCH_ALLOC_CONF" not in os.environ:
+        os.environ.setdefault("PYTORCH_CUDA_ALLOC_CONF", "expandable_segments:True")
+    (nodes, indices), gpus = count_processes(cfg, flags), torch.cuda.device_count()
+    if not gpus:
+        keep_freed_memory()
+    elif max(indices) >= gpus:
+        raise SystemExit(f"GPUs {indices} are wanted, but there are only {gpus}. Lower --devices or --nproc-per-node.")
+    elif len(set(indices)) < len(indices):
+        let_ranks_share_a_gpu(nodes)
+    # torch 2.13 has renamed this option.
+    sync_buffers = "forward_sync_buffers" if torch.__version__ >= "2.13" else "broadcast_buffers"
+    # Some architectures hold weights that a task never uses.
+    ddp_options: dict[str, Any] = {"find_unused_parameters": True, sync_buffers: False}
+    strategy = DDPStrategy(
+        parallel_devices=[torch.device("cuda", index) if gpus else torch.device("cpu") for index in indices],
+        process_group_backend="cpu:gloo,cuda:nccl" if gpus else "gloo",
+        # The others wait while rank 0 downloads and tokenizes. Once training starts, the watchdog comes first.
+        timeout=timedelta(hours=2, seconds=cfg.hang_timeout),
+        **ddp_options,
+    )
+    # It is named outright, or Fabric would take a notebook inside a Slurm allocation for a job that Slurm has launched.
+    cluster = TorchElasticEnvironment() if TorchElasticEnvironment.detect() else LightningEnvironment()
+    fabric = Fabric(accelerator="cuda" if gpus else "cpu", strategy=strategy, num_nodes=nodes, plugins=cluster)
+    fabric.launch()
+    return fabric
+
+
+# --- Whether a run may start or resume in its folder ----------------------------------------------
 
 
 def lock_run(cfg: Config, events: BinaryIO) -> None:
-    """The system lets go when the process ends, however it ends. Some file systems have no locks."""
+    """The system releases the lock however the process ends. Some file systems have no locks.
+
+    It is on the events themselves, where every release looks for it. filelock would truncate that file.
+    """
     with contextlib.suppress(ImportError, OSError):
         import fcntl
 
@@ -1176,7 +1911,7 @@ def lock_run(cfg: Config, events: BinaryIO) -> None:
 
 
 def check_run(cfg: Config, events: BinaryIO) -> int:
-    """The steps done so far."""
+    """Returns the number of steps done so far."""
     lock_run(cfg, events)
     path = Path(events.name)
     started = b'"event": "start"' in path.read_bytes() or whole_checkpoints(cfg)
@@ -1207,245 +1942,95 @@ def open_run(cfg: Config, fabric: Fabric, held: contextlib.ExitStack) -> int:
         except SystemExit as refusal:
             outcome = refusal
         except OSError as error:
-            outcome = SystemExit(f"Cannot use {cfg.out}: {error}. Mend that, or choose another folder with --out.")
+            outcome = SystemExit(f"Cannot use {cfg.out}: {error}. Fix that, or choose another folder with --out.")
     if isinstance(outcome := fabric.broadcast(outcome), SystemExit):
         raise outcome
     return outcome
 
 
-@dataclass
-class Progress:
-    """The loop's own state. The rows, the rate and the dropout of a step follow from its number."""
-
-    data: str  # The rows' fingerprint.
-    step: int = 0
-    seconds: float = 0.0
-    history: dict[int, dict[str, float]] = field(default_factory=dict)  # The validations, by step.
-    reason: str | None = None  # Why training ends early.
+# --- Ends a run that hangs, or in which another rank has failed -----------------------------------
 
 
-def restore_checkpoint(cfg: Config, trainer: Trainer, log: Log, data: str) -> Progress:
-    """The newest one, if there is any. Rank 0 reads it and sends it out, a tensor at a time."""
-    fabric = trainer.fabric
-    states = fabric.broadcast(whole_checkpoints(cfg)[:1] if fabric.is_global_zero else [])
-    if not states:
-        return Progress(data)
-    state, folder = states[0], checkpoint_folder(cfg, states[0]["step"])
-    if state["data"] != data:
-        raise ValueError(f"The rows are not those that {folder} was trained on. Restore the data, or start a new run.")
-    if state["weights"].keys() != {name for name, weight in trainer.weights.items() if weight.requires_grad}:
-        raise ValueError(f"This script trains other weights than {folder} holds. Resume with the run's own script.")
-    log("phase", message=f"Resuming from step {state['step']}")
-    for name in trainer.trained():
-        entry = state["weights"][name]
-        set_updates(trainer.optimizer, trainer.master(name), entry["updates"])
-        for moment in [None, *MOMENTS] if entry["updates"] else [None]:
-            value = torch.empty(entry["shape"], device=fabric.device)
-            if fabric.is_global_zero:
-                value.copy_(safe_open(folder / entry["file"], "pt").get_tensor(f"{name}/{moment or 'weight'}"))
-            dist.broadcast(value, 0)
-            write_weight(trainer, name, value, moment)
-    history = {int(step): metrics for step, metrics in state["history"].items()}
-    return Progress(data, state["step"], state["seconds"], history, state["reason"])
+class Watchdog(threading.Thread):
+    """Each rank has one. They talk through the launcher's store, which works while ranks are stuck in a collective."""
 
+    def __init__(self, cfg: Config, fabric: Fabric, events: EventLog) -> None:
+        super().__init__(daemon=True)
+        self.cfg, self.fabric, self.events, self.done = cfg, fabric, events, threading.Event()
+        assert dist.group.WORLD
+        shared: Any = dist.group.WORLD.get_group_store()
+        connection = shared.clone()  # The main thread's may be blocked in a wait.
+        self.store: dist.Store = dist.PrefixStore(fabric.broadcast(uuid.uuid4().hex), connection)
+        self.store.set_timeout(timedelta(seconds=10))
+        self.start()
 
-PART_BYTES = 2**28
-
-
-def checkpoint_parts(trainer: Trainer, index: State) -> Iterator[tuple[str, dict[str, Tensor]]]:
-    """The trained weights and their moments, gathered one at a time into files' worths on rank 0. Fills `index`."""
-    number, size, part = 0, 0, dict[str, Tensor]()
-    for name in trainer.trained():
-        if size >= PART_BYTES:
-            yield f"part-{number}.safetensors", part
-            number, size, part = number + 1, 0, {}
-        updates = int(trainer.optimizer.state[trainer.master(name)].get("step", 0))
-        for moment in [None, *MOMENTS] if updates else [None]:
-            value = trainer.read(name, moment)
-            if trainer.fabric.is_global_zero:
-                part[f"{name}/{moment or 'weight'}"] = value.to("cpu", copy=True).contiguous()
-            size += value.nbytes
-            heartbeat.set()
-        index[name] = {"file": f"part-{number}.safetensors", "shape": list(value.shape), "updates": updates}
-    yield f"part-{number}.safetensors", part
-
-
-def save_checkpoint(cfg: Config, trainer: Trainer, log: Log, progress: Progress) -> None:
-    """Whole tensors, so that any strategy on any devices can go on from it, and only rank 0 needs the disk."""
-    log("phase", message="Saving a checkpoint")
-    state: State = {"format": 1, **asdict(progress), "settings": fixed_settings(cfg), "weights": {}}
-    parts = checkpoint_parts(trainer, state["weights"])
-    if trainer.fabric.is_global_zero:
-        draft = checkpoint_folder(cfg, progress.step).with_suffix(".partial")
+    def ask(self, method: str, *arguments: object) -> Any:
         try:
-            prune_checkpoints(cfg)
-            draft.mkdir(parents=True)
-            for name, part in parts:
-                (draft / name).write_bytes(save(part))
-                part.clear()
-            files = filter(Path.is_file, draft.rglob("*"))
-            state["files"] = {path.relative_to(draft).as_posix(): path.stat().st_size for path in files}
-            (draft / "state.json").write_text(json.dumps(state, indent=1))
-            publish(draft)
-            prune_checkpoints(cfg)
-            log("checkpoint", step=progress.step)
-        except OSError as error:
-            shutil.rmtree(draft, ignore_errors=True)
-            log("note", message=f"No checkpoint at step {progress.step}: {error}. Any earlier ones are kept.")
-    for _ in parts:  # The other ranks only serve their shares, and rank 0 must see that through even if it failed.
-        pass
+            return getattr(self.store, method)(*arguments)
+        except RuntimeError:  # The launcher is gone, so each rank is on its own.
+            self.store = dist.HashStore()
+            return getattr(self.store, method)(*arguments)
+
+    def run(self) -> None:
+        counters = getattr(psutil.Process(), "io_counters", tuple)
+        beats, moved, idle = 0, 0, 0.0
+        while not self.done.wait(0.5):
+            # Progress on any rank counts, and so does the disk's while rank 0 alone writes the model.
+            before, moved = (beats, moved), sum(counters())
+            busy = heartbeat.is_set() or (beats > 0 and moved - before[1] > 2**20)
+            if busy:
+                heartbeat.clear()
+            beats = self.ask("add", "beats", int(busy))
+            idle = idle + 0.5 if 0 < beats == before[0] else 0
+            if beats:  # This thread cannot run while a stuck call holds the interpreter's lock. faulthandler's can.
+                faulthandler.dump_traceback_later(self.cfg.hang_timeout + 30, exit=True, file=2)
+            if idle >= self.cfg.hang_timeout or self.ask("check", ["failure"]):
+                self.abort()
+        faulthandler.cancel_dump_traceback_later()
+
+    def abort(self) -> None:
+        fix = "The ranks' stacks are in stacks/. If one micro-batch can take that long, raise hang_timeout."
+        hang = f"HangError: No progress for {self.cfg.hang_timeout:g} seconds after step {self.events.step}. {fix}"
+        self.fail(hang, hang + "\n")
+        if not self.done.wait(2):  # This rank may be about to meet the same error, and leave in good order.
+            for child in psutil.Process().children():  # Without torchrun, these are the other ranks.
+                child.kill()
+            os._exit(1)
+
+    def fail(self, error: str, trace: str) -> None:
+        """Only the first rank to fail is heard, on every node: the others then fail merely for its absence."""
+        error, trace = json.loads(self.ask("compare_set", "failure", "", json.dumps([error, trace])))
+        self.events.fail(error, trace, self.gather_stacks() if error.startswith("HangError") else [])
+
+    def gather_stacks(self) -> list[str]:
+        frames, keys = sys._current_frames(), [f"stack-{rank}" for rank in range(self.fabric.world_size)]
+        threads = [thread for thread in threading.enumerate() if thread is not self and thread.ident in frames]
+        stacks = [f"{one.name}:\n" + "".join(traceback.format_stack(frames[one.ident or 0])) for one in threads]
+        self.ask("compare_set", keys[self.fabric.global_rank], "", "\n".join(stacks))
+        deadline = time.monotonic() + 5
+        while not self.ask("check", keys) and time.monotonic() < deadline:
+            time.sleep(0.1)
+        silent = "This rank did not answer: it is stopped, or stuck in a call that holds the interpreter's lock.\n"
+        return [self.ask("compare_set", key, "", silent).decode() for key in keys]
+
+    def close(self) -> None:
+        self.done.set()
+        self.join()
 
 
-def prune_checkpoints(cfg: Config) -> None:
-    """All but the newest whole ones go, and with them whatever a killed save has left."""
-    kept = [checkpoint_folder(cfg, state["step"]) for state in whole_checkpoints(cfg)[: cfg.keep_checkpoints]]
-    for folder in set(checkpoint_folder(cfg, 0).parent.glob("step-*")) - set(kept):
-        discard(folder)
+# --- Starting and ending a run --------------------------------------------------------------------
 
 
-# --- The training loop ----------------------------------------------------------------------------
-
-
-CHECKPOINT_SECONDS = 1800  # Where checkpoint_every is unset.
-
-
-def weighted_loss(clock: StepClock, model: Model, batch: Batch) -> Tensor:
-    return clock.follow((row_losses(model, batch) * batch["weight"]).sum())
-
-
-def take_step(trainer: Trainer, steps: Steps, count: FlopCounter, clock: StepClock) -> tuple[list[float], float]:
-    """One update. Returns this rank's loss, tokens, tokens with padding and FLOPs, and the gradient's norm."""
-    passes, device = steps.upcoming, trainer.fabric.device
-    # After a backward pass the gradients are sent to the other ranks, or else only summed or offloaded.
-    gradients_go_to = "communication" if trainer.fabric.world_size > 1 else "optimizer"
-    # An overflow in fp16 makes no update and halves the loss scale. The step is then repeated, so no row is lost.
-    for _ in range(16 if trainer.cfg.precision == "fp16" else 1):
-        loss = torch.zeros((), dtype=torch.float64, device=device)
-        for batch in passes:
-            placed = begin_pass(batch, device)
-            clock.mark("data")
-            loss += trainer.accumulate(partial(weighted_loss, clock), placed, last=batch is passes[-1])
-            clock.mark(gradients_go_to)
-        # The GPU still has the backward pass to work on.
-        counts = [sum(column) for column in zip(*map(count, passes), strict=True)]
-        if steps.upcoming is passes:
-            steps.read_ahead()
-        clock.mark("data")
-        norm = trainer.step()
-        clock.mark("optimizer")
-        if math.isfinite(norm):
-            return [loss.item(), *counts], norm
-    cure = "The model overflows in fp16: use bf16 or fp32" if trainer.cfg.precision == "fp16" else "Lower the rate"
-    raise FloatingPointError(f"The loss or its gradient is not finite. {cure}.")
-
-
-def peak_memory(device: torch.device) -> int:
-    if device.type == "cpu":
-        return psutil.Process().memory_info().rss
-    peak = torch.cuda.max_memory_allocated(device)
-    torch.cuda.reset_peak_memory_stats(device)
-    return peak
-
-
-def train(cfg: Config, fabric: Fabric, log: Log) -> None:
-    log("phase", message="Downloading and reading the data and the tokenizer")
-    with fabric.rank_zero_first(local=True):
-        tokenizer, (rows, validation) = build_tokenizer(cfg), load_splits(cfg)
-    log("phase", message="Tokenizing")
-    examples = tokenize(cfg, fabric, tokenizer, rows)
-    per_epoch = math.ceil(len(examples) / cfg.batch_size)
-    total_steps = cfg.max_steps or cfg.epochs * per_epoch
-
-    log("phase", message="Downloading and loading the model")
-    model = load_model(cfg, fabric)
-    sizes = {"parameters": model.num_parameters(), "trainable_parameters": model.num_parameters(only_trainable=True)}
-    count = FlopCounter(model)
-    lay_out_position_bias(model)
-    compile_blocks(cfg, model)
-    log("phase", message="Placing the model on the devices")
-    trainer = Trainer(cfg, fabric, model)
-    progress = restore_checkpoint(cfg, trainer, log, fingerprint(examples, validation))
-
-    listen(STOP, "SIGTERM", "SIGINT")  # Until here there was nothing to save, and these ended the process at once.
-    gpu = torch.cuda.get_device_properties(fabric.device) if fabric.device.type == "cuda" else None
-    device, capacity = (gpu.name, gpu.total_memory) if gpu else ("CPU", None)
-    peak = peak_tflops(device) if cfg.precision != "fp32" else None
-    log(
-        "start", format=1, step=progress.step, world_size=fabric.world_size, total_steps=total_steps,
-        train_rows=len(examples), passes=trainer.passes, **sizes, device=device, capacity=capacity,
-        seconds_allowed=cfg.time_limit and cfg.time_limit - progress.seconds,
-    )  # fmt: skip
-    profiler, utilization = Profiler(log), Utilization(fabric.device)
-
-    def validate_if_due() -> None:
-        step, history = progress.step, progress.history
-        due = step % (cfg.eval_every or per_epoch) == 0 or step == total_steps or progress.reason
-        if validation and due and step and step not in history:
-            profiler.finish()
-            log("phase", message="Validating")
-            history[step] = assess(cfg, trainer, tokenizer, validation)[0]
-            log("eval", step=step, split="validation", **history[step])
-
-    heartbeat.set()
-    began, saved, request = time.monotonic() - progress.seconds, time.monotonic(), 0
-    validate_if_due()  # A stop does not wait for one.
-    log("phase", message="Taking the first step")
-    announce_compiling(log)
-    steps = Steps(trainer, examples, progress.step)
-    while progress.step < total_steps and not progress.reason and request != STOP:
-        step = progress.step + 1
-        seed_dropout(cfg, step, fabric.global_rank)
-        profiler.before(step)
-        started, clock, rate = time.monotonic(), StepClock(fabric.device), learning_rate(cfg, step, total_steps)
-        for group in trainer.optimizer.param_groups:
-            group["lr"] = rate * group["scale"]
-        totals, norm = take_step(trainer, steps, count, clock)
-        due = step % cfg.checkpoint_every == 0 if cfg.checkpoint_every else started - saved >= CHECKPOINT_SECONDS
-        # The ranks decide together whether to save and go on, or some would wait for ever on those that had left.
-        state = [peak_memory(fabric.device), max(take_request(), SAVE * due), started - began]
-        by_rank = trainer.gather(torch.tensor(totals + state, dtype=torch.float64, device=fabric.device))
-        loss, tokens, padded, flops, memory, asked, ages = by_rank.T.cpu()
-        if fabric.world_size > 1:
-            clock.mark("communication")  # The wait for the slowest rank.
-        seconds, request = time.monotonic() - started, int(asked.max())
-        progress.step = log.step = step
-        tflops = flops.mean().item() / seconds / 1e12
-        report_compiling(log)
-        log(
-            "step", step=step, loss=loss.mean().item(), grad_norm=norm, learning_rate=rate,
-            tokens_per_second=tokens.sum().item() / seconds, tflops=tflops, mfu=peak and tflops / peak,
-            memory=memory.long().tolist(), seconds=seconds, padding=1 - (tokens.sum() / padded.sum()).item(),
-            utilization=utilization.since_last_asked(), **clock.seconds(),
-        )  # fmt: skip
-        if cfg.time_limit and ages.max() >= cfg.time_limit:
-            progress.reason = "the time limit was reached"
-        if request != STOP:
-            validate_if_due()
-        if request:
-            profiler.finish()
-            progress.seconds = time.monotonic() - began
-            save_checkpoint(cfg, trainer, log, progress)
-            saved = time.monotonic()
-
-    profiler.finish()
-    log("phase", message="Saving the model")
-    save_model(cfg, trainer, tokenizer)
-    if request == STOP:
-        log("end", step=log.step, status="stopped")
-        return
-    log("end", step=log.step, status="finished", reason=progress.reason)
-
-
-def main() -> None:
-    listen(STOP, "SIGUSR1")  # Slurm's warning.
+def main(job: Callable[[Runtime], None]) -> None:
+    listen(STOP, "SIGUSR1")  # Slurm sends this as a warning.
     listen(SAVE, "SIGUSR2")
-    cfg = parse_flags()
-    fabric = start_processes(cfg)
+    cfg, flags = parse_flags()
+    fabric = start_processes(cfg, flags)
     with ExitStack() as held:
-        log = Log(cfg, fabric, open_run(cfg, fabric, held))
-        watchdog = Watchdog(cfg, fabric, log)
+        events = EventLog(cfg, fabric, open_run(cfg, fabric, held))
+        watchdog = Watchdog(cfg, fabric, events)
         try:
-            train(replace(cfg, resume=False), fabric, log)  # The settings are the key to the cached tokens.
+            job(Runtime(cfg, fabric, events, flags))
         except Exception as error:
             watchdog.fail(f"{type(error).__name__}: {error}", traceback.format_exc())
             raise
@@ -1456,4 +2041,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    main(train)

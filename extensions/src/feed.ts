@@ -10,7 +10,7 @@ const LONGEST_BACKOFF_MS = 30_000;
 
 export class Feed {
   readonly changed = new Signal<this, void>(this);
-  /** Kept through an error, so that the list does not vanish at each hiccup. */
+  /** Kept after an error, so that the list does not vanish whenever one request fails. */
   overview: Overview | null = null;
   error = "";
   private readonly poll: Poll;

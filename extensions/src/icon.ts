@@ -7,8 +7,8 @@ const lossCurve = (axes: string, curve: string) => `<svg xmlns="http://www.w3.or
   </g>
 </svg>`;
 
-/** Lab's theme colours it, by its class. */
+/** JupyterLab's theme sets its colour, through its class. */
 export const icon = new LabIcon({ name: "training-workbench:loss", svgstr: lossCurve("#616161", "#616161") });
 
-/** A card among the notebooks' takes only an image, so these colours suit both themes. */
+/** A launcher card in the Notebook category takes only an image, so these colours suit both themes. */
 export const cardIconUrl = `data:image/svg+xml,${encodeURIComponent(lossCurve("#8a8a8a", "#2196f3"))}`;

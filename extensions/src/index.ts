@@ -1,4 +1,4 @@
-// The plugin: commands, and the places in Lab that call them.
+// The two plugins: their commands, and the places in JupyterLab that call them.
 
 import { ILayoutRestorer, type JupyterFrontEnd, type JupyterFrontEndPlugin } from "@jupyterlab/application";
 import {
@@ -50,18 +50,18 @@ const opener: JupyterFrontEndPlugin<void> = {
     });
     launcher?.add({ command: OPEN, category: "Notebook", rank: 100, kernelIconUrl: cardIconUrl });
     palette?.addItem({ command: OPEN, category: CATEGORY, args: { isPalette: true } });
-    const tend = (panel: NotebookPanel) => {
-      showWorkbench(panel).catch(complain); // This is how the `workbench` command and Binder land on a running one.
+    const prepare = (panel: NotebookPanel) => {
+      showWorkbench(panel).catch(complain); // The `workbench` command and Binder rely on this to show a live workbench.
       redrawMissedWidgets(panel).catch(console.warn);
     };
-    notebooks.forEach(tend);
-    notebooks.widgetAdded.connect((_, panel) => tend(panel));
+    notebooks.forEach(prepare);
+    notebooks.widgetAdded.connect((_, panel) => prepare(panel));
   },
 };
 
 const runs: JupyterFrontEndPlugin<void> = {
   id: "training-workbench:runs",
-  description: "Lists runs and GPUs in the sidebar, shows monitors, and tells when a run ends.",
+  description: "Lists runs and GPUs in the sidebar, shows monitors, and notifies you when a run ends.",
   autoStart: true,
   optional: [IDefaultFileBrowser, ICommandPalette, ILayoutRestorer],
   activate(
@@ -114,13 +114,13 @@ function addMonitorCommand(app: JupyterFrontEnd, server: Server, restorer: ILayo
   });
 }
 
-/** A kill asks first, because its button takes the place of Stop's, and a double click must not cost the model. */
+/** Kill asks first, because its button replaces Stop, and a double click must not lose the model. */
 async function stop(server: Server, run: Run): Promise<void> {
   const force = run.status === "stopping";
   if (force) {
     const { button } = await showDialog({
       title: `Kill ${run.name}?`,
-      body: "It is ending its step and saving. Killed now, it loses all since its last checkpoint.",
+      body: "The run is finishing its step and saving. If you kill it now, it loses all steps since its last checkpoint.",
       buttons: [Dialog.cancelButton({ label: "Let it save" }), Dialog.warnButton({ label: "Kill" })],
       defaultButton: 0,
     });

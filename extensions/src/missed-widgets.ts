@@ -1,4 +1,4 @@
-// After a reload on a busy machine, ipywidgets may stop waiting for a widget just as it arrives. It never looks again.
+// After a reload on a busy machine, ipywidgets may stop waiting for a widget just as it arrives, and never retries.
 
 import { CodeCell } from "@jupyterlab/cells";
 import type { NotebookPanel } from "@jupyterlab/notebook";
@@ -7,7 +7,7 @@ import type { IRenderMime } from "@jupyterlab/rendermime";
 const GAVE_UP = "Error displaying widget: model not found";
 const WATCHED_MS = 60_000;
 
-/** Each gets one more try. One whose kernel is gone fails again in the same words. */
+/** Each widget is retried once. One whose kernel is gone fails again with the same message. */
 export async function redrawMissedWidgets(panel: NotebookPanel): Promise<void> {
   const retried = new WeakSet<object>();
   await Promise.all([panel.sessionContext.ready, panel.revealed]);

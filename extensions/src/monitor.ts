@@ -1,4 +1,4 @@
-// A run's monitor in a tab of its own: the notebook widget's own module, with the server in the place of a kernel.
+// A run's monitor in its own tab. It is the notebook widget's module, with the server standing in for a kernel.
 
 import { Poll } from "@lumino/polling";
 import { Widget } from "@lumino/widgets";
@@ -46,7 +46,7 @@ async function loadRender(server: Server): Promise<Render> {
   const url = URL.createObjectURL(new Blob([module], { type: "text/javascript" }));
   const render: Render = (await import(/* webpackIgnore: true */ url)).default.render;
   URL.revokeObjectURL(url);
-  // Before those of any widget in a notebook, which build on these and must win over them.
+  // These go before the styles of any widget in a notebook, which extend them and must take precedence.
   document.head.prepend(Object.assign(document.createElement("style"), { textContent: styles }));
   loaded = render;
   return render;

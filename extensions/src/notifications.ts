@@ -1,4 +1,4 @@
-// Tells when a run ends.
+// Notifies the user when a run ends.
 
 import { Notification } from "@jupyterlab/apputils";
 import type { Feed } from "./feed";
@@ -23,7 +23,7 @@ export function notifyOfEnds(feed: Feed, openMonitor: (run: Run) => void): void 
   });
 }
 
-/** A run that the last look did not see may have been launched a moment before it, so its end is what counts. */
+/** A run that the previous overview lacks may have been launched just before it, so its end time decides. */
 function justEnded(before: Overview, now: Overview): Run[] {
   const earlier = new Map(before.runs.map((run) => [run.folder, run]));
   return now.runs.filter((run) => {
@@ -33,6 +33,6 @@ function justEnded(before: Overview, now: Overview): Run[] {
 }
 
 function ending(run: Run): string {
-  const how = run.status === "unknown" ? "has gone silent" : run.status;
+  const how = run.status === "unknown" ? "stopped writing events" : run.status;
   return `${run.name} ${how}${run.step ? ` at ${steps(run)}` : ""}${run.loss && `, with loss ${run.loss}`}.`;
 }

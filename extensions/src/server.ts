@@ -6,7 +6,7 @@ import { ServerConnection } from "@jupyterlab/services";
 export interface Run {
   folder: string;
   name: string;
-  /** The folder that holds it, from the server's root where it is under that. */
+  /** The folder that holds the run, relative to the server's root if it is inside it. */
   home: string;
   status: "queued" | "running" | "stopping" | "finished" | "stopped" | "failed" | "unknown";
   active: boolean;
@@ -40,7 +40,7 @@ const NO_ROUTES =
   "The server has not loaded the workbench. Restart JupyterLab. If that does not help, " +
   "“jupyter server extension list” says why.";
 
-/** Each call rejects with a message that is fit to show. */
+/** Each call rejects with a message that can be shown to the user. */
 export class Server {
   constructor(private readonly settings: ServerConnection.ISettings) {}
 
@@ -64,7 +64,7 @@ export class Server {
     const url = URLExt.join(this.settings.baseUrl, "workbench", route) + URLExt.objectToQueryString(query);
     const request = body ? { method: "POST", body: JSON.stringify(body) } : {};
     const response = await ServerConnection.makeRequest(url, request, this.settings).catch(() => {
-      throw new Error("The Jupyter server does not answer. Runs go on without it.");
+      throw new Error("The Jupyter server does not answer. Runs continue without it.");
     });
     if (response.ok) return response.json();
     if ([401, 403].includes(response.status)) throw new Error("The server refused. Reload the page to log in again.");

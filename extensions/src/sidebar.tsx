@@ -85,8 +85,8 @@ function GpuMeters({ gpu: { name, load, memory }, label }: { gpu: Gpu; label: st
       <h4>
         {label} <span className="twb-muted">{name}</span>
       </h4>
-      <span>Load</span>
-      <meter aria-label={`Load of ${label}`} value={load ?? 0} max={100} />
+      <span>Utilization</span>
+      <meter aria-label={`Utilization of ${label}`} value={load ?? 0} max={100} />
       <span>{load === null ? "unknown" : `${load}%`}</span>
       <span>Memory</span>
       <meter aria-label={`Memory of ${label}`} value={memory ? memory.used / memory.total : 0} />
@@ -123,7 +123,7 @@ function RunRow({ run, showHome, actions }: { run: Run; showHome: boolean; actio
   const verb = run.status === "stopping" ? "Kill" : "Stop";
   const done = run.step && run.total ? run.step / run.total : undefined;
   const stop = () => {
-    opener.current?.focus(); // The stop button is about to go.
+    opener.current?.focus(); // The stop button is about to disappear.
     actions.stop(run);
   };
   return (

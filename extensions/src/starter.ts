@@ -1,4 +1,4 @@
-// The notebook that holds a workbench. The only code ever run from here is CELL itself, which is no user's.
+// The notebook that holds a workbench. The only code ever run from here is CELL itself, never a user's code.
 
 import { PathExt } from "@jupyterlab/coreutils";
 import type { IDocumentManager } from "@jupyterlab/docmanager";
@@ -56,7 +56,7 @@ function starterCell({ content }: NotebookPanel) {
   return content.widgets.find(({ model }) => model.type === "code" && model.sharedModel.getSource() === CELL);
 }
 
-/** Does nothing in any other notebook, nor where the cell's widget is alive: that would empty its form. */
+/** Runs the starter cell, unless this is another notebook or the cell's widget is alive and would lose its form. */
 export async function showWorkbench(panel: NotebookPanel): Promise<void> {
   if (starting.has(panel) || !NAME.test(PathExt.basename(panel.context.path))) return;
   starting.add(panel);

@@ -6,12 +6,12 @@ import pytest
 
 from workbench.data.describe import describe
 from workbench.errors import UserError
-from workbench.recipe.reading.rows import convert_records
+from workbench.recipe.runtime.readers.rows import convert_records
 from workbench.spec import Spec
 
 
 @pytest.fixture(autouse=True)
-def _own_folders(tmp_path, monkeypatch):
+def _private_folders(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(datasets.config, "HF_DATASETS_CACHE", tmp_path / ".cache")
     monkeypatch.setattr(datasets.config, "HF_UPDATE_DOWNLOAD_COUNTS", False)
@@ -19,7 +19,7 @@ def _own_folders(tmp_path, monkeypatch):
 
 @pytest.fixture
 def write():
-    """Writes text or bytes as they are, and a list as JSON Lines."""
+    """Returns a function that writes a file: text or bytes as they are, and a list as JSON Lines."""
 
     def write(name, content):
         if isinstance(content, list):
@@ -33,12 +33,13 @@ def write():
 
 @pytest.fixture
 def facts():
+    """Returns a function that describes the data of a spec, as the planner does."""
     return lambda train, kind="decoder", **keys: describe(Spec(train=train, **keys), kind)
 
 
 @pytest.fixture
 def values():
-    """A split's rows as the script reads them, each as a tuple."""
+    """Returns a function that reads a split as the script does, and gives each row as a tuple."""
 
     def values(split):
         rows = [tuple(row.values()) for row in convert_records(split.location, json.loads(json.dumps(split.dialect)))]
@@ -50,6 +51,8 @@ def values():
 
 @pytest.fixture
 def refusal(facts):
+    """Like `facts`, but expects the data to be rejected, and gives the message."""
+
     def refusal(*arguments, **keys):
         with pytest.raises(UserError) as error:
             facts(*arguments, **keys)

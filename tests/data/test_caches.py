@@ -1,13 +1,13 @@
-"""`read_rows` and the two caches: the script's on disk, and the checks' in memory."""
+"""The two caches: the script caches converted rows on disk, and validation caches its results in memory."""
 
 import subprocess
 import sys
 
 from workbench.data.scan import scan
-from workbench.recipe.reading.rows import read_rows
+from workbench.recipe.runtime.readers.rows import read_rows
 
 
-def test_rows_lie_on_disk_until_the_file_or_the_dialect_changes(write, facts):
+def test_rows_are_cached_on_disk_until_the_file_or_the_dialect_changes(write, facts):
     train = facts(write("a.csv", "id,text,label\n1,a b,0\n2,c d,1\n")).train
     first = read_rows(train.location, train.dialect)
     assert first[:] == {"text": ["a b", "c d"], "label": ["0", "1"]}
@@ -18,7 +18,7 @@ def test_rows_lie_on_disk_until_the_file_or_the_dialect_changes(write, facts):
     assert read_rows(train.location, train.dialect)[0]["text"] == "e f"
 
 
-def test_a_dialect_serves_another_file_or_folder(write, facts):
+def test_a_dialect_also_reads_another_file_or_folder(write, facts):
     train = facts(write("a.csv", "text,label\na b,0\nc d,1\n")).train
     write("other/b.csv", "Label,Text\n1,e f\n")
     assert read_rows("other", train.dialect)[:] == {"text": ["e f"], "label": ["1"]}
@@ -26,12 +26,12 @@ def test_a_dialect_serves_another_file_or_folder(write, facts):
 
 def test_a_file_is_scanned_again_only_when_it_changes(write, facts):
     facts(write("a.csv", "text,label\na b,0\nc d,1\n"))
-    passes = scan.cache_info().misses
+    scans = scan.cache_info().misses
     facts("a.csv", task="regression", text="text", target="label", prompt="Rate {text}", batch_size=3)
-    assert scan.cache_info().misses == passes
+    assert scan.cache_info().misses == scans
     assert facts(write("a.csv", "text,label\na b,0\nc d,2\n")).label_counts == {"0": 1, "2": 1}
 
 
-def test_the_facts_import_nothing_heavy():
+def test_the_facts_module_imports_no_large_library():
     code = "import sys, workbench.data.facts; print({'datasets', 'pandas', 'pyarrow', 'torch'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

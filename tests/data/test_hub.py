@@ -1,4 +1,4 @@
-"""A data set on a stand-in hub, which answers the few calls that `datasets` makes."""
+"""A dataset on a local stand-in for the Hub, which answers the few requests that `datasets` makes."""
 
 import hashlib
 import json
@@ -22,15 +22,15 @@ ENTRIES = [
     {"type": "file", "path": name, "size": len(content), "oid": hashlib.sha1(content).hexdigest()}
     for name, content in FILES.items()
 ]
-# The hub's address is read at import, so the job runs in a process of its own.
+# The libraries read the Hub's address when they are imported, so this runs in a separate process.
 JOB = """
 import datasets, json
 from workbench import Spec
 from workbench.data import limits
 from workbench.data.describe import describe
-from workbench.recipe.reading.rows import read_rows
+from workbench.recipe.runtime.readers.rows import read_rows
 
-datasets.config.USE_PARQUET_EXPORT = False  # It would ask another host.
+datasets.config.USE_PARQUET_EXPORT = False  # Otherwise it would contact another host.
 results = []
 for location, limits.STREAM_BYTES in (("someone/reviews:en", 10**9), ("someone/reviews:en@train", 10)):
     facts = describe(Spec(train=location, max_steps=1, batch_size=2), "encoder")
@@ -69,7 +69,7 @@ class Hub(BaseHTTPRequestHandler):
             self.wfile.write(content or b"")
 
 
-def test_a_hub_data_set_is_downloaded_or_streamed(tmp_path):
+def test_a_hub_dataset_is_downloaded_or_streamed(tmp_path):
     with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as hub:
         threading.Thread(target=hub.serve_forever, args=(0.01,)).start()
         environment = {name: value for name, value in os.environ.items() if not name.startswith("HF_")} | {

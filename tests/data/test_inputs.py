@@ -1,4 +1,4 @@
-"""Files to predict on."""
+"""Reading a file to predict on."""
 
 import pytest
 
@@ -18,13 +18,13 @@ FILES = {
 
 @pytest.mark.parametrize("name", FILES)
 @pytest.mark.parametrize("settings", [Spec(), Spec(max_rows=1, skip_rows=1, header=True, separator=";")])
-def test_every_row_gives_one_row(name, settings, write, values):
+def test_no_row_is_skipped_even_if_it_is_blank(name, settings, write, values):
     split = describe_inputs(write(name, FILES[name]), "labels", ["sentence"], settings)
     assert values(split) == [("It was good.",), ("",), ("Bad, sadly.",)]
     assert list(split.dialect["convert"]) == ["sentence"]
 
 
-def test_a_pair_maps_by_position_only_without_a_header(write, values):
+def test_a_sentence_pair_is_matched_by_position_only_without_a_header(write, values):
     split = describe_inputs(write("a.tsv", "It rains.\tIt is wet.\n"), "labels", ["first", "second"], Spec())
     assert values(split) == [("It rains.", "It is wet.")]
     for name in (write("b.csv", "text,review\nA b.,C d.\n"), write("c.txt", "It rains.\n")):
@@ -32,7 +32,7 @@ def test_a_pair_maps_by_position_only_without_a_header(write, values):
             describe_inputs(name, "labels", ["first", "second"], Spec())
 
 
-def test_text_to_continue_or_to_answer(write, values):
+def test_plain_text_becomes_a_prompt_to_continue_or_a_user_message(write, values):
     write("a.txt", "Hello\n")
     assert values(describe_inputs("a.txt", "stream", ["text"], Spec())) == [("Hello",)]
     asked = [{"role": "user", "content": "Hello"}]

@@ -1,3 +1,5 @@
+"""JSON, conversations and plain text."""
+
 import json
 
 import pytest
@@ -17,11 +19,11 @@ SHAPES = {
 
 
 @pytest.mark.parametrize("shape", SHAPES)
-def test_every_shape_of_json(shape, write, facts, values):
+def test_every_json_structure_gives_the_same_rows(shape, write, facts, values):
     assert values(facts(write("a.json", SHAPES[shape])).train) == [("a b", "1"), ("c d", "0")]
 
 
-def test_an_array_longer_than_the_readers_window(write, facts, values):
+def test_an_array_longer_than_the_read_buffer_is_read_in_full(write, facts, values):
     texts = [f"{index} " + "x" * 1_300_001 for index in range(18)]
     assert [text for (text,) in values(facts(write("a.json", json.dumps(texts, indent=0))).train)] == texts
 
@@ -35,13 +37,13 @@ def test_an_array_longer_than_the_readers_window(write, facts, values):
         ('{"text": "a"}\n{"text": "\\ud83d"}\n', "line 2"),
         ('{"text": "a"}\n{"text": "b"}\n' * 600 + '{"text": ["c"]}\n', "line 1201"),
     ],
-    ids=["cut line", "cut array", "two arrays", "half a character", "a list for a text"],
+    ids=["truncated line", "truncated array", "two arrays", "unpaired surrogate", "a list instead of a text"],
 )
-def test_a_fault_is_named_by_line(content, place, write, refusal):
+def test_an_error_names_its_line(content, place, write, refusal):
     assert f"a.json, {place}" in refusal(write("a.json", content))
 
 
-def test_nested_columns_are_flat_and_dotted(write, facts):
+def test_nested_columns_get_dotted_names(write, facts):
     write(
         "a.jsonl",
         [{"translation": {"en": "A cat.", "ro": "O pisică."}}, {"translation": {"en": "No.", "ro": "Nu, nu."}}],
@@ -58,7 +60,7 @@ def test_unused_items_of_a_list_are_reported(write, facts, values):
     assert "more items" in found.warnings[0]
 
 
-def test_limits_of_size_and_nesting(write, refusal):
+def test_rows_that_are_too_long_or_too_deeply_nested_are_refused(write, refusal):
     assert "nested deeper" in refusal(write("a.jsonl", '{"text": "a"}\n{"text": ' + "[" * 100_000 + "\n"))
     for name, start in (("a.txt", "one\n"), ("a.csv", "text,label\n"), ("a.jsonl", '{"text": "a"}\n')):
         assert "line 2: the row is longer" in refusal(write(name, start + "x" * (limits.ROW_CHARACTERS + 1)))
@@ -76,19 +78,19 @@ MESSAGES = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": 
         {"chat": json.dumps(MESSAGES)},
     ],
 )
-def test_conversations(record, write, facts, values):
+def test_every_conversation_format_gives_the_same_messages(record, write, facts, values):
     found = facts(write("a.jsonl", [record]))
     assert (found.task, found.layout, found.target, values(found.train)) == ("causal_lm", "chat", None, [(MESSAGES,)])
 
 
-def test_faults_in_conversations(write, refusal):
+def test_an_invalid_conversation_is_refused(write, refusal):
     for turns, cause in ((MESSAGES[:1], "no answer"), ([{"role": "tool", "content": "4"}], "'tool'")):
         message = refusal(write("a.jsonl", [{"messages": MESSAGES}, {"messages": turns}]))
         assert "line 2" in message and cause in message
     assert "decoder" in refusal("a.jsonl", "encoder")
 
 
-def test_a_system_prompt_beside_the_turns_is_reported(write, facts):
+def test_an_unused_system_column_is_reported(write, facts):
     assert "system is not used" in facts(write("a.jsonl", [{"system": "Be kind.", "messages": MESSAGES}])).warnings[0]
 
 
@@ -102,13 +104,13 @@ def test_plain_text_keeps_its_lines(write, facts, values):
     assert values(found.train) == [("One, two\n",), ("\n",), ("\tthree\n",)]
 
 
-def test_the_sample_needs_no_file(facts, values):
+def test_the_pydoc_sample_needs_no_file(facts, values):
     found = facts("sample:pydoc")
     assert found.layout == "stream"
     assert sum(len(text) for (text,) in values(found.train)) > 100_000
 
 
-def test_aligned_files(write, facts, values, refusal):
+def test_line_aligned_files_are_paired_and_must_have_equal_lengths(write, facts, values, refusal):
     pair = [write("a.en", "One.\nTwo.\n\n"), write("a.de", "Eins.\r\nZwei.")]
     assert values(facts(pair, "encoder_decoder").train) == [("One.", "Eins."), ("Two.", "Zwei.")]
     write("a.en", "One.\nTwo.\nThree.\n")

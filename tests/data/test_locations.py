@@ -1,3 +1,5 @@
+"""Files, folders, globs, URLs and dataset repositories."""
+
 import json
 import threading
 import zipfile
@@ -18,7 +20,7 @@ ROWS = [("a b", "0"), ("c d", "1")]
 
 @pytest.fixture
 def server(tmp_path):
-    """Serves the working folder, and like many servers cannot send part of a file."""
+    """Serves the working folder, and like many servers does not support range requests."""
     with ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path)) as httpd:
         threading.Thread(target=httpd.serve_forever, args=(0.01,)).start()
         yield f"http://127.0.0.1:{httpd.server_port}"
@@ -32,7 +34,7 @@ def classes():
 
 
 @pytest.mark.parametrize("location", ["shards", "shards/*.csv", "shards/**/*.csv"])
-def test_shards_are_read_in_order_and_without_jupyters_copies(location, write, facts, values):
+def test_shards_are_read_in_order_and_jupyter_checkpoints_are_ignored(location, write, facts, values):
     write("shards/b.csv", "Label,Text\n1,e f\n")
     write("shards/a.csv", TABLE)
     write("shards/.ipynb_checkpoints/a-checkpoint.csv", TABLE)
@@ -48,7 +50,7 @@ def test_a_shard_that_lacks_a_column_is_named(write, refusal):
     assert "b.csv, line 2, column 'text'" in refusal("shards")
 
 
-def test_a_folder_of_splits(write, facts):
+def test_the_files_of_a_folder_are_assigned_to_splits_by_name(write, facts):
     for name in ("train-0", "train-1", "dev", "test", "extra"):
         write(f"set/{name}.csv", TABLE)
     found = facts("set", test="set")
@@ -58,12 +60,12 @@ def test_a_folder_of_splits(write, facts):
 
 @pytest.mark.parametrize("location", ["trian.csv", "data/trian", "./nowhere/x", "nowhere/x.tsv", "nowhere", "*.tsv"])
 def test_a_mistyped_path_never_goes_to_the_hub(location, write, refusal, monkeypatch):
-    monkeypatch.setattr("workbench.data.locations.find_data_set", None)
+    monkeypatch.setattr("workbench.data.locations.find_dataset", None)
     write("data/train.csv", TABLE)
     assert "no such file" in refusal(location)
 
 
-def test_files_that_are_not_data(write, refusal):
+def test_files_with_no_readable_data_are_refused(write, refusal):
     with zipfile.ZipFile("a.zip", "w") as archive:
         archive.writestr("a.csv", TABLE)
         archive.writestr("b.csv", TABLE)
@@ -75,7 +77,7 @@ def test_files_that_are_not_data(write, refusal):
     assert "Cannot read" in refusal(write("a.csv.gz", TABLE))
 
 
-def test_urls(server, write, facts, values, refusal, classes, tmp_path):
+def test_data_is_read_from_urls(server, write, facts, values, refusal, classes, tmp_path):
     classes.to_parquet("a.parquet")
     assert values(facts(f"{server}/{write('a.csv', TABLE)}?raw=1").train) == ROWS
     assert values(facts(f"{server}/a.parquet").train) == [("a b", "no"), ("c d", "yes")]
@@ -86,7 +88,7 @@ def test_urls(server, write, facts, values, refusal, classes, tmp_path):
     assert values(facts(f"memory://{tmp_path.name}").validation) == ROWS
 
 
-def test_a_saved_data_set_names_its_classes_in_their_order(classes, facts, values):
+def test_a_saved_dataset_keeps_its_class_names_and_their_order(classes, facts, values):
     datasets.DatasetDict(train=classes, validation=classes.select([0])).save_to_disk("saved")
     found = facts("saved")
     assert list(found.label_counts) == ["yes", "no"]
@@ -105,14 +107,14 @@ def repository(write):
     return "repo"
 
 
-def test_subsets_and_splits(repository, facts, values, refusal):
+def test_a_location_can_select_a_subset_and_a_split(repository, facts, values, refusal):
     found = facts("repo:de", test="repo:en@train[:2]")
     assert (values(found.train)[0], values(found.validation)[0]) == (("de train 0",), ("de validation 0",))
     assert values(found.tests["test"]) == [("en train 0",), ("en train 1",)]
     assert "'en', 'de'" in refusal("repo") and "train, validation" in refusal("repo:de@dev")
 
 
-def test_a_huge_data_set_is_streamed_as_far_as_needed(repository, facts, values, refusal, monkeypatch):
+def test_a_large_dataset_is_streamed_only_as_far_as_needed(repository, facts, values, refusal, monkeypatch):
     monkeypatch.setattr(limits, "STREAM_BYTES", 100)
     assert "Set max_rows or max_steps" in refusal("repo:en")
     assert len(values(facts("repo:en", max_steps=2, batch_size=4).train)) == 8
@@ -120,7 +122,7 @@ def test_a_huge_data_set_is_streamed_as_far_as_needed(repository, facts, values,
     assert facts("repo:en", max_rows=20).train.rows is None
 
 
-def test_a_name_that_the_hub_does_not_know(server, refusal, monkeypatch):
+def test_a_name_that_the_hub_does_not_know_is_refused(server, refusal, monkeypatch):
     monkeypatch.setattr(huggingface_hub.constants, "ENDPOINT", server)
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", False)
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)

@@ -1,14 +1,15 @@
-"""Other people's files, where a copy lies beside the repository."""
+"""Public datasets as their authors saved them. These tests skip where there is no copy of them."""
 
+import os
 from pathlib import Path
 
 import pytest
 
-DATA = Path(__file__).parents[3] / "shared" / "data"
-pytestmark = pytest.mark.skipif(not DATA.is_dir(), reason="the public data sets are not here")
+DATA = Path(os.environ.get("WORKBENCH_TEST_DATA", Path(__file__).parents[3] / "shared" / "data"))
+pytestmark = pytest.mark.skipif(not DATA.is_dir(), reason="Needs the public datasets, in $WORKBENCH_TEST_DATA.")
 
 
-def test_sst2(facts):
+def test_sst2_as_a_folder_of_splits(facts):
     found = facts(DATA / "sst2", "encoder", max_rows=2400)
     assert (found.text, found.target, found.train.rows, found.validation.rows) == (["sentence"], "label", 2400, 872)
 
@@ -34,6 +35,25 @@ def test_wmt16_as_nested_json_lines_and_as_aligned_files(facts):
     ("name", "layout", "rows"),
     [("chat", "chat", 500), ("self_instruct", "answers", 175), ("tinyshakespeare", "stream", 40_000)],
 )
-def test_data_for_decoders(name, layout, rows, facts):
+def test_datasets_for_language_models_get_the_right_layout(name, layout, rows, facts):
     found = facts(DATA / name)
     assert (found.layout, found.train.rows, found.warnings) == (layout, rows, [])
+
+
+@pytest.mark.parametrize(
+    ("name", "encoding"),
+    [
+        ("pawsx/dev-de.tsv", "cp1252"),
+        ("pawsx/dev-fr.tsv", "cp1252"),
+        ("pawsx/dev-ja.tsv", "cp932"),
+        ("pawsx/dev-ja.tsv", "utf-16-be"),
+        ("sst2/dev.tsv", "cp1252"),
+        ("wmt16_en_ro/newsdev2016.ro", "cp1250"),
+    ],
+)
+@pytest.mark.parametrize("lines", [3, 50, 2000])
+def test_real_text_reads_the_same_in_another_encoding(name, encoding, lines, write, facts, values):
+    text = "\n".join((DATA / name).read_text(encoding="utf-8").split("\n")[:lines])
+    content = text.encode(encoding, errors="replace")
+    in_utf8 = facts(write("a.txt", content.decode(encoding)), file_format="text")
+    assert values(facts(write("b.txt", content), file_format="text").train) == values(in_utf8.train)

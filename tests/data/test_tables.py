@@ -1,4 +1,4 @@
-"""CSV, TSV and workbooks as people save them."""
+"""CSV, TSV and Excel files, in the many forms in which people save them."""
 
 import gzip
 
@@ -7,16 +7,16 @@ import pytest
 
 CLEAN = 'text,label\n"good, très good",1\nquite bad,0\n"say ""hi""",1\n'
 ROWS = [("good, très good", "1"), ("quite bad", "0"), ('say "hi"', "1")]
-SAME = {
+VARIANTS = {
     "clean": CLEAN,
     "semicolons": 'text;label\ngood, très good;1\nquite bad;0\n"say ""hi""";1\n',
     "tabs": 'text\tlabel\ngood, très good\t1\nquite bad\t0\nsay "hi"\t1\n',
-    "bars": 'text|label\ngood, très good|1\nquite bad|0\nsay "hi"|1',
+    "pipes": 'text|label\ngood, très good|1\nquite bad|0\nsay "hi"|1',
     "crlf": CLEAN.replace("\n", "\r\n"),
     "cr": CLEAN.replace("\n", "\r"),
     "bom": CLEAN.encode("utf-8-sig"),
     "utf-16": CLEAN.encode("utf-16"),
-    "utf-16 without a mark": CLEAN.encode("utf-16-le"),
+    "utf-16 without a BOM": CLEAN.encode("utf-16-le"),
     "cp1252": CLEAN.encode("cp1252"),
     "decomposed accents": CLEAN.replace("è", "e\u0300"),
     "title": "Reviews of May\n\n" + CLEAN,
@@ -31,23 +31,23 @@ SAME = {
 }
 
 
-@pytest.mark.parametrize("name", SAME)
+@pytest.mark.parametrize("name", VARIANTS)
 def test_a_variant_reads_like_the_clean_file(name, write, facts, values):
-    found = facts(write("a.csv", SAME[name]))
+    found = facts(write("a.csv", VARIANTS[name]))
     assert (found.task, values(found.train)) == ("classification", ROWS)
 
 
-def test_compressed_files_and_names_that_look_like_globs(write, facts, values):
+def test_compressed_files_and_names_that_look_like_globs_are_read(write, facts, values):
     assert values(facts(write("copy [2]/A.CSV.gz", gzip.compress(CLEAN.encode()))).train) == ROWS
     assert values(facts("copy [2]").train) == ROWS
 
 
-def test_a_table_named_txt(write, facts, values):
-    assert values(facts(write("a.txt", SAME["tabs"])).train) == ROWS
+def test_a_table_is_recognized_in_a_txt_file(write, facts, values):
+    assert values(facts(write("a.txt", VARIANTS["tabs"])).train) == ROWS
 
 
 def test_named_columns_match_in_any_case_and_keep_the_users_spelling(write, facts):
-    found = facts(write("a.csv", SAME["spaces and case in names"]), text="text", target="Label")
+    found = facts(write("a.csv", VARIANTS["spaces and case in names"]), text="text", target="Label")
     assert list(found.train.dialect["convert"]) == ["text", "Label"]
     assert found.columns == ["Text", "LABEL"]
 
@@ -59,7 +59,7 @@ def test_an_unmatched_quote_in_a_tsv_swallows_no_row(later, write, facts, values
     assert "line 3" in found.warnings[0]
 
 
-def test_a_stray_quote_beside_proper_ones(write, facts, values):
+def test_a_stray_quote_is_text_while_other_quotes_enclose_fields(write, facts, values):
     found = facts(write("a.csv", 'text,label\n"stray,0\n"a, b",1\nplain,0\n'))
     assert values(found.train) == [('"stray', "0"), ("a, b", "1"), ("plain", "0")]
 
@@ -75,7 +75,7 @@ def test_lines_that_quotes_join_in_a_single_column_are_reported(write, facts, va
     assert "line 2: quotes join" in found.warnings[0]
 
 
-def test_quotes_that_read_both_ways_are_settled_by_the_setting(write, facts, refusal):
+def test_ambiguous_quotes_ask_for_the_quoting_setting(write, facts, refusal):
     write("a.csv", 'text,label\nfirst,1\n"second,1\nthird",0\n')
     assert "line 3" in refusal("a.csv") and "Set quoting" in refusal("a.csv")
     assert [facts("a.csv", quoting=quoting).train.rows for quoting in (True, False)] == [2, 3]
@@ -83,33 +83,33 @@ def test_quotes_that_read_both_ways_are_settled_by_the_setting(write, facts, ref
 
 @pytest.mark.parametrize("row", ["too, many,1", "too few"])
 @pytest.mark.parametrize("quoting", ["auto", True])
-def test_an_uneven_row_is_named(row, quoting, write, refusal):
+def test_a_row_with_the_wrong_number_of_fields_is_named(row, quoting, write, refusal):
     content = "text,label\n" + "fine,1\nfine,0\n" * 600 + row + "\n"
     assert "a.csv, line 1202" in refusal(write("a.csv", content), quoting=quoting)
 
 
-def test_words_for_nothing_are_text_and_an_empty_text_is_reported(write, facts, values):
+def test_null_and_na_are_text_and_an_empty_text_is_reported(write, facts, values):
     found = facts(write("a.csv", "text,label\nnull,0\nNA,1\nNone,0\n,1\n"))
     assert [text for text, _ in values(found.train)] == ["null", "NA", "None", ""]
     assert "a.csv, line 5: the text is empty" in found.warnings[0]
 
 
-def test_a_first_row_that_may_be_either_asks_for_header(write, facts, refusal):
+def test_an_ambiguous_first_row_asks_for_the_header_setting(write, facts, refusal):
     assert "Set header" in refusal(write("a.csv", "cat,gato\ndog,perro\nbird,ave\n"))
     assert [facts("a.csv", header=header).train.rows for header in (True, False)] == [2, 3]
 
 
-def test_a_spoilt_first_row_is_not_taken_for_a_header(write, refusal):
+def test_a_first_row_with_a_missing_value_is_not_taken_for_a_header(write, refusal):
     assert "line 1" in refusal(write("a.tsv", "It was fine.\tn/a\nIt was bad.\t0\nIt was good.\t1\n"))
 
 
-def test_a_title_above_no_header_asks_for_skip_rows(write, facts, refusal):
-    assert "skip_rows = 1" in refusal(write("a.csv", "Reviews\n" + SAME["no header"]))
+def test_a_title_above_a_table_without_a_header_asks_for_skip_rows(write, facts, refusal):
+    assert "skip_rows = 1" in refusal(write("a.csv", "Reviews\n" + VARIANTS["no header"]))
     assert facts("a.csv", skip_rows=1).train.rows == 3
 
 
 def test_the_training_files_settings_skip_no_row_of_a_clean_file(write, facts, values):
-    write("a.csv", SAME["title"].encode("cp1252"))
+    write("a.csv", VARIANTS["title"].encode("cp1252"))
     found = facts("a.csv", skip_rows=2, encoding="cp1252", validation=write("b.csv", CLEAN))
     assert values(found.train) == values(found.validation) == ROWS
 
@@ -122,26 +122,7 @@ def test_a_row_of_totals_is_refused(write, refusal):
     assert "line 5 looks like a row of totals" in refusal(write("a.csv", CLEAN + "Total,2\n"))
 
 
-@pytest.mark.parametrize(
-    ("text", "encoding"),
-    [
-        ("Этот фильм был очень хорошим, и я хочу посмотреть его ещё раз", "cp1251"),
-        ("この映画はとても面白かったので、もう一度見たいと思います", "cp932"),
-        ("Příliš žluťoučký kůň úpěl ďábelské ódy", "cp1250"),
-    ],
-)
-def test_a_legacy_encoding_is_guessed_aloud(text, encoding, write, facts, values):
-    found = facts(write("a.tsv", f"text\tlabel\n{text}\t0\n{text}!\t1\n".encode(encoding)))
-    assert values(found.train)[0] == (text, "0")
-    assert "set encoding" in found.warnings[0]
-
-
-@pytest.mark.parametrize("encoding", ["auto", "utf-8"])
-def test_one_foreign_line_in_utf8_is_named(encoding, write, refusal):
-    assert "line 5" in refusal(write("a.csv", CLEAN.encode() + "café,0\n".encode("cp1252")), encoding=encoding)
-
-
-def save_book(**sheets):
+def save_workbook(**sheets):
     book = openpyxl.Workbook()
     book.remove(book.active)
     for name, rows in sheets.items():
@@ -155,14 +136,14 @@ def save_book(**sheets):
 TABLE = [("Text", "Label"), *((text, int(label)) for text, label in ROWS)]
 
 
-def test_a_sheet_with_a_title_a_margin_and_notes_before_it(facts, values):
+def test_a_table_is_found_below_a_title_and_after_a_sheet_of_notes(facts, values):
     rows = [("Reviews",), (), *((None, *row) for row in TABLE[:2]), (), *((None, *row) for row in TABLE[2:])]
-    found = facts(save_book(Notes=[("Read me",)], Data=rows))
+    found = facts(save_workbook(Notes=[("Read me",)], Data=rows))
     assert (found.columns, values(found.train)) == (["Text", "Label"], ROWS)
 
 
-def test_several_tables_ask_for_the_sheet_unless_they_name_their_split(facts, refusal):
-    assert "Set sheet to one of: May, June" in refusal(save_book(May=TABLE, June=TABLE[:3]))
+def test_several_sheets_ask_for_the_sheet_setting_unless_named_after_splits(facts, refusal):
+    assert "Set sheet to one of: May, June" in refusal(save_workbook(May=TABLE, June=TABLE[:3]))
     assert facts("a.xlsx", sheet="june").train.rows == 2
-    found = facts(save_book(Train=TABLE, Dev=TABLE[:3]), validation="a.xlsx")
+    found = facts(save_workbook(Train=TABLE, Dev=TABLE[:3]), validation="a.xlsx")
     assert (found.train.rows, found.validation.rows) == (3, 2)

@@ -1,4 +1,4 @@
-"""Labels, numbers, and what is proposed from them."""
+"""Labels and numeric targets, and the task and columns that are proposed from the data."""
 
 import pytest
 
@@ -22,14 +22,14 @@ def test_labels_are_kept_by_name_and_in_order(labels, counts, write, facts):
     assert (list(found.label_counts.items()), found.warnings) == (list(counts.items()), [])
 
 
-def test_a_label_that_only_the_validation_set_has(write, facts, refusal):
+def test_a_label_that_only_the_validation_set_has_is_added_with_a_warning(write, facts, refusal):
     found = facts(write("a.csv", table([0, 1])), validation=write("b.csv", table([0, 2])))
     assert found.label_counts == {"0": 1, "1": 1, "2": 0}
     assert "b.csv, line 3: no training row has the label '2'" in found.warnings[0]
-    assert "Name them alike" in refusal("a.csv", validation=write("b.csv", table(["no", "yes"])))
+    assert "Use the same label names" in refusal("a.csv", validation=write("b.csv", table(["no", "yes"])))
 
 
-def test_minus_one_among_numbers_is_a_class_and_said_to_be(write, facts):
+def test_minus_one_among_numeric_labels_is_a_class_with_a_warning(write, facts):
     found = facts(write("a.csv", table([0, 1, -1])))
     assert "-1" in found.label_counts and "line 4: the label -1" in found.warnings[0]
 
@@ -48,7 +48,7 @@ def test_an_unlabelled_test_set_keeps_its_rows_and_loses_the_target(test, write,
     assert "predictions only" in found.warnings[0]
 
 
-def test_faults_in_labels(write, facts, refusal):
+def test_invalid_labels_are_refused_and_suspicious_ones_reported(write, facts, refusal):
     assert "line 3: 'label' is empty" in refusal(write("a.csv", table([0, "", 1])))
     assert "line 4: 'label' is 'n/a'" in refusal(write("a.csv", table([0, 1, "n/a", 1])))
     assert "Raise max_rows" in refusal(write("a.csv", table([0, 0, 1])), max_rows=2)
@@ -59,18 +59,18 @@ def test_faults_in_labels(write, facts, refusal):
 @pytest.mark.parametrize(
     "numbers", [["1234.5", "-0.25"], ["1234,5", "-0,25"], ["1.234,5", "-,25"], ["1,234.5", "-.25"]]
 )
-def test_numbers_in_any_style(numbers, write, facts, values):
+def test_numbers_are_read_with_any_decimal_mark_and_thousands_separator(numbers, write, facts, values):
     found = facts(write("a.csv", table(numbers, "score", ";")))
     assert (found.task, [float(number) for _, number in values(found.train)]) == ("regression", [1234.5, -0.25])
 
 
-def test_a_mark_that_reads_both_ways_asks_for_decimal(write, facts, values, refusal):
+def test_an_ambiguous_number_asks_for_the_decimal_setting(write, facts, values, refusal):
     message = refusal(write("a.csv", table(["7", "1,234"], "score", ";")))
     assert "line 3" in message and "Set decimal" in message
     assert [values(facts("a.csv", decimal=mark).train)[1][1] for mark in ".,"] == ["1234.0", "1.234"]
 
 
-def test_the_task_is_judged_by_all_rows(write, facts):
+def test_the_task_is_proposed_from_all_the_rows(write, facts):
     assert facts(write("a.csv", table([0, 1] * 600 + [0.5]))).task == "regression"
     assert facts(write("b.csv", table([120, 3400, 87], "price"))).task == "regression"
     assert facts(write("c.csv", table([0, 1])), task="regression").layout == "numbers"
@@ -79,7 +79,7 @@ def test_the_task_is_judged_by_all_rows(write, facts):
 QA = [{"id": index, "question": f"What follows {index}?", "answer": f"It is {index + 1}."} for index in range(6)]
 PAIRS = [{"idx": index, "premise": "A b.", "hypothesis": "C d.", "label": index % 2} for index in range(6)]
 PAGES = [{"text": f"Page {index} here.", "url": f"https://example.org/{index}", "lang": "en"} for index in range(6)]
-OWN = [{"nr": index, "Satz": f"Satz Nummer {index}", "Urteil": "ab"[index % 2]} for index in range(6)]
+GERMAN = [{"nr": index, "Satz": f"Satz Nummer {index}", "Urteil": "ab"[index % 2]} for index in range(6)]
 
 
 @pytest.mark.parametrize(
@@ -91,25 +91,25 @@ OWN = [{"nr": index, "Satz": f"Satz Nummer {index}", "Urteil": "ab"[index % 2]} 
         (PAIRS, "encoder_decoder", {}, ("classification", "labels", ["premise", "hypothesis"], "label")),
         (PAIRS, "encoder_decoder", {"task": "seq2seq"}, ("seq2seq", "answers", ["premise", "hypothesis"], "label")),
         (PAGES, "encoder_decoder", {}, ("seq2seq", "documents", ["text"], None)),
-        (OWN, "encoder", {}, ("classification", "labels", ["Satz"], "Urteil")),
-        (OWN, "decoder", {"task": "causal_lm"}, ("causal_lm", "documents", ["Satz"], None)),
+        (GERMAN, "encoder", {}, ("classification", "labels", ["Satz"], "Urteil")),
+        (GERMAN, "decoder", {"task": "causal_lm"}, ("causal_lm", "documents", ["Satz"], None)),
     ],
 )
-def test_proposals(records, kind, keys, proposal, write, facts):
+def test_the_task_and_the_columns_are_proposed(records, kind, keys, proposal, write, facts):
     found = facts(write("a.jsonl", records), kind, **keys)
     assert (found.task, found.layout, found.text, found.target) == proposal
 
 
-def test_a_prompt_names_its_columns(write, facts, values):
+def test_a_prompt_template_selects_its_columns(write, facts, values):
     write("a.jsonl", [{"task": "Add.", "input": "1 2", "output": "It is 3."}, {"task": "Wave.", "output": "Hello."}])
     found = facts("a.jsonl", prompt='{task} {input} {tone} {"json": 1}')
     assert values(found.train) == [("Add.", "1 2", "It is 3."), ("Wave.", "", "Hello.")]
     assert len(found.warnings) == 1 and "{tone}" in found.warnings[0]
 
 
-def test_mistakes_in_the_choice_of_columns(write, refusal):
+def test_a_wrong_choice_of_columns_is_refused(write, refusal):
     write("a.jsonl", QA)
     assert "Did you mean 'question'?" in refusal("a.jsonl", text="questoin")
-    assert "gives the answer away" in refusal("a.jsonl", prompt="{question} {answer}", target="answer")
+    assert "would see the answer" in refusal("a.jsonl", prompt="{question} {answer}", target="answer")
     assert "needs a target column" in refusal(write("b.jsonl", PAGES), "encoder")
     assert "b.jsonl has no column 'question'" in refusal("a.jsonl", validation="b.jsonl")

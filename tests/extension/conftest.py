@@ -12,7 +12,7 @@ REPOSITORY = Path(__file__).parents[2]
 
 @pytest.fixture
 def lab(tmp_path, monkeypatch):
-    """With this checkout's extension, since an editable install has only a copy. Runs go beside their notebooks."""
+    """Serves this checkout's extension, since an editable install has a copy. Runs go beside their notebooks."""
     monkeypatch.delenv("WORKBENCH_RUNS")
     folders = jupyter_folders(tmp_path)
     for link, target in {

@@ -4,10 +4,13 @@ import json
 from pathlib import Path
 
 import nbformat
+import pytest
 from playwright.sync_api import expect
 from support.lab import SLOW_TO_LOAD, TOKEN, ask, in_kernel
 
 from workbench.cli.lab import CELL, KERNEL
+
+pytestmark = pytest.mark.slow
 
 LAST_STEP = "document.querySelector('.twb-monitor [data-plot=loss]')?.data?.[0]?.x.at(-1)"
 IN_FRONT = ".jp-NotebookPanel:not([style*=hidden])"  # Lab hides the others in a way that `:visible` does not see.
@@ -43,7 +46,7 @@ def it_lands_on_a_workbench_and_opening_it_again_keeps_its_form(page, until):
     expect(fsdp).to_be_checked()
 
 
-def the_card_leaves_a_users_notebook_alone(page):
+def the_launcher_card_leaves_a_users_notebook_alone(page):
     own = Path("project", "workbench.ipynb")
     write_notebook(own, f"{CELL}\nopen('was-run', 'w')")
     before = own.read_text()
@@ -67,7 +70,7 @@ def the_sidebar_follows_and_stops_a_run_while_its_kernel_is_busy(page, toy, unti
     expect(sidebar).to_contain_text("No runs yet")
     in_kernel(page, 'kernel.requestExecute({code: \'import time; open("busy", "w"); time.sleep(3600)\'});')
     until(lambda: page.wait_for_timeout(50) or Path("mixed", "busy").exists())
-    run = toy("mixed")
+    run = toy("mixed", "custom metric")
     expect(sidebar).to_contain_text("of 6,000")
     bar = sidebar.get_by_role("progressbar")
     expect(bar).not_to_have_attribute("value", bar.get_attribute("value"))
@@ -75,6 +78,7 @@ def the_sidebar_follows_and_stops_a_run_while_its_kernel_is_busy(page, toy, unti
     sidebar.get_by_role("button", name=f"Open the monitor of {run.folder.name}").press("Enter")
     step = page.wait_for_function(LAST_STEP).json_value()
     page.wait_for_function(f"{LAST_STEP} > {step}")
+    page.wait_for_function(f"{LAST_STEP.replace('data-plot=loss', 'data-metric=entropy')} > {step}")
     sidebar.get_by_role("button", name=f"Stop {run.folder.name}").click()
     expect(page.locator(".jp-Notification-Toast-info")).to_contain_text(f"{run.folder.name} stopped at step")
     assert run.status == "stopped"
@@ -91,7 +95,7 @@ def its_monitor_resumes_it_with_no_kernel_at_all(page, run):
     expect(monitor.locator(".wb-run-heading")).to_contain_text("stopped")
 
 
-def a_failure_is_told_with_the_sidebar_closed(page, toy):
+def a_failure_is_notified_with_the_sidebar_closed(page, toy):
     page.evaluate("jupyterapp.shell.collapseLeft()")
     run = toy(".", "raise", out="runs/<b>odd & name")
     toast = page.locator(".jp-Notification-Toast-error")
@@ -139,7 +143,7 @@ def two_workbenches_keep_apart_survive_a_reload_and_leave_nothing_behind(page, t
     page.evaluate("jupyterapp.commands.execute('notebook:run-all-cells').then(() => null)")
     assert open_widgets() == "2"
     expect(second.get_by_role("radio", name="FSDP")).not_to_be_checked()
-    for code in ("kept = Workbench()", "pass"):  # One that has a name outlives its cell.
+    for code in ("kept = Workbench()", "pass"):  # A widget bound to a variable outlives its cell.
         in_kernel(page, f"await kernel.requestExecute({{code: {code!r}}}, true, {{cellId: 'third'}}).done;")
     assert open_widgets() == "3"
     run.stop(force=True)  # An ended run is followed only while it is on screen.
@@ -147,14 +151,14 @@ def two_workbenches_keep_apart_survive_a_reload_and_leave_nothing_behind(page, t
     until(lambda: kernel_says(page, "[it.name for it in threading.enumerate()].count('workbench')") == "0", 60)
 
 
-def test_a_day_in_lab(page, toy, until):
+def test_the_launcher_sidebar_monitors_and_notifications_in_jupyterlab(page, toy, until):
     """One test, because a server and a page cost more than all of its steps."""
     it_lands_on_a_workbench_and_opening_it_again_keeps_its_form(page, until)
-    the_card_leaves_a_users_notebook_alone(page)
+    the_launcher_card_leaves_a_users_notebook_alone(page)
     the_palette_runs_only_the_workbenchs_cell(page)
     run = the_sidebar_follows_and_stops_a_run_while_its_kernel_is_busy(page, toy, until)
     its_monitor_resumes_it_with_no_kernel_at_all(page, run)
-    a_failure_is_told_with_the_sidebar_closed(page, toy)
+    a_failure_is_notified_with_the_sidebar_closed(page, toy)
     two_workbenches_keep_apart_survive_a_reload_and_leave_nothing_behind(page, toy, until)
 
 
@@ -183,5 +187,5 @@ def test_the_routes_need_a_login_and_list_the_newest_runs_of_the_folders_in_use(
     assert ask(f"{lab}workbench/stop", {"folder": "100%"}, TOKEN)[1]["message"].startswith("There is no run '100%'")
     assert ask(f"{routes}/monitor?folder=runs/old-1", {"no": "action"}, TOKEN)[0] == 400
 
-    toy(".", out="elsewhere/stray")  # Only its process tells of it.
+    toy(".", out="elsewhere/stray")  # It can be found only by its process.
     until(lambda: listed()[:2] == ("elsewhere", "stray"))

@@ -12,7 +12,7 @@ def write_run(name):
     return Path(name).resolve()
 
 
-def test_a_run_that_a_fix_launches_is_announced_once_and_the_monitor_keeps_to_its_own():
+def test_a_run_that_a_fix_launches_is_announced_once_and_the_monitor_stays_on_its_own_run():
     monitor, second = monitor_of(str(write_run("first"))), write_run("second")
     monitor._watch(second)
     assert monitor.exchange(None)["successor"] == str(second)

@@ -1,8 +1,9 @@
-"""Install the workbench as a user would, in a new environment with no Node, and train with it from a browser.
+"""Install the workbench as a user would, in a new environment without Node, and train a model from a browser.
 
     python tests/packaging/clean_install.py wheel|git|binder NEW_FOLDER
 
-It takes several minutes and gigabytes, so `make test` leaves it out. `git` and `binder` install the last commit.
+This takes several minutes and several gigabytes, so `make test` does not run it. `git` and `binder` install the last
+commit, and not the working tree.
 """
 
 import argparse
@@ -27,9 +28,9 @@ from support.lab import browsing, in_kernel, jupyter_folders, serving  # noqa: E
 
 BINDER_BASE = ["jupyterlab==4.4.*", "notebook==7.4.*", "ipywidgets"]
 BINDER_MEMORY = 2 * 10**9
-TRAINING = 1_800_000  # In milliseconds.
+TRAINING_TIMEOUT = 1_800_000  # In milliseconds.
 TIMED_IMPORT = "import time; began = time.perf_counter(); import workbench; print(time.perf_counter() - began)"
-NOTE_SIGHTINGS = """() => {
+RECORD_PLOT_TIMES = """() => {
   const seen = (window.stepsSeen = {});
   const lastStep = () => document.querySelector("[data-plot=loss]")?.data?.[0]?.x.at(-1) ?? 0;
   setInterval(() => (seen[lastStep()] ??= Date.now() / 1000), 20);
@@ -37,7 +38,7 @@ NOTE_SIGHTINGS = """() => {
 
 
 class Machine:
-    """A Python environment and a home to work in, apart from the checkout."""
+    """A Python environment and a working folder, both outside the checkout."""
 
     def __init__(self, folder: Path) -> None:
         self.folder, self.home, self.bin = folder, folder / "home", folder / "env" / "bin"
@@ -56,12 +57,12 @@ class Machine:
         return subprocess.check_output(list(map(str, command)), cwd=self.home, env=self.environment, text=True)
 
 
-def install(machine: Machine, way: str, torch: str) -> None:
+def install(machine: Machine, source: str, torch: str) -> None:
     machine.create()
-    if way == "wheel":
+    if source == "wheel":
         machine.run("pip", "wheel", "--no-deps", "--wheel-dir", machine.folder, REPOSITORY)
         machine.run("pip", "install", *machine.folder.glob("*.whl"), *torch.split())
-    elif way == "git":
+    elif source == "git":
         machine.run("pip", "install", f"git+{REPOSITORY.as_uri()}", *torch.split())
     else:
         machine.run("pip", "install", *BINDER_BASE, *torch.split())
@@ -70,7 +71,10 @@ def install(machine: Machine, way: str, torch: str) -> None:
 
 
 class MemoryWatch(threading.Thread):
-    """The peak of the summed PSS of the environment's processes. A run is not among the server's children."""
+    """Tracks the peak total memory (PSS) of the environment's processes.
+
+    They are found by their executable, because a run is not a child process of the Jupyter server.
+    """
 
     def __init__(self, machine: Machine) -> None:
         super().__init__(daemon=True)
@@ -94,7 +98,7 @@ class MemoryWatch(threading.Thread):
 
 
 def time_the_form(page) -> float:
-    """In a new kernel, from running the cell."""
+    """The seconds from running the cell in a new kernel until the form is visible."""
     in_kernel(page, "await kernel.restart(); await kernel.requestExecute({code: ''}).done;")
     page.evaluate("jupyterapp.commands.execute('notebook:clear-all-cell-outputs')")
     began = time.monotonic()
@@ -104,7 +108,7 @@ def time_the_form(page) -> float:
 
 
 def plot_delays(steps: list[dict], seen: dict[str, float]) -> list[float]:
-    """For each step, from its event to the first plot that reached it."""
+    """For each step, the seconds from its event until the plot first showed it."""
     return [min(when for last, when in seen.items() if int(last) >= step["step"]) - step["time"] for step in steps]
 
 
@@ -118,21 +122,23 @@ def choose_zero3_with_offload(page) -> None:
         page.locator(f"[data-key={key}] input").press("Enter")
 
 
-def train(machine: Machine, way: str) -> None:
-    command = ["binder/start", "jupyter", "lab", "--allow-root"] if way == "binder" else ["workbench"]
+def train(machine: Machine, source: str) -> None:
+    command = ["binder/start", "jupyter", "lab", "--allow-root"] if source == "binder" else ["workbench"]
     watch = MemoryWatch(machine)
     watch.start()
     with serving(command, machine.home, machine.environment) as (url, _), browsing(url) as page:
-        expect(page.get_by_text("Ready to launch")).to_be_visible(timeout=TRAINING)
+        expect(page.get_by_text("Ready to launch")).to_be_visible(timeout=TRAINING_TIMEOUT)
         print(f"form on screen: {time_the_form(page):.2f} s, at a load average of {os.getloadavg()[0]:.1f}")
-        if way != "binder":
+        if source != "binder":
             choose_zero3_with_offload(page)
             page.evaluate("jupyterapp.commands.execute('training-workbench:show-runs')")
-        page.evaluate(NOTE_SIGHTINGS)
+        page.evaluate(RECORD_PLOT_TIMES)
         page.get_by_role("button", name="Launch", exact=True).click()
-        page.wait_for_function("document.querySelector('[data-plot=loss]')?.data?.[0]?.x.length", timeout=TRAINING)
+        page.wait_for_function(
+            "document.querySelector('[data-plot=loss]')?.data?.[0]?.x.length", timeout=TRAINING_TIMEOUT
+        )
         page.screenshot(path=machine.folder / "training.png")
-        expect(page.locator(".twb-status")).to_have_text(re.compile("finished|failed"), timeout=TRAINING)
+        expect(page.locator(".twb-status")).to_have_text(re.compile("finished|failed"), timeout=TRAINING_TIMEOUT)
         assert page.locator(".twb-status").inner_text() == "finished", page.locator(".twb-run").inner_text()
         page.get_by_role("button", name="Open the monitor of").click()
         expect(page.locator(".twb-monitor .wb-run-heading")).to_be_visible()
@@ -144,18 +150,18 @@ def train(machine: Machine, way: str) -> None:
     losses, delays = [step["loss"] for step in steps], plot_delays(steps, seen)
     assert losses[-1] < losses[0] and (run / "model" / "config.json").is_file()
     print(f"trained: loss {losses[0]:.2f} to {losses[-1]:.2f} in {len(losses)} steps")
-    print(f"from a step to its point: {statistics.median(delays):.2f} s at the median, {max(delays):.2f} s at worst")
+    print(f"delay until a step is plotted: median {statistics.median(delays):.2f} s, maximum {max(delays):.2f} s")
     print(
         f"peak memory: {watch.total / 1e9:.2f} GB",
         *(f"  {size / 1e6:4.0f} MB {what}" for size, what in watch.peak),
         sep="\n",
     )
-    assert way != "binder" or watch.total < BINDER_MEMORY
+    assert source != "binder" or watch.total < BINDER_MEMORY
 
 
-def check(machine: Machine, way: str) -> None:
+def check(machine: Machine, source: str) -> None:
     print("JupyterLab", machine.run("jupyter", "lab", "--version").strip())
-    train(machine, way)
+    train(machine, source)
     assert "finished" in machine.run("workbench", "ls")
     seconds = statistics.median(float(machine.run("python", "-P", "-c", TIMED_IMPORT)) for _ in range(5))
     print(f"import workbench: {seconds:.3f} s")
@@ -163,10 +169,10 @@ def check(machine: Machine, way: str) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("way", choices=["wheel", "git", "binder"])
+    parser.add_argument("source", choices=["wheel", "git", "binder"])
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--torch", default="", help="a build of torch for pip, such as torch==2.13.0")
+    parser.add_argument("--torch", default="", help="the pip requirement for torch, such as torch==2.13.0")
     arguments = parser.parse_args()
     new = Machine(arguments.folder.resolve())
-    install(new, arguments.way, arguments.torch)
-    check(new, arguments.way)
+    install(new, arguments.source, arguments.torch)
+    check(new, arguments.source)

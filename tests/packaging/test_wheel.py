@@ -1,4 +1,4 @@
-"""What a wheel gives. clean_install.py goes on to the dependencies and to training."""
+"""The contents of the wheel. clean_install.py goes further: it installs the dependencies and trains a model."""
 
 import json
 import os
@@ -9,7 +9,7 @@ from pathlib import Path
 REPOSITORY = Path(__file__).parents[2]
 USE = """
 import sys, workbench
-assert not {"torch", "pydantic", "ipywidgets"} & set(sys.modules), "Importing the package must cost nothing."
+assert not {"torch", "pydantic", "ipywidgets"} & set(sys.modules), "Importing the package must load no large library."
 from workbench.presets import STARTER
 assert workbench.Workbench().spec == STARTER
 print(workbench.__file__)
@@ -21,7 +21,7 @@ def files_in(folder):
     return {path.relative_to(folder) for path in paths}
 
 
-def test_a_wheel_built_with_no_node_gives_the_command_the_widgets_and_the_extension(tmp_path):
+def test_a_wheel_built_without_node_has_the_command_the_widgets_and_the_extension(tmp_path):
     target = tmp_path / "installed"
     install = [sys.executable, "-m", "pip", "install", "--no-deps", "--no-compile", "--target", target, REPOSITORY]
     subprocess.run(install, check=True, env=os.environ | {"PATH": ""})
@@ -39,7 +39,7 @@ def test_a_wheel_built_with_no_node_gives_the_command_the_widgets_and_the_extens
     assert Path(output_of(sys.executable, "-c", USE).strip()).is_relative_to(target)
 
 
-def test_the_built_files_and_the_lock_file_name_no_registry_and_no_folder():
+def test_the_built_files_and_the_lock_file_contain_no_registry_url_or_local_path():
     extensions = REPOSITORY / "extensions"
     assert '"resolved"' not in (extensions / "package-lock.json").read_text()
     for path in files_in(extensions / "built"):

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -10,9 +11,9 @@ import pytest
 from typer.testing import CliRunner
 
 from workbench import Spec, export, launch, plan
-from workbench.cards import CARDS, card_of, gpu_named
 from workbench.cli.app import app
 from workbench.errors import UserError
+from workbench.gpus import GPU_MODELS, gpu_named, tflops_of
 from workbench.hardware import Gpu, Hardware
 from workbench.planning.planner import plan_on, sketch
 from workbench.presets import STARTER
@@ -22,7 +23,7 @@ XL = Spec(model="gpt2-xl", tokenizer="bytes", max_length=1024, batch_size=32)
 
 
 @pytest.mark.slow
-def test_auto_takes_the_tuned_path_and_shards_or_offloads_only_when_it_must():
+def test_auto_compiles_in_16_bits_and_shards_or_offloads_only_when_it_must():
     tuned = plan(XL.replace(gpu="H100"))
     assert (tuned.spec.strategy, tuned.spec.precision, tuned.spec.micro_batch_size) == ("ddp", "bf16", 16)
     assert all(name in tuned.script for name in ("compile_blocks", "fused_head_losses", "masters", "fused=True"))
@@ -54,9 +55,9 @@ def test_every_change_offered_for_a_job_that_does_not_fit_makes_it_fit(changes, 
     spec = XL.replace(compile=False, **changes)
     (error,) = plan(spec).errors
     assert all(any(word in name for name in error.options) for word in offered), error.options
-    for cure in error.options.values():
-        assert "batch_size" not in cure
-        assert plan(spec.replace(**cure)).fits
+    for fix in error.options.values():
+        assert "batch_size" not in fix
+        assert plan(spec.replace(**fix)).fits
 
 
 def test_a_job_that_does_not_fit_is_not_launched_unless_told(tmp_path):
@@ -79,11 +80,11 @@ def test_a_plan_for_a_cluster_is_exported_and_not_launched(tmp_path):
     ("changes", "words"),
     [
         ({"precision": "bf16"}, "only emulates bf16"),
-        ({"strategy": "zero3", "offload": "none"}, "nothing to share out"),
+        ({"strategy": "zero3", "offload": "none"}, "nothing to shard"),
         ({"strategy": "ddp", "deepspeed": {"steps_per_print": 5}}, "have no effect"),
     ],
 )
-def test_a_known_trap_is_warned_of_with_its_cure(changes, words):
+def test_a_known_trap_is_warned_of_with_its_fix(changes, words):
     spec = STARTER.replace(gpu="V100", compile=False, **changes)
     (warning,) = plan(spec).problems
     assert words in warning.message
@@ -91,14 +92,14 @@ def test_a_known_trap_is_warned_of_with_its_cure(changes, words):
 
 
 @pytest.mark.parametrize(("length", "rows"), [(128, 8), (2048, 1)])
-def test_a_pass_on_a_cpu_is_sized_by_the_longer_of_source_and_target(length, rows):
+def test_a_micro_batch_on_a_cpu_is_sized_by_the_longer_of_source_and_target(length, rows):
     shape = {"num_layers": 1, "num_decoder_layers": 1, "d_model": 16, "d_ff": 16, "num_heads": 1}
     spec = Spec(model="t5", model_overrides=shape, init="random", tokenizer="bytes", task="seq2seq", batch_size=16)
     planned = plan_on(Hardware((), 2, 64 * GIB), spec.replace(max_length=length, max_target_length=128))
     assert planned.spec.micro_batch_size == rows
 
 
-def test_two_processes_on_one_card_have_half_of_it_each():
+def test_two_processes_on_one_gpu_have_half_of_it_each():
     machine = Hardware((Gpu("NVIDIA H100", 80 * GIB, (9, 0)),), 16, 256 * GIB)
     assert plan_on(machine, STARTER.replace(devices=[0, 0], compile=False)).fit.capacity == 40 * GIB
 
@@ -115,12 +116,13 @@ def test_the_first_answer_to_a_change_is_near_the_full_plans(changes, tolerance)
     assert sketch(before.replace(model="gpt2"), plan(before), before) is None
 
 
-def test_cards_are_found_by_the_names_that_people_and_drivers_use():
+def test_gpus_are_found_by_the_names_that_people_and_drivers_use():
     names = ["v100", "V100-32GB", "rtx 3090", "4090", "NVIDIA A100-SXM4-80GB", "H100 80GB", "a10"]
     known = ["V100-16GB", "V100-32GB", "RTX-3090", "RTX-4090", "A100-80GB", "H100", "A10"]
-    assert [gpu_named(name).memory // 2**20 for name in names] == [CARDS[name].memory for name in known]
+    assert [gpu_named(name).memory // 2**20 for name in names] == [GPU_MODELS[name].memory for name in known]
+    assert [tflops_of(gpu_named(name)) for name in ("H100", "H100 PCIe 80GB", "rtx 3090")] == [989, 756, 71]
     custom = gpu_named("48GB 360TFLOPS")
-    assert (custom.memory, card_of(custom).tflops) == (48 * GIB, 360)
+    assert (custom.memory, tflops_of(custom)) == (48 * GIB, 360)
 
 
 def test_job_b_is_answered_for_two_rtx_3090_with_no_network():
@@ -144,8 +146,8 @@ def test_memory_is_planned_even_when_the_data_is_elsewhere():
     assert not Path("train.py").exists()
 
 
-def test_offloaded_zero2_pays_for_each_pass_only_where_it_sums_on_the_host():
-    """Else `auto` would recompute most blocks to save transfers that 16 bits do not make."""
+def test_offloaded_zero2_pays_for_each_micro_batch_only_where_it_sums_on_the_host():
+    """Else `auto` would checkpoint most blocks to save transfers that 16 bits do not make."""
     spec = XL.replace(gpu="H100", offload="optimizer", micro_batch_size=1, compile=False)
 
     def slowdown(precision):
@@ -154,3 +156,32 @@ def test_offloaded_zero2_pays_for_each_pass_only_where_it_sums_on_the_host():
 
     assert slowdown("bf16") == pytest.approx(1)
     assert slowdown("fp32") > 1.05
+
+
+def test_the_plans_json_has_the_documented_keys_and_keeps_those_of_the_first_release():
+    STARTER.replace(gpu="T4", compile=False, precision="bf16").save("job.toml")
+    answer = json.loads(CliRunner().invoke(app, ["plan", "job.toml", "--json"]).stdout)
+    memory = {"weights", "gradients", "optimizer", "activations", "buffers", "peak", "needed"}
+    released = {
+        "problems": {"severity", "message", "fix", "options"},
+        "memory": memory,
+        "host_memory": {"peak", "capacity"},
+        "disk": {"checkpoints", "model", "nvme"},
+        "strategies": {
+            "strategy", "precision", "offload", "activation_checkpointing", "micro_batch_size", "fits", "memory",
+            "host_memory", "estimated_tokens_per_second", "largest_micro_batch", "longest_input",
+        },
+    }  # fmt: skip
+    plain = {
+        "fits": bool, "reason": str, "spec": dict, "parameters": int, "trainable_parameters": int, "train_rows": int,
+        "steps_per_epoch": int, "total_steps": int, "world_size": int, "capacity": int,
+        "estimated_tokens_per_second": float,
+    }  # fmt: skip
+    assert {key: type(answer[key]) for key in plain} == plain
+    assert answer["spec"].keys() == Spec.model_fields.keys()
+    page = (Path(__file__).parents[2] / "docs" / "planning.md").read_text()
+    documented = set(re.findall(r"`(\w+)`", page[page.index("## What is predicted") : page.index("## Hardware that")]))
+    assert answer.keys() <= documented
+    for key, inner in released.items():
+        found = answer[key][0] if isinstance(answer[key], list) else answer[key]
+        assert inner <= found.keys() <= documented, key

@@ -10,9 +10,9 @@ from typer.testing import CliRunner
 
 from workbench import Spec, export
 from workbench.cli.app import app
+from workbench.deepspeed_config.importing import import_config
+from workbench.deepspeed_config.keys import flatten
 from workbench.errors import UserError
-from workbench.planning.deepspeed_import import import_config
-from workbench.planning.deepspeed_keys import flatten
 from workbench.presets import STARTER
 
 CONFIG = {
@@ -69,7 +69,7 @@ def test_batch_arithmetic(sizes, devices, expected):
         ({"model_type": "gpt2"}, "none of DeepSpeed's keys"),
         ({"zero_optimization": {"stage": 4}}, "Give 0, 1, 2 or 3"),
         ({"fp16": {"enabled": True}, "bf16": {"enabled": True}}, "both enabled"),
-        ({"train_batch_size": 10, "train_micro_batch_size_per_gpu": 4, "gradient_accumulation_steps": 2}, "is not 4"),
+        ({"train_batch_size": 10, "train_micro_batch_size_per_gpu": 4, "gradient_accumulation_steps": 2}, "10 is not"),
         ({"train_batch_size": -1}, "whole number"),
         ({"optimizer": {"type": "Adam", "params": {"lr": "fast"}}}, "learning_rate cannot be"),
     ],

@@ -3,18 +3,16 @@
 import pytest
 from typer.testing import CliRunner
 
-from workbench import plan
+from workbench import doctor, plan
 from workbench.cli.app import app
-from workbench.hardware import Driver, Gpu, cgroup_limits
-from workbench.planning import doctor
-from workbench.planning.fit import free_disk
+from workbench.hardware import Driver, Gpu, cgroup_limits, free_disk
 from workbench.presets import STARTER
 
 H100, V100 = Gpu("NVIDIA H100", 2**36, (9, 0)), Gpu("Tesla V100", 2**35, (7, 0))
 
 
 @pytest.mark.slow
-def test_a_missing_compiler_is_named_with_its_cure_by_the_command_and_before_launch(monkeypatch):
+def test_a_missing_compiler_is_named_with_its_fix_by_the_command_and_before_launch(monkeypatch):
     assert "ok      Compiler" in CliRunner().invoke(app, ["doctor"]).output
     monkeypatch.setenv("CXX", "/bin/false")
     assert "/bin/false does not work. Install g++" in CliRunner().invoke(app, ["doctor"]).output
@@ -27,14 +25,14 @@ def test_a_missing_compiler_is_named_with_its_cure_by_the_command_and_before_lau
     ("driver", "cuda", "gpu", "words"),
     [
         ((13, 0), None, H100, "built without CUDA"),
-        ((12, 4), "13.0", H100, "serves only CUDA 12"),
+        ((12, 4), "13.0", H100, "supports only CUDA 12"),
         ((13, 0), "13.0", V100, "has dropped the Tesla V100"),
         ((12, 2), "12.8", V100, None),
     ],
 )
-def test_torch_must_suit_the_driver_and_the_card(driver, cuda, gpu, words):
+def test_torch_must_suit_the_driver_and_the_gpu(driver, cuda, gpu, words):
     check = doctor.driver_check(Driver("550", driver), "2.11", cuda, (gpu,))
-    assert (check.state, bool(check.cure)) == (("error", True) if words else ("ok", False))
+    assert (check.state, bool(check.fix)) == (("error", True) if words else ("ok", False))
     assert (words or "550") in check.finding
 
 

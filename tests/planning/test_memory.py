@@ -15,9 +15,8 @@ from torch.utils._pytree import tree_leaves
 
 from workbench import Spec, plan
 from workbench.memory.device import device_memory
-from workbench.planning.findings import find
-from workbench.recipe.config import Config
-from workbench.recipe.model.recomputing import checkpoint_activations
+from workbench.planning.probe.lookup import look_up
+from workbench.recipe.runtime.layers import checkpoint_activations
 
 sys.path.insert(0, str(Path(__file__).parents[2] / "benchmarks"))
 import memory as benchmark
@@ -73,9 +72,9 @@ def test_the_zero_papers_gpt2_shapes_fit_128_v100(layers, width, heads, rows):
 )
 def test_the_shipped_shapes_have_the_published_counts(rows_file, model, whole, encoder):
     spec = Spec(model=model, tokenizer="bytes", train=rows_file(24), text="text", target="answer")
-    assert find(spec).model.parameters == whole
+    assert look_up(spec).model.parameters == whole
     if encoder:
-        facts = find(spec.replace(target="label")).model
+        facts = look_up(spec.replace(target="label")).model
         assert facts.parameters == encoder + 3 * (facts.width + 1)
 
 
@@ -144,7 +143,7 @@ BLOCKS = {"hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 7, "
         ("mixtral", BLOCKS | {"num_key_value_heads": 2}, tf.AutoModelForCausalLM),
     ],
 )
-def test_a_trace_of_three_blocks_gives_a_real_passs_activations(model, shape, auto, checkpointing, rows_file):
+def test_a_trace_of_three_blocks_gives_the_whole_models_activations(model, shape, auto, checkpointing, rows_file):
     """The real pass has another batch shape and all the blocks."""
     shape = shape | {"vocab_size": 512}
     target = {"t5": "answer", "electra": "label", "mixtral": ""}[model]
@@ -160,7 +159,7 @@ def test_a_trace_of_three_blocks_gives_a_real_passs_activations(model, shape, au
 
     real = auto.from_config(tf.AutoConfig.for_model(model, **shape)).train()
     if checkpointing:
-        checkpoint_activations(Config(recomputed_share=setup.recomputed), real)
+        checkpoint_activations(real, setup.checkpointed_share)
     for weight in real.parameters():
         weight.register_post_accumulate_grad_hook(lambda weight: setattr(weight, "grad", None))
     ids = torch.randint(3, 512, (4, 96))
@@ -169,7 +168,7 @@ def test_a_trace_of_three_blocks_gives_a_real_passs_activations(model, shape, au
     gc.collect()
     with LiveBytes([*real.parameters(), *real.buffers()]) as counter:
         real(input_ids=ids, labels=labels, use_cache=False, **mask).loss.backward()
-    assert device_memory(planned.scales.profile, setup).activations == pytest.approx(counter.peak, rel=0.05)
+    assert device_memory(planned.estimator.profile, setup).activations == pytest.approx(counter.peak, rel=0.05)
 
 
 def test_a_model_that_cannot_be_traced_gets_a_rule_of_thumb_and_says_so(rows_file):
@@ -180,7 +179,7 @@ def test_a_model_that_cannot_be_traced_gets_a_rule_of_thumb_and_says_so(rows_fil
     assert planned.script and planned.memory["activations"] > 0
 
 
-def test_the_longest_row_of_any_split_sets_the_largest_pass(tiny, rows_file, tmp_path):
+def test_the_longest_row_of_any_split_sets_the_largest_micro_batch(tiny, rows_file, tmp_path):
     (tmp_path / "long.jsonl").write_text(json.dumps({"text": "x" * 199, "label": "no"}))
     spec = Spec(model=tiny["bert"], train=rows_file(24), text="text", target="label")
     assert plan(spec).fit.setup.shape.length < 70

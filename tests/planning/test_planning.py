@@ -5,14 +5,14 @@ import sys
 from dataclasses import replace
 
 import pytest
+from support.jobs import needs_libaio
 from support.tiny import make_rows, write_rows
 
-from workbench import Spec, export, launch
+from workbench import Spec, export, launch, plan
 from workbench.errors import UserError
 from workbench.hardware import Gpu, Hardware
-from workbench.planning import plan
-from workbench.planning.findings import find
 from workbench.planning.planner import plan_on
+from workbench.planning.probe.lookup import look_up
 from workbench.presets import STARTER
 
 GIB = 2**30
@@ -29,16 +29,16 @@ def server(*gpus):
     ("changes", "words"),
     [
         ({"strategy": "ddp", "offload": "optimizer"}, "DDP cannot offload"),
-        ({"strategy": "fsdp", "offload": "nvme"}, "FSDP cannot offload to NVMe"),
-        ({"strategy": "zero2", "offload": "all"}, "ZeRO-2 cannot offload parameters"),
+        pytest.param({"strategy": "fsdp", "offload": "nvme"}, "FSDP cannot offload to NVMe", marks=needs_libaio),
+        ({"strategy": "zero2", "offload": "all"}, "ZeRO-2 cannot offload the weights"),
         ({"precision": "fp16"}, "fp16 needs a GPU"),
         ({"devices": 3}, "3 devices cannot share a batch_size of 16"),
-        ({"devices": 2, "micro_batch_size": 3}, "passes of 3 do not divide"),
+        ({"devices": 2, "micro_batch_size": 3}, "micro-batch size of 3 does not divide"),
         ({"devices": [0, 1]}, "has 0 GPUs"),
         ({"max_length": 256}, "only 128 positions"),
         ({"task": "seq2seq"}, "cannot learn seq2seq"),
         ({"model_overrides": {"vocab_size": 100, "n_layer": 1}}, "Raise vocab_size"),
-        ({"quantize": "nf4", "tuning": "lora"}, "random ones do not load"),
+        ({"quantize": "nf4", "tuning": "lora"}, "loaded from a file can be quantized"),
         ({"average": "greedy_soup"}, "keep_best to 2"),
         ({"gpu": "H1000"}, "Did you mean 'H100'"),
         ({"strategy": "zero2", "deepspeed": {"gradient_clipping": 2, "steps_per_print": 5}}, "set clip"),
@@ -48,7 +48,7 @@ def server(*gpus):
         ({"model": "llama", "model_overrides": {"num_hidden_layers": 1}, "tuning": "bit_fit"}, "nothing to train"),
     ],
 )
-def test_a_refusal_names_the_cause_and_its_fix_cures_it(changes, words):
+def test_a_refusal_names_the_cause_and_its_fix_works(changes, words):
     spec = STARTER.replace(**changes)
     (error,) = plan_on(LAPTOP, spec).errors
     assert words in error.message
@@ -92,8 +92,8 @@ def test_auto_keeps_t5_out_of_fp16(tiny, rows_file):
 def test_the_loss_is_fused_only_where_the_logits_are_the_heads_own(rows_file, model, plain):
     target = "answer" if model in ("t5", "bart") else ""
     spec = Spec(model=model, init="random", tokenizer="bytes", train=rows_file(24), text="text", target=target)
-    job = find(spec).job
-    assert (replace(job, spec=job.spec.replace(compile=True)).parts().chosen["objective.loss"] == "fused") == plain
+    job = look_up(spec).job
+    assert replace(job, spec=job.spec.replace(compile=True)).choices().fused_loss == plain
 
 
 def test_layerdrop_is_turned_off_and_said(rows_file):
@@ -126,7 +126,7 @@ def test_a_template_is_filled_by_plain_substitution(tiny, tmp_path):
     assert plan(spec).tokens.example[0][0].startswith("{b} or two? {0} {</s>")
 
 
-def test_a_changed_file_is_planned_anew(tiny, tmp_path):
+def test_a_changed_file_is_planned_again(tiny, tmp_path):
     spec = Spec(model=tiny["bert"], train=tmp_path / "rows.jsonl", text="text", target="label", batch_size=10)
     for count, steps in ((20, 2), (40, 4)):
         write_rows(tmp_path / "rows.jsonl", make_rows(count))

@@ -7,7 +7,7 @@ import pytest
 
 @pytest.fixture
 def toy(monkeypatch):
-    """The path of toy_train.py, set to show one fault."""
+    """Returns the path of toy_train.py, and selects the behaviour that it will show."""
 
     def choose(behaviour=""):
         monkeypatch.setenv("TOY", behaviour)
@@ -18,7 +18,7 @@ def toy(monkeypatch):
 
 @pytest.fixture
 def workbench():
-    """Runs the command."""
+    """Runs the `workbench` command in a subprocess."""
 
     def run(*arguments, python_options=()):
         command = [sys.executable, *python_options, "-m", "workbench", *map(str, arguments)]

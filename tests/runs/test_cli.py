@@ -33,7 +33,7 @@ def test_a_failed_run_exits_1_with_its_diagnosis_and_the_fix_is_one_command(work
     title, command = failed.stdout.splitlines()[-1].split(": workbench ")
     run = Run(workbench(*command.split(), "--detach").stdout.strip())
     until(lambda: len(run.metrics))
-    assert (title, run.status) == ("Relaunch with micro-batch 2", "running")
+    assert (title, run.status) == ("Resume with micro-batch size 2", "running")
 
 
 def test_a_detached_run_is_listed_read_stopped_watched_and_resumed(workbench, toy, until):

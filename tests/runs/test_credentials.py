@@ -20,7 +20,7 @@ from workbench.errors import UserError
         {"slurm_options": {"export": "ALL,HF_TOKEN=hunter2"}},
     ],
 )
-def test_a_credential_is_refused_with_its_cure_and_never_repeated(settings):
+def test_a_credential_is_refused_with_advice_and_never_repeated(settings):
     for start in (launch, lambda spec: sweep(spec, {"seed": [1, 2]})):
         with pytest.raises(UserError, match=f"^{next(iter(settings))} holds a password, token or key") as refusal:
             start(settings)
@@ -28,12 +28,12 @@ def test_a_credential_is_refused_with_its_cure_and_never_repeated(settings):
     assert not Path("runs").exists()
 
 
-def test_a_url_to_watch_may_hold_none_either():
+def test_a_url_to_watch_is_refused_if_it_holds_a_credential():
     with pytest.raises(UserError, match="AWS_SECRET_ACCESS_KEY"):
         Run("s3://me:hunter2@bucket/run")
 
 
-def test_what_only_looks_like_one_passes():
+def test_values_that_only_resemble_credentials_are_accepted():
     settings = {
         "train": "org/data:subset@train",
         "validation": "hf://datasets/org/data@main/rows.csv?download=true",

@@ -1,4 +1,4 @@
-"""Each cause is told from the error that the library itself raises."""
+"""Each cause is recognized from the real error that the library raises."""
 
 import http.server
 import json
@@ -22,10 +22,10 @@ from torch.utils import cpp_extension, file_baton
 
 from workbench import Run, launch
 from workbench.presets import STARTER
-from workbench.runs import events, log
-from workbench.runs.diagnosis import Fix, diagnose
+from workbench.runs.analysis.diagnosis import Fix, diagnose
 from workbench.runs.fixing import apply_fix
-from workbench.runs.record import Record
+from workbench.runs.store import events, log
+from workbench.runs.store.record import Record
 
 GPU_ERROR = (
     "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 20.00 GiB. GPU 0 has a total capacity of 79.18 GiB "
@@ -41,7 +41,7 @@ def diagnosed(error, spec=STARTER, **config):
 
 
 def cause_of(fail):
-    """It must be the same by either way that an error arrives: the script's own `end` event, or the log."""
+    """The diagnosed cause, which must be the same whether the error comes from an `end` event or from the log."""
     with pytest.raises(Exception) as raised:
         fail()
     Path("log").write_text("".join(traceback.format_exception(raised.value)))
@@ -51,7 +51,7 @@ def cause_of(fail):
     return causes.pop()
 
 
-def test_gpu_memory_is_cured_by_smaller_passes_and_then_by_checkpointing():
+def test_gpu_out_of_memory_is_fixed_by_a_smaller_micro_batch_and_then_by_activation_checkpointing():
     assert diagnosed(GPU_ERROR, micro_batch_size=12).fix.changes == {"micro_batch_size": 6}
     assert diagnosed(GPU_ERROR, micro_batch_size=9).fix.changes == {"micro_batch_size": 3}
     assert diagnosed(GPU_ERROR, micro_batch_size=1).fix.changes == {"activation_checkpointing": True}
@@ -123,7 +123,7 @@ def test_deepspeeds_own_op_without_a_compiler():
     assert ("could not build" in found.cause, found.fix.changes) == (True, {"offload": "all"})
 
 
-def test_a_stale_build_lock_is_told_from_other_hangs_and_removed(monkeypatch, toy, until):
+def test_a_stale_build_lock_is_distinguished_from_other_hangs_and_removed(monkeypatch, toy, until):
     monkeypatch.setenv("TORCH_EXTENSIONS_DIR", str(Path("builds").absolute()))
     lock, folder, error = Path("builds/cpu_adam/lock"), Path("runs/hung"), "HangError: No progress for 9 seconds."
     lock.parent.mkdir(parents=True)
@@ -133,7 +133,7 @@ def test_a_stale_build_lock_is_told_from_other_hangs_and_removed(monkeypatch, to
     Record(launched=time.time() + 0.1).write(folder)
     time.sleep(0.1)
     events.append(folder / "events.jsonl", "end", status="failed", error=error)
-    assert "stacks/" in diagnose(folder, error).cure
+    assert "stacks/" in diagnose(folder, error).advice
     (builder := threading.Thread(target=file_baton.FileBaton(str(lock)).wait, daemon=True)).start()
     until(lambda: sys._current_frames()[builder.ident].f_code.co_name == "wait")
     (folder / "stacks/rank-1.txt").write_text("".join(traceback.format_stack(sys._current_frames()[builder.ident])))
@@ -161,6 +161,7 @@ def test_a_gated_or_missing_model(monkeypatch, name, cause):
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         address = f"http://127.0.0.1:{server.server_port}"
         monkeypatch.setattr(huggingface_hub.constants, "ENDPOINT", address)
+        monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", False)
         files = address + "/{repo_id}/resolve/{revision}/{filename}"
         monkeypatch.setattr(huggingface_hub.constants, "HUGGINGFACE_CO_URL_TEMPLATE", files)
         try:
@@ -169,7 +170,7 @@ def test_a_gated_or_missing_model(monkeypatch, name, cause):
             server.shutdown()
 
 
-def test_a_loss_that_is_not_finite_is_cured_by_its_likeliest_cause():
+def test_the_fix_for_a_non_finite_loss_addresses_its_likeliest_cause():
     error = "FloatingPointError: The loss or its gradient is not finite."
     assert diagnosed(error, precision="fp16", learning_rate=3e-4).fix.changes == {"precision": "bf16"}
     assert diagnosed(error, precision="bf16", learning_rate=3e-4).fix.changes == {"learning_rate": 3e-5}
@@ -183,5 +184,5 @@ def test_a_real_run_whose_loss_overflows_is_relaunched_by_its_fix():
     assert json.loads((relaunched / "run.json").read_text())["settings"]["learning_rate"] == 1e29
 
 
-def test_an_error_that_is_not_known_stands_as_it_is():
+def test_an_unknown_error_is_shown_unchanged():
     assert str(diagnosed("KeyError: 'label'")) == "KeyError: 'label'"

@@ -1,4 +1,4 @@
-"""The queue's rules on real tickets, and real runs through it on GPUs that are only names."""
+"""The queue's rules on real tickets, and real runs that go through the queue for made-up GPUs."""
 
 import os
 from pathlib import Path
@@ -7,25 +7,25 @@ import pytest
 
 from workbench import launch
 from workbench.errors import UserError
-from workbench.runs import gpus
-from workbench.runs.processes import Crew
-from workbench.runs.queue import Ticket
+from workbench.runs.launch import gpus
+from workbench.runs.launch.processes import RunProcesses
+from workbench.runs.launch.queue import Ticket
 
-CARDS = ["a", "b", "c"]
+GPUS = ["a", "b", "c"]
 
 
-def test_devices_go_out_once_each_and_in_order():
-    first, large, small = Ticket.take(2, CARDS), Ticket.take(2, CARDS), Ticket.take(1, CARDS)
+def test_each_device_goes_to_one_ticket_at_a_time_in_queue_order():
+    first, large, small = Ticket.take(2, GPUS), Ticket.take(2, GPUS), Ticket.take(1, GPUS)
     elsewhere = Ticket.take(1, ["d"])
 
     assert [small.admit(), large.admit(), first.admit()] == [[], [], ["a", "b"]]
-    assert [large.admit(), small.admit(), elsewhere.admit()] == [[], [], ["d"]]  # The small one may not pass.
+    assert [large.admit(), small.admit(), elsewhere.admit()] == [[], [], ["d"]]  # The small one may not overtake.
     os.close(first.descriptor)
     assert [large.admit(), small.admit()] == [["a", "b"], ["c"]]
 
 
 def test_a_damaged_ticket_holds_nothing():
-    ticket = Ticket.take(1, CARDS)
+    ticket = Ticket.take(1, GPUS)
     Path(ticket.path).with_name("0.ticket").write_text('{"holds": ["a"], "processes": [7, {"pid": "x"}]}')
     assert ticket.admit() == ["a"]
 
@@ -33,7 +33,9 @@ def test_a_damaged_ticket_holds_nothing():
 @pytest.fixture
 def on_two_gpus(monkeypatch, toy):
     """Gives the toy script with some value of `devices`."""
-    monkeypatch.setattr(gpus, "visible", lambda: [gpus.Card(f"GPU-{index}", str(index), "card") for index in (0, 1)])
+    monkeypatch.setattr(
+        gpus, "visible", lambda: [gpus.VisibleGpu(f"GPU-{index}", str(index), "model") for index in (0, 1)]
+    )
 
     def script(devices):
         Path("toy.py").write_text(toy().read_text().replace("field(default_factory=lambda: [0, 0])", str(devices)))
@@ -57,7 +59,7 @@ def test_runs_take_free_gpus_and_the_next_waits_even_for_one_that_lost_its_super
 
         until(lambda: len(first.metrics) and len(second.metrics))
         assert (gpus_seen(first), gpus_seen(second)) == ("0", "1")
-        Crew.of(second.folder).supervisor.kill()
+        RunProcesses.of(second.folder).supervisor.kill()
         killed_at = len(second.metrics)
         until(lambda: len(second.metrics) > killed_at + 12)
         assert waiting.status == "queued"
@@ -66,6 +68,6 @@ def test_runs_take_free_gpus_and_the_next_waits_even_for_one_that_lost_its_super
     assert until(lambda: gpus_seen(waiting)) == "1"
 
 
-def test_more_gpus_than_there_are_would_wait_for_ever_and_are_refused(on_two_gpus):
+def test_asking_for_more_gpus_than_the_machine_has_is_refused(on_two_gpus):
     with pytest.raises(UserError, match="this machine has 2"):
         launch(on_two_gpus(3))

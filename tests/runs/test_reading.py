@@ -1,20 +1,24 @@
 """Reading run folders: whole, half written and damaged."""
 
+import contextlib
 import json
 import os
 import socket
 from pathlib import Path
 
+import psutil
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from workbench import Run, list_runs
 from workbench.errors import UserError
-from workbench.runs import events, log
-from workbench.runs.folder import claim
-from workbench.runs.progress import Progress
-from workbench.runs.summary import summarize, summarize_all
+from workbench.runs.analysis.summary import summarize, summarize_all
+from workbench.runs.launch.control import request_profile
+from workbench.runs.launch.processes import identify
+from workbench.runs.store import events, log
+from workbench.runs.store.folder import claim
+from workbench.runs.store.progress import Progress
 from workbench.ui.feed import Feed
 from workbench.ui.run_table import table_view
 
@@ -49,7 +53,7 @@ EVENTS = st.fixed_dictionaries(
 
 @settings(derandomize=True, database=None, deadline=None, max_examples=100, suppress_health_check=list(HealthCheck))
 @given(st.lists(EVENTS, max_size=8), st.lists(st.floats(0, 1), max_size=6))
-def test_the_reader_and_the_monitor_take_any_cut_of_the_file(history, shares):
+def test_the_reader_and_the_monitor_accept_a_file_that_is_cut_anywhere(history, shares):
     content, path = lines(history), Path("events.jsonl")
     reader, feed, seen = events.EventReader(path), Feed(Path.cwd()), []
     for share in [*sorted(shares), 1]:
@@ -68,7 +72,7 @@ def validation(step, loss):
     return {"event": "eval", "step": step, "split": "validation", "loss": loss}
 
 
-def test_a_resume_takes_back_the_steps_after_its_checkpoint_everywhere():
+def test_a_resume_discards_the_steps_after_its_checkpoint_in_every_view():
     first = [HISTORY[1], *steps([1, 2]), validation(2, 3.0), *steps([3, 4], loss=9.0), validation(4, 9.0)]
     folder = write("resumed", events=lines(first) + b'{"event": "st')
     feed = Feed(folder).update()
@@ -134,7 +138,7 @@ def test_time_left_leaves_out_the_wait_for_the_first_step():
     assert progress.phase == ""
 
 
-def test_a_long_run_is_summed_up_from_its_two_ends():
+def test_a_long_run_is_summarized_from_the_two_ends_of_its_events():
     folder = write(
         "long", events=lines([*HISTORY[:2], *steps(range(1, 20_001)), {"event": "end", "status": "finished"}])
     )
@@ -175,7 +179,18 @@ def test_damaged_folders_break_nothing_else():
     assert {Feed(run.folder).update().view()["name"] for run in list_runs()} == statuses.keys()
 
 
-def test_a_mistyped_name_gets_the_nearest():
+@pytest.mark.parametrize("timed", [True, False])
+def test_a_profile_is_refused_only_if_the_steps_show_that_the_runtime_is_missing(timed):
+    record = {"host": socket.gethostname(), "supervisor": identify(psutil.Process())}
+    step = {"event": "step", "step": 1} | ({"forward_seconds": 0.1} if timed else {})
+    # Outside the runs folder, or the test's cleanup would wait for this process to end.
+    folder = write("going", events=lines([step]), run=json.dumps(record).encode()).rename("going")
+    with contextlib.nullcontext() if timed else pytest.raises(UserError, match="cannot profile on request"):
+        request_profile(folder)
+    assert (folder / "profile-requested").exists() == timed
+
+
+def test_a_mistyped_run_name_gets_a_suggestion():
     write("gpt2-1", events=b"")
     with pytest.raises(UserError, match="Did you mean 'gpt2-1'"):
         Run("gtp2-1")
@@ -211,7 +226,7 @@ def test_the_first_real_error_is_found_among_the_ranks():
 
 def test_an_exit_with_a_message_is_quoted():
     Path("log").write_text("No such column.\nE0101 07:04:39.8 1 api.py:1] failed\nRank 0 exited with code 1.\n")
-    assert log.last_words(Path("log")) == "Rank 0 exited with code 1. The last output was: No such column."
+    assert log.exit_reason(Path("log")) == "Rank 0 exited with code 1. The last output was: No such column."
 
 
 def test_the_tail_keeps_only_the_last_state_of_a_progress_bar():

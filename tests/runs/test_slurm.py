@@ -17,15 +17,15 @@ import pytest
 from workbench import Run, Spec, launch, list_runs
 from workbench.errors import UserError
 from workbench.presets import STARTER
-from workbench.runs import slurm
-from workbench.runs.cluster import export_files, sbatch_options
-from workbench.runs.control import request_save
-from workbench.runs.folder import newest_checkpoint
-from workbench.runs.job import Job
-from workbench.runs.launcher import job_for, start
-from workbench.runs.processes import kill_trees
-from workbench.runs.record import Record
-from workbench.runs.status import read_state
+from workbench.runs.launch import slurm
+from workbench.runs.launch.cluster import export_files, sbatch_options
+from workbench.runs.launch.control import request_save
+from workbench.runs.launch.launcher import launch_request, start
+from workbench.runs.launch.processes import kill_trees
+from workbench.runs.launch.request import LaunchRequest
+from workbench.runs.launch.status import read_state
+from workbench.runs.store.folder import newest_checkpoint
+from workbench.runs.store.record import Record
 
 SETTINGS = """\
 ClusterName=test
@@ -93,11 +93,12 @@ def cluster():
         yield
 
 
+@pytest.mark.slow
 def test_a_run_on_two_nodes_is_queued_watched_saved_stopped_and_resumed(cluster, toy, until):
     script = toy().read_text().replace("field(default_factory=lambda: [0, 0])", "1")
     spec = Spec(slurm=True, nodes=2, slurm_options={"job_name": "it's #1 $(touch sprung)"})
-    run = start(script, spec, out="a b's %j")
-    behind = start(script, spec)
+    run = Run(start(script, spec, out="a b's %j"))
+    behind = Run(start(script, spec))
     until(lambda: len(run.metrics) or not read_state(run.folder).active)
 
     assert run.status == "running", repr(run)
@@ -119,8 +120,9 @@ def test_a_run_on_two_nodes_is_queued_watched_saved_stopped_and_resumed(cluster,
     assert run.metrics.step.is_unique
 
 
+@pytest.mark.slow
 def test_a_run_that_has_made_a_step_is_no_longer_queued(cluster, toy, until, monkeypatch):
-    run = start(toy().read_text(), Spec(slurm=True, slurm_options={"hold": ""}))
+    run = Run(start(toy().read_text(), Spec(slurm=True, slurm_options={"hold": ""})))
     assert run.status == "queued"
     with monkeypatch.context() as patch:
         patch.setattr(slurm, "ASK_EVERY", float("inf"))
@@ -131,14 +133,15 @@ def test_a_run_that_has_made_a_step_is_no_longer_queued(cluster, toy, until, mon
     assert status == "running"
 
 
-def test_what_slurm_refuses_leaves_no_run(cluster, toy):
+@pytest.mark.slow
+def test_a_job_that_slurm_refuses_leaves_no_run(cluster, toy):
     with pytest.raises(UserError, match=r"(?s)Slurm refused.*invalid partition"):
         start(toy().read_text(), Spec(slurm=True, slurm_options={"partition": "nowhere"}))
     assert list(Path("runs").iterdir()) == []
 
 
 @pytest.mark.slow
-def test_real_training_on_two_nodes_takes_slurms_warning_and_ends_as_one_process_does(cluster, until):
+def test_training_on_two_nodes_stops_on_slurms_warning_and_resumes_to_the_single_process_loss(cluster, until):
     spec = STARTER.replace(max_steps=60, max_rows=600, batch_size=4, devices=1, eval_every=None)
     run = launch(spec.replace(slurm=True, nodes=2))
     until(lambda: len(run.metrics) > 2 or not read_state(run.folder).active, timeout=600)
@@ -153,16 +156,16 @@ def test_real_training_on_two_nodes_takes_slurms_warning_and_ends_as_one_process
 def test_the_exported_batch_file_runs_in_the_active_environment(cluster, toy, monkeypatch):
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
     script = toy("short").read_text()
-    export_files(script, job_for(script, Spec()), Path("job"))
+    export_files(script, launch_request(script, Spec()), Path("job"))
     subprocess.run(["sbatch", "--wait", "train.sbatch"], cwd="job", check=True, timeout=300)
     assert Run("job/output").status == "finished"
 
 
-def test_several_nodes_get_a_command_each_and_nothing_that_is_for_loopback(toy):
+def test_a_multi_node_export_has_a_command_per_node_and_no_loopback_settings(toy):
     script = toy().read_text()
-    job = job_for(script, Spec(nodes=2, gpu="V100-32GB", slurm_options={"time": "4:00:00", "exclusive": ""}))
+    request = launch_request(script, Spec(nodes=2, gpu="V100-32GB", slurm_options={"time": "4:00:00", "exclusive": ""}))
 
-    assert export_files(script, job, Path("job")) == ["train.py", "train.sbatch", "torchrun.txt"]
+    assert export_files(script, request, Path("job")) == ["train.py", "train.sbatch", "torchrun.txt"]
 
     batch, commands = Path("job/train.sbatch").read_text(), Path("job/torchrun.txt").read_text()
     for option in ("--nodes=2", "--gpus-per-node=1", "--time=4:00:00", "--exclusive", "--signal=USR1@300"):
@@ -171,11 +174,11 @@ def test_several_nodes_get_a_command_each_and_nothing_that_is_for_loopback(toy):
     assert "IFNAME" not in batch + commands
     Path("job/train.sbatch").write_text("mine")
     with pytest.raises(UserError, match="exists, with other content"):
-        export_files(script, job, Path("job"))
+        export_files(script, request, Path("job"))
     assert list_runs() == []
 
 
 @pytest.mark.parametrize("options", [{"nodes": 3}, {"time": "1\ntouch sprung"}, {"a b": 1}, {"account": '" --wrap="x'}])
-def test_options_cannot_add_lines_or_undo_the_workbenchs_own(options):
+def test_slurm_options_cannot_add_lines_or_override_reserved_options(options):
     with pytest.raises(UserError, match="slurm_options cannot"):
-        sbatch_options(Job(devices=1, slurm_options=options))
+        sbatch_options(LaunchRequest(devices=1, slurm_options=options))

@@ -13,19 +13,21 @@ import pytest
 
 from workbench import Run, launch, list_runs
 from workbench.errors import UserError
-from workbench.runs.control import request_save, stop_harder
-from workbench.runs.folder import newest_checkpoint
-from workbench.runs.processes import Crew
-from workbench.runs.status import read_state
+from workbench.runs.launch.control import request_save, stop_or_kill
+from workbench.runs.launch.processes import RunProcesses
+from workbench.runs.launch.status import read_state
+from workbench.runs.store.folder import newest_checkpoint
 from workbench.ui.feed import Feed
+
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture
 def training(toy, until):
     def start(behaviour=""):
         run = launch(toy(behaviour))
-        until(lambda: len(run.metrics) and len(Crew.of(run.folder).ranks) == 2)
-        return run, Crew.of(run.folder)
+        until(lambda: len(run.metrics) and len(RunProcesses.of(run.folder).ranks) == 2)
+        return run, RunProcesses.of(run.folder)
 
     return start
 
@@ -62,7 +64,7 @@ def test_two_launches_at_once_both_run_and_record_themselves(toy, monkeypatch):
 
 
 def test_stop_lets_the_ranks_end_by_themselves_and_leaves_no_orphan(training):
-    run, crew = training("helper")
+    run, processes = training("helper")
     helpers = [int(file.read_text()) for file in run.folder.glob("helper-*")]
     with pytest.raises(TimeoutError):
         run.wait(timeout=0)
@@ -72,18 +74,18 @@ def test_stop_lets_the_ranks_end_by_themselves_and_leaves_no_orphan(training):
     assert run.status == "stopped"
     assert '"eval"' in (run.folder / "events.jsonl").read_text()
     assert len(helpers) == 2
-    assert all(map(is_gone, [*helpers, crew.torchrun.pid, *(rank.pid for rank in crew.ranks)]))
+    assert all(map(is_gone, [*helpers, processes.torchrun.pid, *(rank.pid for rank in processes.ranks)]))
 
 
 def test_a_second_stop_kills(training):
-    run, crew = training("deaf")
-    stop_harder(run.folder)
+    run, processes = training("deaf")
+    stop_or_kill(run.folder)
     assert run.status == "stopping"
 
     run.stop()
 
     assert run.status == last_event(run)["status"] == "stopped"
-    assert all(is_gone(rank.pid) for rank in crew.ranks)
+    assert all(is_gone(rank.pid) for rank in processes.ranks)
 
 
 @pytest.mark.parametrize("wait_for_ranks", [False, True])
@@ -105,44 +107,44 @@ def test_an_error_on_another_rank_is_the_one_reported(toy):
     assert "rank one's own error" in repr(run)
 
 
-def test_a_run_comes_through_every_kill_with_a_true_status_no_orphan_and_no_doubled_step(toy, until):
+def test_after_any_kill_a_run_has_the_right_status_no_orphan_and_no_duplicate_step(toy, until):
     def train_on():
-        """Past a checkpoint, so that a kill loses steps."""
+        """Train past a new checkpoint, so that a kill loses some steps."""
         until(lambda: Feed(run.folder).update().view()["can_save"])
         before = newest_checkpoint(run.folder)
         request_save(run.folder)
         until(lambda: newest_checkpoint(run.folder) != before)
         until(lambda: len(run.metrics) > newest_checkpoint(run.folder) + 2)
-        until(lambda: len(Crew.of(run.folder).ranks) == 2)
-        return Crew.of(run.folder)
+        until(lambda: len(RunProcesses.of(run.folder).ranks) == 2)
+        return RunProcesses.of(run.folder)
 
-    def ends_as(status, crew):
+    def ends_as(status, processes):
         assert run.wait(30).status == status
-        assert all(is_gone(process.pid) for process in [crew.supervisor, crew.torchrun, *crew.ranks])
+        assert all(is_gone(process.pid) for process in [processes.supervisor, processes.torchrun, *processes.ranks])
         return read_state(run.folder).error
 
-    run = launch(toy("deaf"))  # As a rank is that waits in a collective for its dead peer.
-    crew = train_on()
-    crew.ranks[1].kill()
-    assert ends_as("failed", crew) == "Rank 1 was killed by SIGKILL."
+    run = launch(toy("deaf"))  # It ignores SIGTERM, like a rank that waits in a collective for a dead rank.
+    processes = train_on()
+    processes.ranks[1].kill()
+    assert ends_as("failed", processes) == "Rank 1 was killed by SIGKILL."
     assert "ran out of memory" in repr(run)
 
     toy()
     assert run.resume().status == "running"
     with pytest.raises(UserError, match="still running"):
         run.resume()
-    crew = train_on()
-    crew.torchrun.kill()
-    assert ends_as("failed", crew) == "torchrun was killed by signal 9."
+    processes = train_on()
+    processes.torchrun.kill()
+    assert ends_as("failed", processes) == "torchrun was killed by signal 9."
 
     run.resume()
-    crew = train_on()
-    crew.supervisor.kill()
-    until(lambda: is_gone(crew.supervisor.pid))
+    processes = train_on()
+    processes.supervisor.kill()
+    until(lambda: is_gone(processes.supervisor.pid))
     train_on()
     assert run.status == "running"
     run.stop()
-    ends_as("stopped", crew)
+    ends_as("stopped", processes)
 
     steps = run.metrics.step.tolist()
     assert steps == list(range(1, len(steps) + 1)) == Feed(run.folder).update().plots()["loss"]["x"]
@@ -150,8 +152,8 @@ def test_a_run_comes_through_every_kill_with_a_true_status_no_orphan_and_no_doub
 
 
 def test_a_run_whose_processes_were_all_killed_has_failed_and_resumes(training, toy):
-    run, crew = training()
-    for process in [crew.supervisor, crew.torchrun, *crew.ranks]:
+    run, processes = training()
+    for process in [processes.supervisor, processes.torchrun, *processes.ranks]:
         process.kill()
     assert "vanished" in repr(run.wait(30))
 
@@ -162,8 +164,8 @@ def test_a_run_whose_processes_were_all_killed_has_failed_and_resumes(training, 
 
 
 def test_sigterm_to_torchrun_is_a_stop_with_a_checkpoint(training):
-    run, crew = training()
-    crew.torchrun.terminate()
+    run, processes = training()
+    processes.torchrun.terminate()
     assert run.wait(180).status == "stopped"
     assert newest_checkpoint(run.folder) == len(run.metrics)
 

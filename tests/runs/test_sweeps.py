@@ -8,11 +8,11 @@ import pytest
 from workbench import Spec, list_runs, sweep
 from workbench.errors import UserError
 from workbench.presets import STARTER
-from workbench.runs.comparison import Comparison
-from workbench.runs.control import delete
-from workbench.runs.grid import expand, parse_grid
-from workbench.runs.record import Record
-from workbench.runs.summary import summarize_all
+from workbench.runs.analysis.comparison import Comparison
+from workbench.runs.analysis.summary import summarize_all
+from workbench.runs.launch.control import delete
+from workbench.runs.store.record import Record
+from workbench.runs.sweeps.grid import expand, parse_grid
 
 TINY = STARTER.replace(max_steps=2, max_rows=300, batch_size=4)
 
@@ -32,7 +32,7 @@ def test_typed_values_are_read_as_their_key_takes_them(axis, values):
     assert parse_grid([axis]) == {axis.partition("=")[0]: values}
 
 
-def test_job_cs_grid_has_32_runs_and_a_tables_other_entries_stay():
+def test_a_grid_expands_to_every_combination_and_keeps_a_tables_other_entries():
     tunings = ["lora_norm", "lora_bias", "bit_fit", "norm_fit"]
     grid = {"tuning": tunings, "lr_decay": [0.9, 1.0], "pooling": ["mean", "cls"], "prompt": ["", "paraphrase:"]}
     assert len(expand(Spec(), grid)) == 32
@@ -56,7 +56,7 @@ def test_a_sweep_that_cannot_work_leaves_nothing(grid, message):
     assert list(Path("runs").glob("*")) == []
 
 
-def test_a_sweep_takes_turns_is_stopped_and_resumed_and_outlives_failures(workbench):
+def test_a_sweep_runs_in_order_is_stopped_and_resumed_and_continues_past_failures(workbench):
     Path("gone.txt").write_text("Some text that is deleted before its run starts.\n" * 300)
     runs = sweep(TINY.replace(sync_path="synced"), {"train": ["gone.txt", "missing.txt", TINY.train]})
     assert [run.status for run in runs] == ["running", "failed", "queued"]

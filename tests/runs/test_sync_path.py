@@ -13,10 +13,11 @@ import pytest
 from workbench import Run, launch
 from workbench.errors import UserError
 from workbench.presets import STARTER
-from workbench.runs import mirror, resuming
-from workbench.runs.processes import Crew
-from workbench.runs.record import Record
-from workbench.runs.status import read_state
+from workbench.runs.launch import resuming
+from workbench.runs.launch.processes import RunProcesses
+from workbench.runs.launch.status import read_state
+from workbench.runs.store import mirror
+from workbench.runs.store.record import Record
 
 
 @pytest.fixture(autouse=True)
@@ -64,7 +65,7 @@ def test_a_url_is_followed_as_it_grows_is_replaced_and_goes_silent(monkeypatch):
     assert (run.metrics.loss.tolist(), run.status) == ([0.5, 0.5], "unknown")
 
 
-def test_a_run_out_of_sight_is_not_resumed_while_it_writes():
+def test_a_run_whose_processes_are_elsewhere_is_not_resumed_while_it_writes_events():
     Path("going").mkdir()
     code = "import time\nwhile True:\n    print('{}', flush=True)\n    time.sleep(0.1)"
     with Path("going/events.jsonl").open("w") as file:
@@ -96,7 +97,7 @@ def test_a_resume_that_cannot_work_changes_nothing(toy, changes, message):
     assert Run("old").status == "stopped"
 
 
-def test_a_copy_goes_on_in_a_new_folder_and_is_itself_left_alone(toy, monkeypatch):
+def test_a_copy_resumes_in_a_new_folder_and_is_itself_left_unchanged(toy, monkeypatch):
     monkeypatch.setattr(resuming, "QUIET", 0.5)
     Path("shared").mkdir()
     Path("shared/train.py").write_text(
@@ -123,7 +124,7 @@ def test_a_killed_run_is_watched_and_resumed_from_its_copy_on_other_devices(plac
     run = launch(spec.replace(sync_path=place, keep_checkpoints=50))
     until(lambda: system.glob(f"{root}/checkpoints/step-*0/state.json") or not read_state(run.folder).active, 600)
     assert Run(place).status == "running", repr(run)
-    Crew.of(run.folder).ranks[0].kill()
+    RunProcesses.of(run.folder).ranks[0].kill()
     run.wait(30)
     assert not any(b"dummy-secret" in file.read_bytes() for file in run.folder.rglob("*") if file.is_file())
     shutil.rmtree(run.folder)

@@ -1,4 +1,4 @@
-"""Behaves as a generated script does towards its supervisor, with no torch and no training. TOY picks a fault."""
+"""Behaves towards its supervisor as a generated script does, without torch or training. $TOY picks a behaviour."""
 
 import argparse
 import json
@@ -56,7 +56,8 @@ while len(list(out.glob(f"{ready}-*"))) < world:
 total = done + 3 if toy == "short" else 6000
 emit("start", format=1, step=done, world_size=world, total_steps=total, parameters=10, device="toy")
 for step in range(done + 1, total + 1):
-    emit("step", step=step, loss=1 / step, tokens_per_second=9.0, tflops=0.5, mfu=None, memory=[2**30, 2**29])
+    custom = {"entropy": 2 / step} if toy == "custom metric" else {}
+    emit("step", step=step, loss=1 / step, tokens_per_second=9.0, tflops=0.5, mfu=None, memory=[2**30, 2**29], **custom)
     if toy == "raise" and rank == 1:
         raise ValueError("rank one's own error")
     stopping = bool(stops)

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from workbench import Spec
 from workbench.data.facts import DataFacts, Split
 from workbench.errors import UserError
-from workbench.script.job import LOGGERS, Job
+from workbench.script.job import Job
 from workbench.script.render import render
 
 PLAIN = "plain words"
@@ -71,7 +71,7 @@ def test_survives_toml(tmp_path, text):
 @given(texts)
 @example("".join(SYNTAX))
 def test_is_only_ever_a_literal_of_the_script(text):
-    assume(text not in ("bytes", *LOGGERS) and all(takes(key, shape(text)) for key, shape in FIELDS.items()))
+    assume(text != "bytes" and all(takes(key, shape(text)) for key, shape in FIELDS.items()))
     nodes = list(ast.walk(script_with(text)))
     assert [type(node) for node in nodes] == [kind for kind, _ in plain_script()]
     constants = [

@@ -20,7 +20,7 @@ def edited(script, code):
 
 
 def at_step(script, step, action, rank=-1):
-    """One rank, by default the last, does something as that step begins."""
+    """One rank, by default the last, does something just before that step's update."""
     return edited(script, AT_STEP.format(step=step, rank=rank, action=action))
 
 

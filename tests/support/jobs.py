@@ -12,11 +12,13 @@ import torch
 from safetensors.torch import load_file
 
 from workbench import export
+from workbench.doctor import check_libaio
 
 from .launching import Launch
 
 SHARED_DATA = Path(os.environ.get("WORKBENCH_TEST_DATA", Path(__file__).parents[3] / "shared" / "data"))
-needs_real_data = pytest.mark.skipif(not SHARED_DATA.is_dir(), reason="the real data sets are not here")
+needs_real_data = pytest.mark.skipif(not SHARED_DATA.is_dir(), reason="the real datasets are not here")
+needs_libaio = pytest.mark.skipif(check_libaio().state != "ok", reason="offload to NVMe needs libaio-dev and g++")
 EVERYTHING = bool(os.environ.get("WORKBENCH_TEST_ALL"))
 
 
@@ -112,9 +114,13 @@ def before_main(code):
 
 def as_if_large(script):
     """An edit under which ZeRO's offload cuts even a tiny model's weights into several groups."""
-    return before_main("PINNED_NUMBERS = 2000")(script)
+    return before_main("PINNED_GROUP_SIZE = 2000")(script)
+
+
+def sharing_ranks(count):
+    """The `devices` for so many ranks. On a GPU they share it, over NCCL."""
+    return [0] * count if torch.cuda.is_available() else count
 
 
 def two_ranks():
-    """On a GPU the two share the card."""
-    return [0, 0] if torch.cuda.is_available() else 2
+    return sharing_ranks(2)

@@ -15,9 +15,9 @@ TOKEN = "for-the-test"
 BASE = "/user/someone/"  # As on JupyterHub and Binder.
 PATIENCE = 120_000  # In milliseconds.
 QUIET_CHROMIUM = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
-# anywidget and the extension run the widgets' code from a blob. Lab has complaints of its own.
+# anywidget and the extension run the widgets' code from a blob. JupyterLab's own console errors are ignored.
 OURS = ("blob:", "anywidget", "training-workbench", f"{BASE}workbench/")
-# anywidget says this on a busy machine. The widgets outlast it, as a reload with SLOW_TO_LOAD shows.
+# anywidget logs this on a busy machine. The widgets recover from it, as a reload with SLOW_TO_LOAD shows.
 DEADLINE_MISSED = "[anywidget] Failed to initialize model."
 SLOW_TO_LOAD = """
     const createObjectURL = URL.createObjectURL;
@@ -25,7 +25,7 @@ SLOW_TO_LOAD = """
       if (blob.type !== "text/javascript") return createObjectURL(blob);
       return createObjectURL(new Blob(["await new Promise((done) => setTimeout(done, 2500));", blob], blob));
     };
-    // ipywidgets oversleeps its wait for a widget, which arrives meanwhile.
+    // ipywidgets' wait for a widget times out, although the widget arrives in the meantime.
     const setPlainTimeout = window.setTimeout;
     window.setTimeout = (work, delay, ...rest) =>
       setPlainTimeout(work, delay === 100 && new Error().stack.includes("get_model") ? 6000 : delay, ...rest);
@@ -113,3 +113,22 @@ def in_kernel(page, action):
     return page.evaluate(
         f"async () => {{ const kernel = jupyterapp.shell.currentWidget.sessionContext.session.kernel; {action} }}"
     )
+
+
+def unfold_script(page):
+    """Returns the Script tab's text area, showing the whole script whether or not it has a runtime to fold."""
+    editor = page.get_by_label("The training script")
+    expect(editor).not_to_have_value("")
+    if (fold := page.get_by_role("button", name="Show the runtime")).is_visible():
+        fold.click()
+    return editor
+
+
+def open_workbench(page):
+    page.wait_for_function("window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel?.status === 'idle'")
+    old = page.query_selector(".wb-root")
+    page.locator(".jp-Notebook .jp-CodeCell .cm-content").first.click()
+    page.keyboard.press("Shift+Enter")
+    if old:
+        old.wait_for_element_state("hidden")
+    expect(page.get_by_text("Ready to launch")).to_be_visible()

@@ -20,20 +20,26 @@ def load_language_model(folder):
     return auto.from_pretrained(folder), tf.AutoTokenizer.from_pretrained(folder)
 
 
-def train_plainly(spec, rows):
-    """The losses, the gradient norms and the final model. Dropout is off and the rate constant."""
+def train_plainly(spec, rows, make_optimizer=torch.optim.AdamW, loss_of=None, schedule=lambda step: 1):
+    """The losses, the gradient norms and the final model. Dropout is off.
+
+    `schedule` gives the factor on the learning rate for each step, from 1.
+    """
     model, tokenizer = load_language_model(spec.model)
     matrices, vectors = ([p for p in model.parameters() if (p.ndim > 1) == wide] for wide in (True, False))
     groups = [{"params": matrices, "weight_decay": spec.weight_decay}, {"params": vectors, "weight_decay": 0}]
-    optimizer, losses, norms = torch.optim.AdamW(groups, lr=spec.learning_rate), [], []
+    optimizer, losses, norms = make_optimizer(groups, lr=spec.learning_rate), [], []
+    scheduler = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda done: schedule(done + 1))
     for epoch in range(spec.epochs):
         order = np.random.default_rng([spec.seed, epoch]).permutation(len(rows))
         for start in range(0, len(rows), spec.batch_size):
-            step_rows = [rows[index] for index in order[start : start + spec.batch_size]]
-            loss = model(**language_batch(model, tokenizer, step_rows)).loss
+            batch = language_batch(model, tokenizer, [rows[index] for index in order[start : start + spec.batch_size]])
+            output = model(**batch)
+            loss = loss_of(output.logits, batch["labels"]) if loss_of else output.loss
             loss.backward()
             losses.append(loss.item())
             norms.append(torch.nn.utils.clip_grad_norm_(model.parameters(), spec.clip or float("inf")).item())
             optimizer.step()
+            scheduler.step()
             optimizer.zero_grad()
     return losses, norms, model

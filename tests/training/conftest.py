@@ -8,8 +8,8 @@ import psutil
 import pytest
 from support.launching import environment
 
-NEED_DISK_OP = ("test_nvme.py", "test_parity.py")
-BUILD = "from workbench.recipe.devices.nvme import build_disk_op; build_disk_op(lambda *_, **__: None)"
+NEED_DISK_OP = ("test_nvme.py",)
+BUILD = "from workbench.recipe.runtime.strategies.nvme import build_disk_op; build_disk_op()"
 
 
 @pytest.hookimpl(trylast=True)

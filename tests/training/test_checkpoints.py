@@ -22,7 +22,7 @@ PATIENT_STOP = 5  # After the best validation, and before patience runs out.
 EARLY_SIGNAL = """
 import os
 
-def load_model(*arguments, original=load_model):
+def build_model(*arguments, original=build_model):
     os.kill(os.getpid(), signal.{})
     return original(*arguments)
 """

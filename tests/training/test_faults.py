@@ -9,12 +9,14 @@ from support.launching import Launch
 
 from workbench import Spec
 
+pytestmark = pytest.mark.slow
+
 STUCK = "time.sleep(600)"
 KILL_IN_A_SAVE = """
 import os
 PART_BYTES = 10_000
 
-def save(part, original=save):
+def serialize_tensors(part, original=serialize_tensors):
     if Path(sys.argv[2], "checkpoints/step-3.partial/part-1.safetensors").exists():
         os.kill(os.getpid(), signal.SIGKILL)
     return original(part)
@@ -22,9 +24,9 @@ def save(part, original=save):
 # Writes beyond this size then fail, as they do on a full disk.
 FILL_DISK = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, ({}, -1))"
 SLOW_VALIDATION = """
-def take_pass(cfg, engine, *arguments, original=take_pass):
+def padded_batch(engine, *arguments, original=padded_batch):
     time.sleep(0 if engine.module.training else 1)
-    return original(cfg, engine, *arguments)
+    return original(engine, *arguments)
 """
 
 
@@ -83,7 +85,7 @@ def test_a_hang_fails_the_run_with_every_ranks_stack(broken):
     (end,), files = broken["hang"]["ends"], broken["hang"]["files"]
     assert end["error"].startswith("HangError: No progress for 3 seconds after step 2.")
     assert STUCK in files["rank-1.txt"]
-    assert "in take_step" in files["rank-0.txt"]
+    assert "in update" in files["rank-0.txt"]
     assert 3 < broken["hang"]["seconds"] < 25
 
 

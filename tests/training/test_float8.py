@@ -7,8 +7,8 @@ from support.jobs import before_main, train_all, two_ranks
 
 from workbench import Run, Spec, plan
 from workbench.presets import STARTER
-from workbench.recipe.model.blocks import find_blocks
-from workbench.recipe.model.float8 import use_float8
+from workbench.recipe.runtime.float8 import use_float8
+from workbench.recipe.runtime.layers import find_blocks
 
 needs_fp8 = pytest.mark.skipif(
     torch.cuda.is_available() and torch.cuda.get_device_capability() < (8, 9), reason="this GPU has no fp8"
@@ -32,11 +32,11 @@ def llama(tiny, rows_file):
 @pytest.fixture(scope="module")
 def results(llama, tiny, tmp_path_factory):
     plain = {"llama": llama, "gpt2": llama.replace(model=tiny["gpt2"]), "lora": llama.replace(tuning="lora")}
-    narrow = {
+    in_fp8 = {
         f"fp8/{name}": plain[base].replace(precision="fp8", strategy=name if base == "llama" else "ddp")
         for name, base in BASELINES.items()
     }
-    specs = {name: spec.replace(devices=two_ranks()) for name, spec in (plain | narrow).items()}
+    specs = {name: spec.replace(devices=two_ranks()) for name, spec in (plain | in_fp8).items()}
     return train_all(tmp_path_factory.mktemp("float8"), specs, ranks=2)
 
 
@@ -63,7 +63,7 @@ def test_compiles_without_a_break_and_predicts(llama, tiny, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["gpt2", "llama"])
-def test_like_blocks_share_one_graph(name, tiny):
+def test_identical_blocks_share_one_graph(name, tiny):
     model, graphs = tf.AutoModelForCausalLM.from_pretrained(tiny[name], dtype=torch.bfloat16).train(), []
     use_float8(model)
 
@@ -85,7 +85,7 @@ def test_like_blocks_share_one_graph(name, tiny):
         ({"model_overrides": {"n_embd": 40, "n_head": 4, "n_layer": 2}}, "multiple of 16"),
     ],
 )
-def test_is_refused_with_a_cure_where_it_cannot_work(changes, words):
+def test_is_refused_with_a_fix_where_it_cannot_work(changes, words):
     spec = STARTER.replace(**{"gpu": "H100", "precision": "fp8", "compile": False} | changes)
     (error,) = plan(spec).errors
     assert words in error.message

@@ -11,7 +11,7 @@ from support.tiny import write_rows
 from torch.utils.flop_counter import FlopCounterMode
 
 from workbench import Spec
-from workbench.recipe.output.flops import peak_tflops
+from workbench.recipe.runtime.gpu_peaks import peak_tflops
 
 LAYERS, WIDTH, INPUT, OUTPUT, ROWS = 6, 64, 96, 40, 2
 SHAPE = {"vocab_size": 384, "hidden_size": WIDTH, "num_attention_heads": 4, "num_hidden_layers": LAYERS}

@@ -8,8 +8,9 @@ import transformers as tf
 from support.jobs import load_as_the_card_says, read_csv, train_all, two_ranks
 from support.tiny import WORDS, write_rows
 
-from workbench import Run, Spec
-from workbench.planning import plan
+from workbench import Run, Spec, plan
+
+pytestmark = pytest.mark.slow
 
 STRATEGIES = ["ddp", "fsdp", "zero2", "zero3"]
 PAIRS = [{"translation": {"en": "the cat", "ro": "green lamp"}}, {"translation": {"en": "a dog runs", "ro": "seven"}}]
@@ -39,8 +40,8 @@ def spec(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def results(spec, tmp_path_factory):
-    narrow = spec.replace(precision="bf16", offload="none", max_steps=1, test=None)
-    specs = {"m2m": spec} | {strategy: narrow.replace(strategy=strategy) for strategy in STRATEGIES}
+    mixed = spec.replace(precision="bf16", offload="none", max_steps=1, test=None)
+    specs = {"m2m": spec} | {strategy: mixed.replace(strategy=strategy) for strategy in STRATEGIES}
     return train_all(tmp_path_factory.mktemp("languages"), specs, ranks=2)
 
 

@@ -1,11 +1,13 @@
 """The compiled update of large weights, against torch's own AdamW."""
 
+import pytest
 import torch
 
-from workbench.recipe.config import Config
-from workbench.recipe.devices.strategy.large_update import LARGE, update_large_weights
-from workbench.recipe.devices.strategy.update import set_clipping, total_norm
-from workbench.recipe.objective.compiling import compile_failures
+from workbench.recipe.runtime.compiling import compile_failures
+from workbench.recipe.runtime.strategies.large_update import LARGE, update_large_weights
+from workbench.recipe.runtime.strategies.optimizers import clip_in_kernel, total_norm
+
+pytestmark = pytest.mark.slow
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 SETTINGS = {"lr": 0.01, "weight_decay": 0.1, "betas": (0.8, 0.95), "eps": 1e-6}
@@ -23,7 +25,8 @@ def test_clips_unscales_and_skips_an_overflow_as_a_plain_loop_does():
         for weight, plain in zip(weights.values(), expected, strict=True):
             weight.grad = torch.randn_like(weight) * size
             plain.grad = weight.grad.float() / SCALE
-        norm = set_clipping(Config(clip=0.5), ours, total_norm([weight.grad for weight in weights.values()]), SCALE)
+        norm = total_norm([weight.grad for weight in weights.values()]) / SCALE
+        clip_in_kernel(ours, norm, 0.5, SCALE)
         update_large_weights(ours, weights)
         if torch.nn.utils.clip_grad_norm_(expected, 0.5).isfinite():
             theirs.step()

@@ -5,12 +5,13 @@ import subprocess
 import sys
 
 import pytest
-import torch
 from support.faults import at_step, edited, signalled
 from support.jobs import Result, assert_same_run, values, write_script
 from support.launching import Launch, environment
 
 from workbench import Spec
+
+pytestmark = pytest.mark.slow
 
 SECRET = "dummy-secret-key"
 # While a file is in its way, nothing can be copied into the folder.
@@ -41,7 +42,9 @@ def on_two_nodes(home, commands):
     for node in range(2):
         options = ["--nnodes=2", f"--node-rank={node}", "--master-addr=127.0.0.1", f"--master-port={port}"]
         jobs = [[script, "--out", home / f"node{node}" / out, *flags] for script, out, *flags in commands]
-        launches.append(Launch(home, jobs, options=options))
+        # On a GPU the two share it, which NCCL allows only if they claim two hosts.
+        hosts = {"NCCL_HOSTID": f"node-{node}", "NCCL_SOCKET_IFNAME": "lo", "NCCL_IB_DISABLE": "1"}
+        launches.append(Launch(home, jobs, options=options, **hosts))
     return launches
 
 
@@ -71,8 +74,6 @@ def script(spec, home):
 @pytest.fixture(scope="module")
 def sharded(spec, home):
     """Stopped and resumed on two nodes, then stopped again; at last rank 1 raises in a run of its own."""
-    if torch.cuda.is_available():
-        pytest.skip("NCCL refuses two agents on one card")
     script = write_script(spec.replace(strategy="fsdp", nodes=2), home / "two")
     commands = [
         [signalled(script, 2), "run", "--resume"],
@@ -147,7 +148,6 @@ def test_a_bad_sync_path_is_refused_before_training(home, exits, name, words):
     assert (names_in(home / name), (home / name / "events.jsonl").read_text()) == (["events.jsonl"], "")
 
 
-@pytest.mark.slow
 def test_plain_python_does_not_train_a_job_for_two_nodes_on_one(sharded):
     done = subprocess.run([sys.executable, sharded], env=environment(), capture_output=True, text=True, check=False)
     assert (done.returncode, "This job is for 2 nodes" in done.stderr) == (1, True)

@@ -4,17 +4,20 @@ from pathlib import Path
 
 import pytest
 from support.faults import signalled
-from support.jobs import Result, assert_same_run, before_main, train_all, two_ranks, write_script
+from support.jobs import Result, assert_same_run, before_main, needs_libaio, train_all, two_ranks, write_script
 from support.launching import Launch
 from torch.utils.cpp_extension import _get_build_directory
 
 from workbench.presets import STARTER
 
+pytestmark = [pytest.mark.slow, needs_libaio]
+
 RECORD_SWAP = """
-def save_model(cfg, *arguments, original=save_model):
+def save_model(engine, *arguments, original=save_model):
+    cfg = engine.cfg
     sizes = [file.stat().st_size for file in Path(cfg.out).rglob("*.swp")]
     Path(cfg.out, "swapped.txt").write_text(str(sum(sizes)))
-    original(cfg, *arguments)
+    original(engine, *arguments)
 """
 # A share of 1 MiB is swapped. Each layer has three weights that give two ranks as much, and there are 16 buffers.
 WIDE = {"hidden_size": 64, "intermediate_size": 8192, "num_attention_heads": 4, "vocab_size": 512}

@@ -10,6 +10,8 @@ from support.tiny import write_rows
 from workbench import Spec
 from workbench.ui.feed import Feed
 
+pytestmark = pytest.mark.slow
+
 STRATEGIES = ["ddp", "fsdp", "zero2", "zero3"]
 PARTS = ["data", "forward", "backward", "optimizer", "communication"]
 DELAY = 0.3
@@ -26,7 +28,7 @@ def seed_dropout(cfg, step, rank, original=seed_dropout):
     if step == 3 and cfg.seed and not rank:
         Path(cfg.out, "profile-requested").touch()
 
-def take_pass(*arguments, original=take_pass):
+def padded_batch(*arguments, original=padded_batch):
     delay("data")
     return original(*arguments)
 
@@ -36,12 +38,13 @@ def row_losses(*arguments, original=row_losses):
     losses.register_hook(lambda _: delay("backward"))
     return losses
 
-def take_step(trainer, *arguments, original=take_step):
-    with trainer.optimizer.register_step_post_hook(lambda *_: delay("optimizer")):
-        result = original(trainer, *arguments)
-    if trainer.fabric.global_rank:
+def update(run, *arguments, original=Runtime.update, **options):
+    with run._engine.optimizer.register_step_post_hook(lambda *_: delay("optimizer")):
+        original(run, *arguments, **options)
+    if run.fabric.global_rank:
         delay("communication")
-    return result
+
+Runtime.update = update
 """
 
 
@@ -65,7 +68,7 @@ def test_a_delay_is_counted_where_it_happened(results, strategy):
         assert sum(step[f"{name}_seconds"] for name in PARTS) <= step["seconds"] + 1e-3
 
 
-def test_rows_of_like_length_share_a_pass_so_that_none_is_padded(results):
+def test_rows_of_similar_length_share_a_micro_batch_so_that_none_is_padded(results):
     assert set(results["ddp"].series("padding")) == {0}
 
 

@@ -1,4 +1,4 @@
-"""Rows that share lanes, and on one GPU a recorded pass, train as rows that are padded do."""
+"""Packed rows, and on one GPU their CUDA graph, train as padded rows do."""
 
 import random
 
@@ -8,13 +8,15 @@ from support.jobs import before_main, train_all, two_ranks
 from support.tiny import write_rows
 
 from workbench import Spec, plan
-from workbench.recipe.devices.lanes import fill_lanes
+from workbench.recipe.runtime.bin_packing import best_fit
+
+pytestmark = pytest.mark.slow
 
 GPU = torch.cuda.is_available()
-# Fewer lanes than planned, so that steps overflow; and no compiling, which takes a CPU minutes and changes no shape.
+# Fewer packed sequences than planned, so that steps overflow; and no compiling, which is slow on a CPU.
 CRAMPED = """
-def cut_passes(engine, *arguments, original=cut_passes):
-    if engine.cfg.seed and hasattr(engine.cfg, "lanes_per_row"):
+def packed_batches(engine, *arguments, original=globals().get("packed_batches")):
+    if engine.cfg.seed:
         engine.cfg = replace(engine.cfg, lanes_per_row=0.125)
     return original(engine, *arguments)
 
@@ -24,7 +26,7 @@ if "compiled" in globals() and not (torch.cuda.is_available() and "LoraConfig" i
 ALONE = {
     "lora": {"tuning": "lora", "precision": "bf16"},
     "overflowing": {"precision": "bf16", "seed": 1, "pooling": "last"},
-    "passes": {"precision": "bf16", "micro_batch_size": 4},
+    "accumulating": {"precision": "bf16", "micro_batch_size": 4},
 }
 TOGETHER = {"ddp": {"seed": 1, "pooling": "cls"}, "fsdp": {"strategy": "fsdp", "micro_batch_size": 4}}
 
@@ -57,8 +59,8 @@ def results(spec, tmp_path_factory):
 @pytest.mark.parametrize("name", ALONE | TOGETHER)
 def test_packed_rows_train_as_padded_ones(results, name):
     packed, padded = results[f"{name}/packed"], results[f"{name}/padded"]
-    assert "fill_lanes" in (packed.folder / "train.py").read_text()
-    assert "fill_lanes" not in (padded.folder / "train.py").read_text()
+    assert "best_fit" in (packed.folder / "train.py").read_text()
+    assert "best_fit" not in (padded.folder / "train.py").read_text()
     assert not packed.events("note")
     tolerance = 0.03 if name in ALONE else 1e-4
     for key in ("loss", "grad_norm"):
@@ -73,12 +75,12 @@ def test_packing_leaves_less_padding(results):
 
 
 def test_only_a_model_with_relative_positions_is_packed(spec, tiny):
-    assert "fill_lanes" not in plan(spec.replace(model=tiny["bert"], pooling="mean")).script
+    assert "best_fit" not in plan(spec.replace(model=tiny["bert"], pooling="mean")).script
 
 
-def test_every_row_gets_one_place_and_no_lane_overflows():
+def test_every_row_gets_one_place_and_no_sequence_overflows():
     lengths = random.Random(0).choices(range(1, 129), k=300)
-    lanes = fill_lanes(lengths, 128)
-    assert sorted(row for lane in lanes for row in lane) == list(range(300))
-    assert max(sum(lengths[row] for row in lane) for lane in lanes) <= 128
-    assert len(lanes) * 128 < 1.1 * sum(lengths)
+    sequences = best_fit(lengths, 128)
+    assert sorted(row for sequence in sequences for row in sequence) == list(range(300))
+    assert max(sum(lengths[row] for row in sequence) for sequence in sequences) <= 128
+    assert len(sequences) * 128 < 1.1 * sum(lengths)

@@ -6,6 +6,8 @@ from support.jobs import load_as_the_card_says, train_all, two_ranks
 
 from workbench import Run, Spec
 
+pytestmark = pytest.mark.slow
+
 GPU = torch.cuda.is_available()
 LAYOUTS = ["ddp/none", "fsdp/none", "fsdp/all", "zero1/none", "zero2/optimizer", "zero3/none", "zero3/all"]
 # A launch refuses fp16 on a CPU, but only DeepSpeed cannot do it there.
@@ -78,7 +80,6 @@ def test_other_architectures_train_on_a_quantized_base(results, name):
     assert min(results[name].series("grad_norm")) > 0
 
 
-@pytest.mark.slow
 def test_a_quantized_run_predicts(results):
     assert len(Run(results["zero3/nf4"].folder).predict(["yes the", ""]).prediction) == 2
 
@@ -120,7 +121,6 @@ def test_the_compiled_path_gives_the_same_losses(llama, t5, tmp_path):
 
 
 @pytest.mark.skipif(GPU, reason="a GPU's kernels need no C++ compiler")
-@pytest.mark.slow
 def test_without_a_compiler_it_says_so_and_goes_on(llama, tmp_path):
     """ZeRO's offloaded optimizer needs none either."""
     spec = llama.replace(max_steps=2, strategy="zero2", offload="optimizer")

@@ -8,6 +8,8 @@ from support.tiny import make_rows
 
 from workbench import Spec
 
+pytestmark = pytest.mark.slow
+
 FLAN = "google/flan-t5-small"  # Its head is its own, though its config ties it.
 STRATEGIES = ["ddp", "fsdp", *["zero1"] * EVERYTHING, "zero2", "zero3"]  # ZeRO-1 loads and saves as ZeRO-2 does.
 
@@ -49,17 +51,16 @@ def peak_growth(action):
     peak = int(re.search(r"VmHWM:\\s+(\\d+)", Path("/proc/self/status").read_text())[1]) * 1024
     return result, peak - before
 
-def train(cfg, fabric, log):
-    model, loading = peak_growth(lambda: load_model(cfg, fabric))
+def train(run):
+    model, loading = peak_growth(lambda: run.load_model(build_tuned_model))
     size = 4 * model.num_parameters()
-    trainer, placing = peak_growth(lambda: Trainer(cfg, fabric, model))
-    held = sum(getattr(w, "ds_tensor", getattr(w, "_local_tensor", w)).numel() for w in trainer.weights.values())
-    shares = trainer.gather(torch.tensor([loading / size, placing / size, 4 * held / size])).T.tolist()
-    log("shares", loading=shares[0], placing=shares[1], held=shares[2])
+    _, placing = peak_growth(lambda: run.distribute(build_optimizer, parameter_groups(run.cfg, model)))
+    held = sum(getattr(w, "ds_tensor", getattr(w, "_local_tensor", w)).numel() for w in model.parameters())
+    shares = run._engine.gather(torch.tensor([loading / size, placing / size, 4 * held / size])).T.tolist()
+    run._events.emit("shares", loading=shares[0], placing=shares[1], held=shares[2])
 """
 
 
-@pytest.mark.slow
 def test_under_fsdp_and_zero3_only_rank_0_ever_holds_the_whole_model(tmp_path):
     shape = {"n_layer": 24, "n_embd": 512, "n_head": 4, "vocab_size": 384}
     # An adapter, so that no optimizer state blurs the count.

@@ -11,10 +11,21 @@ import pytest
 import torch
 from safetensors.torch import load_file
 from support.faults import signalled
-from support.jobs import EVERYTHING, Result, as_if_large, assert_same_run, two_ranks, values, write_script
+from support.jobs import (
+    EVERYTHING,
+    Result,
+    as_if_large,
+    assert_same_run,
+    sharing_ranks,
+    two_ranks,
+    values,
+    write_script,
+)
 from support.launching import Launch
 
 from workbench import Spec
+
+pytestmark = pytest.mark.slow
 
 GPU = torch.cuda.is_available()
 LAYOUTS = [
@@ -35,10 +46,6 @@ if EVERYTHING:
 CASES = sorted({case for case in CASES if GPU or not ("zero" in case and "fp16" in case)})
 STRATEGIES = ["ddp", "fsdp", *["zero1"] * EVERYTHING, "zero2", "zero3"]
 ROWS, STOP, STEPS = 14, 4, 6  # Three steps an epoch: the stop falls inside the second, where a validation is due.
-
-
-def devices(count):
-    return [0] * count if GPU else count
 
 
 @pytest.fixture(scope="module")
@@ -76,7 +83,7 @@ def pairs(spec, tiny, folder):
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_goes_on_with_the_same_rows_rates_dropout_and_weights(pairs, case):
+def test_goes_on_with_the_same_rows_learning_rates_dropout_and_weights(pairs, case):
     unbroken, broken = pairs[case]
     assert values(broken, "start", "step") == [0, STOP]
     assert values(broken, "end", "step", "status") == [STOP, "stopped", STEPS, "finished"]
@@ -106,7 +113,7 @@ def moved(spec, folder):
         shutil.copytree(home / name / "3", home / name / "1")
     launches = []
     for count, sources in ((3, STRATEGIES), (1, STRATEGIES[-1:] + STRATEGIES[:-1])):
-        flags = ["--resume", "--devices", json.dumps(devices(count)), "--micro-batch-size", str(3 // count)]
+        flags = ["--resume", "--devices", json.dumps(sharing_ranks(count)), "--micro-batch-size", str(3 // count)]
         commands = [
             [scripts[name], "--out", home / source / str(count), *flags]
             for name, source in zip(STRATEGIES, sources, strict=True)

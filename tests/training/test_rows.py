@@ -9,12 +9,14 @@ from support.tiny import make_rows
 from workbench import Spec
 
 RECORD_ROWS = """
-def weighted_loss(clock, model, batch, original=weighted_loss):
+def forward(run, function, batch, original=Runtime.forward):
     rows = [ids[mask.bool()].tolist() for ids, mask in zip(batch["input_ids"], batch["attention_mask"])]
     with Path(__file__).with_name(f"rows-{dist.get_rank()}.jsonl").open("a") as file:
         print(json.dumps([row for row, real in zip(rows, batch["real"]) if real]), file=file)
-    Path(__file__).with_name("modes.txt").open("a").write(f"{model.training}\\n")
-    return original(clock, model, batch)
+    Path(__file__).with_name("modes.txt").open("a").write(f"{run.model.training}\\n")
+    return original(run, function, batch)
+
+Runtime.forward = forward
 """
 
 

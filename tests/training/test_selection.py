@@ -17,9 +17,9 @@ LAYOUTS = [
     "zero3/all/fp32",
 ]
 SLOW_RANK = """
-def take_step(trainer, *arguments, original=take_step):
-    time.sleep(0.3 * trainer.fabric.global_rank * bool(trainer.cfg.time_limit))
-    return original(trainer, *arguments)
+def learning_rate(cfg, *arguments, original=learning_rate):
+    time.sleep(0.3 * dist.get_rank() * bool(cfg.time_limit))
+    return original(cfg, *arguments)
 """
 
 
@@ -69,7 +69,7 @@ def test_keep_best_saves_the_best_step_and_tests_it(results):
 def test_a_uniform_soup_is_the_mean_of_the_kept_steps(results, layout):
     first, second, result = results["step_4"].weights, results["step_8"].weights, results[layout]
     rounded = layout.endswith("bf16")
-    if not rounded:  # At this rate bf16 soon takes a path of its own.
+    if not rounded:  # At this learning rate bf16 soon takes a path of its own.
         for name, weight in result.weights.items():
             assert (weight - (first[name] + second[name]) / 2).abs().median() < 1e-4, name
     assert result.events("kept")[0]["loss"] not in validations(result).values()

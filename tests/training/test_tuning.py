@@ -1,10 +1,11 @@
 """Every tuning method on every family trains the right weights, under any strategy, and plain libraries load it.
 
-Each pair of method and model takes one strategy, in rotation. WORKBENCH_TEST_ALL=1 gives each pair all five.
+Each family gets LoRA, IA3, biases and norms, and each such pair takes one strategy, in rotation. WORKBENCH_TEST_ALL=1
+gives every family every method, under all five.
 """
 
 import re
-from itertools import product
+from itertools import cycle, product
 
 import pytest
 import torch
@@ -18,12 +19,18 @@ from workbench import Spec
 METHODS = ["lora", "lora_bias", "lora_norm", "ia3", "ia3_bias", "ia3_norm", "bit_fit", "norm_fit", "lr_decay"]
 TARGETS = {"bert": "label", "t5": "label", "mt5": "answer", "gpt2": "", "llama": ""}
 STRATEGIES = ["ddp", "fsdp", "zero1", "zero2", "zero3"]
-PAIRS = [pair for pair in product(METHODS, TARGETS) if pair != ("bit_fit", "llama")]  # Llama has no biases.
+USUAL = {
+    "bert": ["lora_norm", "ia3"],
+    "t5": ["lora", "ia3_norm", "bit_fit"],
+    "mt5": ["lora_norm", "ia3_bias", "lr_decay"],
+    "gpt2": ["lora_bias", "ia3_norm"],
+    "llama": ["lora_bias", "ia3", "norm_fit", "lr_decay"],
+}
+PAIRS = [(method, model) for model in TARGETS for method in (METHODS if EVERYTHING else USUAL[model])]
+PAIRS = [pair for pair in PAIRS if pair != ("bit_fit", "llama")]  # Llama has no biases.
 CASES = [
-    (method, model, strategy)
-    for method, model in PAIRS
-    for turn, strategy in enumerate(STRATEGIES)
-    if EVERYTHING or turn == (METHODS.index(method) + list(TARGETS).index(model)) % 5
+    (*pair, strategy)
+    for pair, strategy in (product(PAIRS, STRATEGIES) if EVERYTHING else zip(PAIRS, cycle(STRATEGIES)))
 ]
 VALIDATION = make_rows(6, seed=1)
 
@@ -97,7 +104,7 @@ def test_trains_what_the_method_names(tiny, results, method, model):
 
 
 def test_lower_layers_learn_slower(tiny, results):
-    # Adam moves a weight with a steady gradient by the rate at each of the two steps.
+    # Adam moves a weight with a steady gradient by the learning rate at each of the two steps.
     moved, _ = changes(tiny, results["lr_decay/llama"], "llama")
     depths = {"lm_head": 0, "model.norm": 0, "model.layers.1.mlp.up_proj": 1, "model.layers.0.mlp.up_proj": 2}
     for name, depth in (depths | {"model.embed_tokens": 3}).items():

@@ -64,7 +64,7 @@ def test_the_script_is_escaped_line_by_line():
     assert all(line.count("<span") == line.count("</span>") for line in lines)
 
 
-def test_thinning_keeps_the_spikes_and_both_ends():
+def test_downsampling_keeps_the_spikes_and_both_ends():
     curve = Curve(2000)
     for step in range(1, 100_001):
         curve.add(step, {31_337: 50.0, 70_001: -3.0, 5: None}.get(step, 1.0))

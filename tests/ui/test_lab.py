@@ -1,21 +1,28 @@
 """The workbench in real JupyterLab, opened by the `workbench` command and driven through Chromium."""
 
-import json
-import os
 import shutil
-import sys
 from pathlib import Path
 
 import psutil
 import pytest
 from playwright.sync_api import expect
-from support.lab import BASE, TOKEN, ask, browsing, find_chromium, in_kernel, jupyter_folders, serving
+from support.lab import (
+    BASE,
+    TOKEN,
+    ask,
+    in_kernel,
+    open_workbench,
+    unfold_script,
+)
 
 from workbench import Run, Spec, list_runs
 from workbench.presets import STARTER
-from workbench.runs import events
-from workbench.runs.processes import kill_trees
-from workbench.runs.record import Record
+from workbench.runs.launch.processes import kill_trees
+from workbench.runs.store import events
+from workbench.runs.store.record import Record
+from workbench.ui.custom_charts import MAX_CHARTS
+
+pytestmark = pytest.mark.slow
 
 TOY = Path(__file__).parents[1] / "runs" / "toy_train.py"
 FIRST_STEP = 900_000  # DeepSpeed may have to compile its kernels first.
@@ -23,43 +30,8 @@ POINTS = "plots => plots.map(plot => plot.data?.[0]?.x.at(-1) ?? 0)"
 GROWN = f"before => ({POINTS})([...document.querySelectorAll('.wb-plot')]).every((last, i) => last > before[i])"
 
 
-@pytest.fixture
-def server(tmp_path):
-    """With the extension off, since the widgets must work without it."""
-    if not find_chromium():
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("There is no chromium on PATH.")
-    folders = jupyter_folders(tmp_path)
-    settings = Path(folders["JUPYTER_CONFIG_DIR"], "labconfig", "page_config.json")
-    settings.parent.mkdir(parents=True)
-    settings.write_text(json.dumps({"disabledExtensions": {"training-workbench": True}}))
-    with serving([sys.executable, "-m", "workbench"], tmp_path, os.environ | folders) as (url, server):
-        server.url = url
-        yield server
-
-
-@pytest.fixture
-def lab(server):
-    return server.url
-
-
-@pytest.fixture
-def page(lab):
-    with browsing(lab) as page:
-        yield page
-
-
 def status_of(url, body=None, token=None):
     return ask(url, body, token)[0]
-
-
-def open_workbench(page):
-    page.wait_for_function("window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel?.status === 'idle'")
-    old = page.query_selector(".wb-root")
-    page.locator(".jp-Notebook .jp-CodeCell .cm-content").first.click()
-    page.keyboard.press("Shift+Enter")
-    if old:
-        old.wait_for_element_state("hidden")
-    expect(page.get_by_text("Ready to launch")).to_be_visible()
 
 
 def choose(page, key, label):
@@ -90,7 +62,7 @@ def test_zero3_with_offload_is_launched_watched_found_again_and_stopped(page, la
     type_in(page, "max_steps", "100000")
     expect(page.locator(".wb-facts").first).to_contain_text("100,000")
     page.get_by_role("tab", name="Script").click()
-    previewed = page.get_by_label("The training script").input_value()
+    previewed = unfold_script(page).input_value()
     page.get_by_role("button", name="Launch", exact=True).click()
 
     expect(page.locator(".wb-run-heading")).to_contain_text("running")
@@ -149,7 +121,7 @@ def test_users_text_stays_text_and_an_edited_script_runs_with_no_server_routes(p
     type_in(page, "train", "rows.csv")
     expect(page.locator(".wb-labels")).to_contain_text(markup)
     page.get_by_role("tab", name="Script").click()
-    editor = page.get_by_label("The training script")
+    editor = unfold_script(page)
     expect(page.locator(".wb-lines")).to_contain_text(markup)
     assert page.locator(".wb-root img").count() == 0
 
@@ -184,7 +156,7 @@ def write_run(name, accuracy, ending, **settings):
     events.append(folder / "events.jsonl", "end", **ending)
 
 
-def test_runs_are_compared_mended_deleted_and_swept_and_outlive_the_server(page, server, until):
+def test_runs_are_compared_fixed_deleted_and_swept_and_outlive_the_server(page, server, until):
     def button(name):
         return page.locator(".wb-root").get_by_role("button", name=name, exact=True)
 
@@ -238,7 +210,7 @@ def test_runs_are_compared_mended_deleted_and_swept_and_outlive_the_server(page,
     button("hungry").click()
     expect(page.locator(".wb-monitor .wb-error")).to_contain_text("The GPU ran out of memory")
     expect(page.locator("[data-plot=memory]")).to_contain_text("predicted 2.00")
-    button("Relaunch with micro-batch 2").click()
+    button("Resume with micro-batch size 2").click()
     expect(page.locator(".wb-run-heading")).to_contain_text("running")
 
     kill_trees([psutil.Process(server.pid)])
@@ -246,3 +218,34 @@ def test_runs_are_compared_mended_deleted_and_swept_and_outlive_the_server(page,
     killed_at = len(run.metrics)
     until(lambda: len(run.metrics) > killed_at + 3)
     assert run.status == "running"
+
+
+def test_custom_metrics_are_charted_live_under_their_literal_names_and_follow_a_resume(page):
+    def log(kind, **values):
+        events.append(Path("runs/mine/events.jsonl"), kind, **values)
+
+    def see_curves(*curves):
+        drawn = "document.querySelector('[data-metric]')?.data?.map(({name, y}) => `${name} ${y}`).join('; ')"
+        page.wait_for_function(f"expected => {drawn} === expected", arg="; ".join(curves))
+
+    name = "<b>entropy</b> <img src=x onerror=alert(1)>"
+    titles = page.locator(".wb-custom-plots figcaption")
+    Path("runs/mine").mkdir(parents=True)
+    log("start", step=0)
+    log("step", step=1, loss=1.0, **{name: 3})
+    open_workbench(page)
+    page.get_by_role("tab", name="Monitor").click()
+    see_curves("training 3")
+
+    log("step", step=2, loss=1.0, **{name: 2}, **{f"<i>{index}": index for index in range(MAX_CHARTS)})
+    log("eval", step=2, split="validation", loss=1.0, **{name: 2.5})
+    see_curves("training 3,2", "validation 2.5")
+    expect(titles).to_have_text([name, *(f"<i>{index}" for index in range(MAX_CHARTS - 1))])
+    expect(page.locator(".wb-left-out")).to_contain_text(f"<i>{MAX_CHARTS - 1}")
+    assert page.locator(".wb-all-plots :is(img, b, i)").count() == 0
+
+    log("start", step=1)
+    log("step", step=2, loss=1.0, **{name: 1})
+    see_curves("training 3,1")
+    expect(titles).to_have_text([name])
+    expect(page.locator(".wb-left-out")).to_be_hidden()

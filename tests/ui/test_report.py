@@ -1,4 +1,4 @@
-"""A run's report, opened in Chromium with nothing behind it."""
+"""A run's report, opened in Chromium with no server."""
 
 import shutil
 
@@ -6,20 +6,21 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from workbench.presets import STARTER
-from workbench.runs import events
+from workbench.runs.store import events
 from workbench.ui.report import save_report
 
 CHROMIUM = shutil.which("chromium")
 
 
 @pytest.mark.skipif(not CHROMIUM, reason="there is no chromium on PATH")
+@pytest.mark.slow
 def test_shows_the_curves_the_log_and_the_settings_with_no_request(tmp_path):
     hostile = "</script><img src=x>"
     STARTER.replace(prompt=hostile).save(tmp_path / "spec.toml")
     (tmp_path / "output.log").write_text(hostile + "\n")
     events.append(tmp_path / "events.jsonl", "start", format=1, step=0, total_steps=3, world_size=1)
     for step in (1, 2, 3):
-        events.append(tmp_path / "events.jsonl", "step", step=step, loss=6 / step, tflops=0.5, memory=[2**30])
+        events.append(tmp_path / "events.jsonl", "step", step=step, loss=6 / step, memory=[2**30], **{hostile: step})
     events.append(tmp_path / "events.jsonl", "end", step=3, status="finished")
     report = save_report(tmp_path)
 
@@ -30,6 +31,8 @@ def test_shows_the_curves_the_log_and_the_settings_with_no_request(tmp_path):
         page.on("pageerror", seen.append)
         page.goto(report.as_uri(), timeout=120_000)
         page.wait_for_function("document.querySelector('[data-plot=loss]').data?.[0].y.join() === '6,3,2'")
+        page.wait_for_function("document.querySelector('[data-metric]').data?.[0].y.join() === '1,2,3'")
+        expect(page.locator(".wb-custom-plots figcaption")).to_have_text(hostile)
         for text in page.locator(".wb-log").all():
             expect(text).to_contain_text(hostile)
         expect(page.get_by_role("button")).to_have_count(0)

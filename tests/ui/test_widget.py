@@ -12,7 +12,7 @@ from ipywidgets import Widget
 from workbench import Run, Spec, Workbench, list_runs
 from workbench.errors import UserError
 from workbench.hardware import detect
-from workbench.planning import helper
+from workbench.planning.probe import helper
 from workbench.presets import STARTER
 from workbench.ui.feed import Feed
 
@@ -55,7 +55,7 @@ def test_the_spec_goes_both_ways_and_the_script_follows(bench, planned):
         bench.spec = {"stratgy": "ddp"}
 
 
-def test_mistyped_text_stays_on_screen_and_bars_a_launch(bench, until):
+def test_mistyped_text_stays_on_screen_and_prevents_a_launch(bench, until):
     send(bench, "type", key="batch_size", text="many")
     send(bench, "type", key="seed", text="1")
     assert bench._form["values"]["batch_size"]["text"] == "many"
@@ -74,7 +74,7 @@ def test_the_starters_leftovers_are_named_and_reset_in_one_click(bench):
     leftovers = bench._form["leftovers"]
     assert "weights random" in leftovers["message"]
 
-    send(bench, "change", changes=json.loads(json.dumps(leftovers["cures"][0]["changes"])))
+    send(bench, "change", changes=json.loads(json.dumps(leftovers["fixes"][0]["changes"])))
     assert bench.spec == Spec(model="./my-model", max_steps=7)
     assert bench._form["leftovers"] is None
 
@@ -110,9 +110,9 @@ def test_export_waits_for_the_latest_change_and_spares_an_edited_file(bench, unt
     assert "3333" in Path("train-2.py").read_text()
 
 
-def test_the_bars_do_not_wait_for_the_plan_and_the_fastest_set_up_is_one_click(bench, planned, until):
+def test_the_memory_bars_do_not_wait_for_the_plan_and_one_click_chooses_the_fastest_settings(bench, planned, until):
     assert [bar["title"] for bar in bench._fit["bars"]] == ["GPU", "RAM"][not detect().gpus :]
-    with helper._lock:  # No look-up can end meanwhile.
+    with helper._lock:  # No plan can finish while this is held.
         send(bench, "change", changes={"gpu": "2.25GB", "compile": False, "strategy": "zero3", "batch_size": 256})
         assert bench._plan["pending"] and bench._fit["bars"][0]["over"]
     assert "does not fit" in planned(bench)["problems"][0]["message"]
@@ -139,7 +139,7 @@ def test_the_form_is_saved_loaded_copied_as_python_and_filled_from_a_deepspeed_c
     assert "old name" in bench._notice["message"]
 
 
-def test_a_classifier_is_previewed_trained_and_asked(bench, planned, until):
+def test_a_classifier_is_previewed_trained_and_used_to_predict(bench, planned, until):
     Path("rows.csv").write_text("review,mood\n" + "<b>good</b> film,happy\nbad film,sad\nawful film,sad\n" * 10)
     bench.spec = STARTER.replace(train="rows.csv", task="classification", max_steps=2)
     data = planned(bench)["data"]
@@ -203,7 +203,7 @@ def test_the_kernel_never_imports_torch():
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
 
 
-def test_a_browser_never_gets_half_a_workbench(monkeypatch):
+def test_a_browser_never_gets_a_partly_built_workbench(monkeypatch):
     """Lab may ask for all widgets' states while a cell is still making one."""
     states = []
     monkeypatch.setattr(Widget, "_widget_construction_callback", lambda widget: states.append(widget.get_state()))

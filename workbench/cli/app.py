@@ -6,11 +6,11 @@ import typer
 from rich.console import Console
 
 app = typer.Typer(
-    help="Train Hugging Face models. With no command, opens JupyterLab on the workbench.",
+    help="Train Hugging Face models. With no command, this opens the workbench in JupyterLab.",
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-# Names, paths and errors are users' text: no markup is read in them, and no line is broken.
+# Names, paths and errors are the user's text, so they are printed without markup and without wrapping.
 console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
 errors = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
 

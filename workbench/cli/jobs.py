@@ -11,12 +11,12 @@ from ..spec import Spec, as_toml, changed_keys, with_settings
 from .app import Settings, app, console, errors
 
 if TYPE_CHECKING:
-    from ..planning import Plan
+    from ..planning.plan import Plan
 
 SpecFile = Annotated[Path, typer.Argument(help="A TOML spec.")]
 GpuName = Annotated[
     str | None,
-    typer.Option("--gpu", metavar="NAME", help="Plan for a GPU that is not here, such as V100-32GB or 48GB."),
+    typer.Option("--gpu", metavar="NAME", help="Plan for a GPU that this machine lacks, such as V100-32GB or 48GB."),
 ]
 CHECK_STYLES = {"ok": "green", "warning": "yellow", "error": "red"}
 
@@ -28,9 +28,9 @@ def plan(
     as_json: Annotated[bool, typer.Option("--json", help="Print the plan as JSON.")] = False,
     settings: Settings = None,
 ) -> None:
-    """Say whether a job fits, how fast each strategy would be, and what to change."""
+    """Say whether a job fits in memory, how fast each strategy would be, and what to change."""
     planned = _plan(_load(spec, gpu, settings))
-    # "It does not fit" is an answer, and so is the memory of a job whose data is on the other machine.
+    # "It does not fit" is a valid answer, and so is the memory estimate of a job whose data is on another machine.
     answered = planned.script or (planned.fit and planned.spec.gpu)
     if as_json:
         print(json.dumps(planned.to_dict(), indent=2))
@@ -44,17 +44,17 @@ def plan(
 def export(
     spec: SpecFile,
     output: Annotated[
-        Path, typer.Option("--output", "-o", help="The script to write; or a .json file, for its DeepSpeed config.")
+        Path, typer.Option("--output", "-o", help="The script to write. A .json file gets the DeepSpeed config.")
     ] = Path("train.py"),
     gpu: GpuName = None,
     settings: Settings = None,
 ) -> None:
     """Write the standalone training script for a spec."""
-    from .. import planning
+    from ..planning import planner
 
     job = _load(spec, gpu, settings)
-    plan_aloud(job, to_run_here=False)
-    planning.export(job, output)
+    plan_and_warn(job, to_run_here=False)
+    planner.export(job, output)
     console.print(f"Wrote {output}." + f" Run it with: python {output} --out DIR" * (output.suffix != ".json"))
 
 
@@ -62,11 +62,11 @@ def export(
 def import_config(
     config: Annotated[Path, typer.Argument(help="A DeepSpeed config in JSON.")],
     spec: Annotated[Path | None, typer.Option(help="A TOML spec to start from, with the model and the data.")] = None,
-    output: Annotated[Path | None, typer.Option("--output", "-o", help="The spec to write. Unset: print it.")] = None,
+    output: Annotated[Path | None, typer.Option("--output", "-o", help="Write the spec here, not to stdout.")] = None,
     settings: Settings = None,
 ) -> None:
-    """Turn a DeepSpeed config into a spec, and say what was changed or has no effect."""
-    from ..planning.deepspeed_import import import_config
+    """Convert a DeepSpeed config into a spec, and list the settings that were changed or have no effect."""
+    from ..deepspeed_config.importing import import_config
 
     imported = import_config(config, _load(spec, None, settings))
     job = with_settings(imported.spec, settings or [])
@@ -84,12 +84,12 @@ def import_config(
 @app.command()
 def doctor() -> None:
     """Check this machine's GPUs, driver, memory, compiler and disks. Exits with 1 if no job could run well."""
-    from ..planning.doctor import examine
+    from ..doctor import examine
 
     checks = examine()
     for check in checks:
         console.print(f"{check.state:8}", style=CHECK_STYLES[check.state], end="")
-        console.print(f"{check.name:15}{check.finding} {check.cure}".rstrip())
+        console.print(f"{check.name:15}{check.finding} {check.fix}".rstrip())
     raise typer.Exit(any(check.state == "error" for check in checks))
 
 
@@ -99,14 +99,14 @@ def _load(spec: Path | None, gpu: str | None, settings: list[str] | None) -> Spe
 
 
 def _plan(spec: Spec) -> "Plan":
-    from .. import planning
+    from ..planning import planner
 
     with errors.status("Reading the model's config and the data"):
-        return planning.plan(spec)
+        return planner.plan(spec)
 
 
-def plan_aloud(spec: Spec, to_run_here: bool) -> "Plan":
-    """Print the problems that will not stop the command. Those that will are raised by whoever asks for the script."""
+def plan_and_warn(spec: Spec, to_run_here: bool) -> "Plan":
+    """Plan, and print the problems that do not stop the command. `checked_script` raises those that do."""
     planned = _plan(spec)
     for problem in planned.problems:
         if problem.severity == "note":

@@ -12,14 +12,15 @@ import typer
 from ..errors import UserError
 from .app import app
 
-# The extension runs this very cell when its notebook opens. extensions/src/starter.ts has the same text and names.
+# The extension runs exactly this cell when the notebook opens. extensions/src/starter.ts repeats its text and the
+# notebook's names.
 CELL = "from workbench import Workbench\n\nWorkbench()"
 KERNEL = {"name": "python3", "display_name": "Python 3", "language": "python"}
 
 
 @app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})
 def lab(context: typer.Context) -> None:
-    """Open JupyterLab on the workbench. Other options, such as --port 8890, go to JupyterLab."""
+    """Open the workbench in JupyterLab. Other options, such as --port 8890, are passed to JupyterLab."""
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
     parser.add_argument("--notebook-dir", "--ServerApp.root_dir", type=Path, default=Path())
     known, options = parser.parse_known_args(context.args)

@@ -1,4 +1,4 @@
-"""Tables in the terminal. rich's own take a second for a thousand rows, and cut names that do not fit."""
+"""Tables in the terminal. rich's tables take a second for a thousand rows, and truncate names that do not fit."""
 
 from collections.abc import Container
 
@@ -9,7 +9,7 @@ STATUS_COLOURS = {"running": "cyan", "stopping": "yellow", "finished": "green", 
 
 
 def print_table(columns: dict[str, list[str]], numeric: Container[str]) -> None:
-    """The second column is the status."""
+    """The second column must be the status, which sets each row's colour."""
     padded = []
     for title, values in columns.items():
         cells = [cell if cell.isprintable() else ascii(cell) for cell in (title, *values)]

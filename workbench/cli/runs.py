@@ -1,4 +1,4 @@
-"""The commands that launch and handle runs."""
+"""The commands that launch and manage runs."""
 
 import sys
 import time
@@ -9,17 +9,17 @@ import typer
 
 from ..credentials import refuse_credentials
 from ..errors import UserError
-from ..runs import Run, launch
-from ..runs.control import stop_harder
-from ..runs.folder import LOG, runs_root
-from ..runs.follow import Follower
-from ..runs.launcher import is_script, start
-from ..runs.status import read_state
-from ..runs.summary import figure, summarize_all
-from ..runs.sweeps import Sweep, members, tally
+from ..runs.analysis.summary import figure, summarize_all
+from ..runs.launch.control import stop_or_kill
+from ..runs.launch.launcher import is_script, start, start_spec_or_script
+from ..runs.launch.status import read_state
+from ..runs.run import Run
+from ..runs.store.folder import LOG, runs_root
+from ..runs.sweeps.sweep import Sweep, members, tally
 from ..spec import Spec, changed_keys, with_settings
 from .app import RunName, Settings, app, console
-from .jobs import plan_aloud
+from .follow import Follower
+from .jobs import plan_and_warn
 from .listing import print_table
 from .sweeps import follow_sweep
 
@@ -34,16 +34,16 @@ def run(
     detach: Detach = False,
     settings: Settings = None,
 ) -> None:
-    """Launch a run and follow it. Ctrl-C stops it and keeps a checkpoint; closing the terminal does not stop it."""
+    """Launch a run and follow it. Ctrl-C stops it with a checkpoint. Closing the terminal does not stop it."""
     if not is_script(source):
         spec = with_settings(Spec.load(source), settings or [])
         refuse_credentials(changed_keys(spec))
-        planned = plan_aloud(spec, to_run_here=True)
-        folder = start(planned.checked_script(), spec, out, predicted_memory=planned.predicted_memory).folder
+        planned = plan_and_warn(spec, to_run_here=True)
+        folder = start(planned.checked_script(), spec, out, predicted_memory=planned.predicted_memory)
     elif settings:
         raise UserError(f"--set changes a spec, and {source} is a script. Edit the Config class at its top.")
     else:
-        folder = launch(source, out).folder
+        folder = start_spec_or_script(source, out)
     _follow_or_detach(folder, "Launched", detach)
 
 
@@ -57,11 +57,12 @@ def resume(
         ),
     ] = None,
     fix: Annotated[bool, typer.Option("--fix", help="Apply the fix that the failed run's diagnosis offers.")] = False,
-    out: Annotated[Path | None, typer.Option(help="For a run from a sync_path: a new or empty folder.")] = None,
+    out: Annotated[Path | None, typer.Option(help="A new or empty folder, when resuming from a sync_path.")] = None,
     detach: Detach = False,
 ) -> None:
-    """Go on from a run's newest checkpoint, and follow it as `run` does."""
-    from ..runs import fixing, resuming
+    """Resume a run from its newest checkpoint, and follow it as `run` does."""
+    from ..runs import fixing
+    from ..runs.launch import resuming
 
     keys = {setting.partition("=")[0].partition(".")[0].strip() for setting in settings or []}
     changes = with_settings(Spec(), settings or []).model_dump(include=keys)
@@ -77,7 +78,7 @@ def resume(
         console.print(f"{found.folder.name} has finished, so there is nothing to resume.")
         return
     folder = fixing.apply_fix(found.folder) if fix else resuming.resume(found.folder, changes, out)
-    _follow_or_detach(folder, "Going on in", detach)
+    _follow_or_detach(folder, "Continuing in", detach)
 
 
 def _follow_or_detach(folder: Path, verb: str, detach: bool) -> None:
@@ -90,7 +91,7 @@ def _follow_or_detach(folder: Path, verb: str, detach: bool) -> None:
         try:
             raise typer.Exit(0 if follower.follow().status == "finished" else 1)
         except KeyboardInterrupt:
-            stop_harder(folder)
+            stop_or_kill(folder)
             console.print("Stopping. Ctrl-C again kills the run without saving.", style="yellow")
 
 
@@ -127,7 +128,8 @@ def logs(
     folder = Run(name).folder
     if not (folder / LOG).is_file():
         raise UserError(
-            f"{name} has no {LOG}: a script started by hand prints to its own terminal, and none is synced."
+            f"{name} has no {LOG}. A script started by hand prints to its own terminal, and logs are not copied to "
+            "sync_path."
         )
     with (folder / LOG).open("rb") as log:
         while True:
@@ -143,7 +145,7 @@ def logs(
 @app.command()
 def stop(
     name: RunOrSweep,
-    force: Annotated[bool, typer.Option("--force", help="Kill it without saving.")] = False,
+    force: Annotated[bool, typer.Option("--force", help="Kill the run without saving.")] = False,
 ) -> None:
     """Stop a run at the end of its step, and wait until it has saved a checkpoint. A second stop kills it."""
     if members(name):
@@ -158,7 +160,7 @@ def stop(
 @app.command()
 def predict(
     name: RunName,
-    file: Annotated[str, typer.Argument(help="Rows with the columns that the run was trained on.")],
+    file: Annotated[str, typer.Argument(help="A file with the columns that the run was trained on.")],
     output: Annotated[Path, typer.Option("--output", "-o", help="The CSV file to write.")] = Path("predictions.csv"),
     settings: Annotated[
         list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="How to read the file, as in separator=tab.")

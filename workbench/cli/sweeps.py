@@ -1,4 +1,4 @@
-"""The command that launches a sweep, and following one."""
+"""Launching a sweep, and following it in a terminal."""
 
 import time
 from pathlib import Path
@@ -6,11 +6,11 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from ..runs.comparison import Comparison
-from ..runs.diagnosis import diagnose
-from ..runs.grid import expand, parse_grid
-from ..runs.summary import Summary, summarize
-from ..runs.sweeps import Sweep, request_sweep_stop, start_sweep, tally
+from ..runs.analysis.comparison import Comparison
+from ..runs.analysis.diagnosis import diagnose
+from ..runs.analysis.summary import Summary, summarize
+from ..runs.sweeps.grid import expand, parse_grid
+from ..runs.sweeps.sweep import Sweep, request_sweep_stop, start_sweep, tally
 from ..spec import Spec, with_settings
 from .app import Settings, app, console, errors
 from .listing import print_table
@@ -20,7 +20,9 @@ from .listing import print_table
 def sweep(
     spec: Annotated[Path, typer.Argument(help="A TOML spec.")],
     grid: Annotated[list[str], typer.Option(metavar="KEY=A,B", help="A key and its values. May be repeated.")],
-    more: Annotated[list[str] | None, typer.Argument(metavar="[KEY=A,B]...", help="More of the grid.")] = None,
+    more: Annotated[
+        list[str] | None, typer.Argument(metavar="[KEY=A,B]...", help="More keys with their values.")
+    ] = None,
     detach: Annotated[bool, typer.Option("--detach", help="Print the sweep's name once it is queued.")] = False,
     settings: Settings = None,
 ) -> None:
@@ -41,22 +43,22 @@ def follow_sweep(followed: Sweep, detach: bool, stop_on_interrupt: bool) -> NoRe
     interrupts = 0
     while len(ended) < len(followed):
         try:
-            _report_until_ended(followed, ended)
+            _follow_until_ended(followed, ended)
         except KeyboardInterrupt:
             if not stop_on_interrupt:
                 raise
             request_sweep_stop(followed.name, force=(interrupts := interrupts + 1) > 1)
             console.print("Stopping. Ctrl-C again kills the runs without saving.", style="yellow")
     comparison = Comparison.of([ended[run.folder] for run in followed])
-    print_table(comparison.in_words(), numeric=comparison.metrics)
+    print_table(comparison.as_text(), numeric=comparison.metrics)
     statuses = [run.state.status for run in comparison.runs]
     console.print(f"{followed.name}: {tally(statuses)}")
     if "stopped" in statuses:
-        console.print(f"Go on with it: workbench resume {followed.name}")
+        console.print(f"Resume it with: workbench resume {followed.name}")
     raise typer.Exit(0 if set(statuses) == {"finished"} else 1)
 
 
-def _report_until_ended(followed: Sweep, ended: dict[Path, Summary]) -> None:
+def _follow_until_ended(followed: Sweep, ended: dict[Path, Summary]) -> None:
     with console.status("") as spinner:
         while waiting := [summarize(run.folder) for run in followed if run.folder not in ended]:
             for run in waiting:

@@ -1,1 +1,4 @@
-"""Find, sniff and check a job's data. Importing this package is cheap; `describe` is not."""
+"""Locates a job's data, detects its format and validates its rows.
+
+Importing this package is fast. Importing `describe` is slow, because it loads `datasets` and Arrow.
+"""

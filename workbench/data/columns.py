@@ -1,4 +1,4 @@
-"""The columns that records offer, and the one that a name means."""
+"""Lists the columns of a source, and finds the column that a name refers to."""
 
 import json
 import re
@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from ..errors import UserError
-from ..recipe.reading.rows import follow_keys
+from ..recipe.runtime.readers.rows import follow_keys
 from ..spec import suggestion
 from . import limits
-from .names import folded
+from .names import normalized
 from .source import Keys, Source
 
 PREVIEW_ROWS = 5
@@ -21,13 +21,16 @@ def is_message(value: Any) -> bool:
 
 
 def is_chat(value: Any) -> bool:
-    if isinstance(value, str):  # A table's cell that holds JSON.
+    if isinstance(value, str):  # A cell of a table may hold a conversation as JSON.
         return bool(re.match(r'\s*\[\s*\{\s*"(role|content|from)"\s*:', value))
     return isinstance(value, list) and any(map(is_message, value[:3]))
 
 
-def list_columns(sample: list[dict[str, Any]], written: dict[str, str]) -> dict[str, Keys]:
-    """By dotted name. `written` gives a table's names back the letter case that its reader takes away."""
+def list_columns(sample: list[dict[str, Any]], spellings: dict[str, str]) -> dict[str, Keys]:
+    """Map each column's dotted name to its keys.
+
+    The table readers lower-case the column names, so `spellings` maps them back to what the header says.
+    """
     leaves = dict.fromkeys(keys for record in sample for keys in _leaves(record, ()))
     branches = {keys[:length] for keys in leaves for length in range(1, len(keys))}
     columns: dict[str, Keys] = {}
@@ -35,7 +38,7 @@ def list_columns(sample: list[dict[str, Any]], written: dict[str, str]) -> dict[
         name = ".".join(str(key).strip() for key in keys)
         is_padding = re.fullmatch(r"column_\d+", name) and all(record.get(name) == "" for record in sample)
         if keys not in branches and not (is_padding and len(leaves) > 1):
-            columns.setdefault(written.get(name, name), keys)
+            columns.setdefault(spellings.get(name, name), keys)
     return columns
 
 
@@ -54,24 +57,26 @@ def sample_values(source: Source, keys: Keys) -> list[Any]:
 
 
 def find_column(source: Source, name: str) -> Keys | None:
-    """An exact name wins over one that differs in letter case or spaces."""
-    alike = [column for column in source.columns if folded(column) == folded(name)]
-    if folded(name) in source.repeated or (len(alike) > 1 and name not in alike):
-        raise UserError(f"{source.name} has more than one column {name!r}. Rename all but one.")
+    """Find a column by name. An exact match is preferred to one that differs in letter case or spaces."""
+    alike = [column for column in source.columns if normalized(column) == normalized(name)]
+    if normalized(name) in source.repeated or (len(alike) > 1 and name not in alike):
+        raise UserError(f"{source.name} has more than one column named {name!r}. Rename all but one of them.")
     if alike:
         return source.columns[name if name in alike else alike[0]]
     keys = tuple(int(part) if part.isdecimal() else part for part in name.split("."))
-    is_later_item = any(isinstance(key, int) for key in keys)
-    return keys if is_later_item and any(value is not None for value in sample_values(source, keys)) else None
+    # Only the first item of a list is offered as a column, but the user may ask for another, as in `answers.1`.
+    has_index = any(isinstance(key, int) for key in keys)
+    return keys if has_index and any(value is not None for value in sample_values(source, keys)) else None
 
 
-def no_such_column(source: Source, name: str, cure: str) -> UserError:
+def no_such_column(source: Source, name: str, fix: str) -> UserError:
     offered = ", ".join(list(source.columns)[:30])
     if source.is_plain_text:
-        cure = "It is read as plain text; if it is a table, set file_format."
+        fix = "The file is read as plain text. If it is a table, set file_format."
     elif "width" in source.dialect:
-        cure += " Its first row is read as data; if that names the columns, set header = true."
-    return UserError(f"{source.name} has no column {name!r}, only: {offered}.{suggestion(name, source.columns)} {cure}")
+        fix += " Its first row is read as data. If that row holds the column names, set header = true."
+    hint = suggestion(name, source.columns)
+    return UserError(f"{source.name} has no column {name!r}. Its columns are: {offered}.{hint} {fix}")
 
 
 def first_rows(source: Source) -> list[dict[str, str]]:

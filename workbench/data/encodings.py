@@ -1,111 +1,131 @@
-"""The text encoding of files."""
+"""Finds the text encoding of a split's files. Valid UTF-8 is read as UTF-8, and chardet names any other encoding."""
 
 import codecs
+import math
 import re
 from collections.abc import Iterator
-from typing import IO, Any
+from dataclasses import dataclass, field
+from functools import partial
+from typing import IO
 
-import charset_normalizer
+import chardet
 
 from ..errors import UserError
-from ..recipe.reading.files import Dialect, open_files
+from ..recipe.runtime.readers.files import Dialect, open_files
 from .source import Sniffed
 
-CHUNK_BYTES = 2**20
-# UTF-32's little-endian mark starts with UTF-16's, so it is tried first.
-MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
-LEGACY = ["cp1252", "cp1250", "cp1251", "cp1253", "cp1254", "cp1255", "cp1256", "cp932", "gb18030", "cp949", "big5"]
+HEAD_SIZE = 200_000  # As far as chardet looks.
+ESCAPED_BYTE = re.compile("[\udc80-\udcff]")
+PIECE_SIZE = 2**20  # A longer line is read in pieces.
+# A word or two is too little for chardet, which takes a lone "voilà" for Cyrillic. Some English tips such close calls
+# towards cp1252, the most common case. A few lines in another language outweigh it.
+ENGLISH = b"This is a line of plain English text that is there with the other lines."
 
 
-def sniff_encoding(files: list[str], dialect: Dialect, setting: str, max_bytes: int | None) -> Sniffed:
-    """One encoding for all the files. UTF-8, the script's default, is left out of the dialect."""
+def sniff_encoding(files: list[str], dialect: Dialect, setting: str, max_characters: int | None) -> Sniffed:
+    """Find one encoding for all the files. The dialect leaves out UTF-8, because that is the script's default."""
     if setting != "auto":
         try:
-            "".encode(setting)
-            name = codecs.lookup(setting).name
+            "".encode(setting)  # codecs.lookup alone would accept codecs that are not for text, such as base64.
         except (LookupError, ValueError):
             raise UserError(f"There is no encoding {setting!r}. Set encoding to one such as utf-8 or cp1252.") from None
-        return Sniffed({} if name in ("utf-8", "utf-8-sig") else {"encoding": name})
-    needs: dict[str, str] = {}  # By encoding, the first place that needs it.
-    warnings = []
+        return _as_sniffed(codecs.lookup(setting).name, [])
+    # These options keep line endings and invalid bytes, so that the text can be turned back into the file's bytes.
+    storage = dialect.get("storage", {}) | {"errors": "surrogateescape", "newline": ""}
+    places: dict[str, str] = {}  # For each encoding, the first place where it was found.
+    warnings, left = list[str](), max_characters or math.inf
     for url in files:
-        for name, file in open_files(url, dialect, "rb"):
-            encoding, place, example, size = _judge(name, file, max_bytes)
-            if example and encoding not in needs:
-                warnings.append(f"{place} is not UTF-8 and is read as {encoding}: {example!r}. If wrong, set encoding.")
-            needs.setdefault(encoding, place)
-            max_bytes = None if max_bytes is None else max_bytes - size
-        if max_bytes is not None and max_bytes <= 0:
+        for name, file in open_files(url, dialect | {"encoding": "utf-8", "storage": storage}) if left > 0 else ():
+            evidence = _gather(name, file, left)
+            encoding, left = _detect(evidence), left - evidence.characters
+            warnings += _warnings(evidence, encoding, is_new=encoding not in places)
+            places.setdefault(encoding, name if encoding.startswith("utf") else evidence.invalid_at or name)
+    if not any(map(_is_wide, places)):  # Every other encoding reads ASCII correctly.
+        places.pop("ascii", None)
+    if len(places) > 1:
+        found = " and ".join(f"{place} is {encoding}" for encoding, place in places.items())
+        raise UserError(f"The files differ in encoding: {found}. Save them all as UTF-8, or set encoding.")
+    return _as_sniffed(next(iter(places), "utf-8"), warnings)
+
+
+def _as_sniffed(encoding: str, warnings: list[str]) -> Sniffed:
+    return Sniffed({} if encoding in ("utf-8", "utf-8-sig") else {"encoding": encoding}, warnings=warnings)
+
+
+def _is_wide(encoding: str) -> bool:
+    return encoding.startswith(("utf-16", "utf-32"))
+
+
+@dataclass
+class _Evidence:
+    """A file's start, and how many of its lines that are not plain ASCII are valid UTF-8."""
+
+    name: str
+    characters: int = 0
+    head: bytearray = field(default_factory=bytearray)
+    valid: int = 0
+    valid_at: str = ""
+    invalid: int = 0
+    invalid_at: str = ""
+    invalid_text: bytearray = field(default_factory=bytearray)  # The first invalid lines.
+
+
+def _gather(name: str, file: IO[str], max_characters: float) -> _Evidence:
+    found, number = _Evidence(name), 1
+    for line in iter(partial(file.readline, PIECE_SIZE), ""):
+        if found.characters < HEAD_SIZE:
+            found.head += line.encode(errors="surrogateescape")
+        if not line.isascii() and ESCAPED_BYTE.search(line):
+            found.invalid, found.invalid_at = found.invalid + 1, found.invalid_at or f"{name}, line {number}"
+            found.invalid_text += line.encode(errors="surrogateescape") * (len(found.invalid_text) < PIECE_SIZE)
+        elif not line.isascii():
+            found.valid, found.valid_at = found.valid + 1, found.valid_at or f"{name}, line {number}"
+        number, found.characters = number + (line[-1] in "\r\n"), found.characters + len(line)
+        if found.characters >= max_characters:
             break
-    if not any(name.startswith(("utf-16", "utf-32")) for name in needs):
-        needs.pop("ascii", None)
-    if len(needs) > 1:
-        places = " and ".join(f"{place} is {encoding}" for encoding, place in needs.items())
-        raise UserError(f"The files differ in encoding: {places}. Save them all as UTF-8, or set encoding.")
-    encoding = next(iter(needs), "utf-8")
-    return Sniffed({} if encoding == "utf-8" else {"encoding": encoding}, warnings=warnings)
+    return found
 
 
-def _chunks(file: IO[Any]) -> Iterator[bytes]:
-    while chunk := file.read(CHUNK_BYTES):
-        yield chunk
+def _detect(found: _Evidence) -> str:
+    # Null bytes are valid UTF-8, but suggest UTF-16 or UTF-32, which chardet can only recognize in unbroken bytes.
+    has_nulls, encoding = 0 in found.head, ""
+    if has_nulls or found.invalid:
+        # chardet looks only at the start of its input, so it gets just the text around the bytes that are not ASCII.
+        # With more of it, English would drown out a few foreign words. With less, some French is taken for Czech.
+        # A word that recurs in many rows would make it sure of a wrong answer, so each one is given once.
+        excerpts = re.findall(rb"(?:[ -~]{0,16}[\x80-\xff]+)+[ -~]{0,16}", bytes(found.invalid_text))
+        distinct = {re.sub(rb"[ -~]", b"", excerpt): excerpt for excerpt in excerpts}
+        answer = chardet.detect(
+            found.head if has_nulls else b"\n".join([*distinct.values(), ENGLISH]),
+            encoding_era=chardet.EncodingEra.MODERN_WEB,
+            # These are rare, and chardet often names them for short texts in the common cp932 and cp1252.
+            exclude_encodings=["shift_jis_2004", "cp1257", "cp1258"],
+            prefer_superset=True,
+            no_match_encoding=None,
+        )["encoding"]
+        encoding = codecs.lookup(answer).name if answer else ""
+    if _is_wide(encoding):
+        return encoding
+    if not found.invalid:
+        return "utf-8" if found.valid else "ascii"
+    # A short line in another encoding can be valid UTF-8 by chance, but not as many as a third of the lines.
+    if 2 * found.valid >= found.invalid:
+        raise UserError(f"{found.invalid_at} is not UTF-8, although other lines are. Fix that line, or set encoding.")
+    if not encoding:
+        raise UserError(f"{found.invalid_at} is not text in any common encoding. Set encoding or file_format.")
+    return encoding
 
 
-def _judge(name: str, file: IO[Any], max_bytes: int | None) -> tuple[str, str, str, int]:
-    """The encoding, the place that shows it, an example where it is a guess, and the bytes read."""
-    decoder, encoding, line, size = codecs.getincrementaldecoder("utf-8")(), "ascii", 1, 0
-    for chunk in _chunks(file):
-        if size == 0 and (wide := _wide_encoding(chunk)):
-            return wide, name, "", len(chunk)
-        try:
-            encoding = encoding if decoder.decode(chunk).isascii() else "utf-8"
-        except UnicodeDecodeError as error:
-            place = f"{name}, line {line + error.object.count(10, 0, error.start)}"
-            guess, example = _guess(place, error.object, after_utf8=encoding == "utf-8")
-            return guess, place, example, size + len(chunk)
-        line, size = line + chunk.count(b"\n"), size + len(chunk)
-        if max_bytes is not None and size >= max_bytes:
-            return encoding, name, "", size
-    if pending := decoder.getstate()[0]:
-        guess, example = _guess(f"{name}, line {line}", pending, after_utf8=encoding == "utf-8")
-        return guess, f"{name}, line {line}", example, size
-    return encoding, name, "", size
-
-
-def _wide_encoding(head: bytes) -> str | None:
-    if marked := next((name for mark, name in MARKS.items() if head.startswith(mark)), None):
-        return marked
-    even, odd = head[0:2000:2].count(0), head[1:2000:2].count(0)
-    if max(even, odd) > len(head[:2000]) / 8 and min(even, odd) < max(even, odd) / 8:
-        return "utf-16-le" if odd > even else "utf-16-be"
-    return None
-
-
-def _guess(place: str, data: bytes, after_utf8: bool) -> tuple[str, str]:
-    lines = data.splitlines()[: -1 if len(data) >= CHUNK_BYTES else None]  # A chunk may end inside a character.
-    lines = [line for line in lines if not line.isascii()] or [data]
-    valid = sum(line.decode(errors="ignore").encode() == line for line in lines)
-    if after_utf8 or valid >= len(lines) / 3:
-        raise UserError(f"{place} is not UTF-8, though other lines are. Mend that line, or set encoding.")
-    evidence = b"\n".join(lines[:500])
-    matches = charset_normalizer.from_bytes(evidence, cp_isolation=LEGACY)
-    best = matches.best()
-    # The library judges a few Western words poorly. They show as single accented letters among plain ones.
-    western = evidence.decode("cp1252", errors="replace")
-    odd = re.search(r"\ufffd|[^\x00-\x7f]{4}|[a-z][³¹¿£¥œŸ¾¼][a-z]|[a-zA-Z][ðþýÐÞÝ]", western.replace("œu", "oeu"))
-    encoding = "cp1252" if not odd and (len(evidence) < 2000 or "cp1252" in _near_best(matches)) else None
-    encoding = encoding or (best.encoding if best else None)
-    if encoding is None:
-        raise UserError(f"{place} is not text in any common encoding. Set encoding, or file_format.")
-    return encoding, lines[0].decode(encoding, errors="replace")[:60]
-
-
-def _near_best(matches: charset_normalizer.CharsetMatches) -> set[str]:
-    best = matches.best()
-    near = [match for match in matches if best and match.coherence >= best.coherence - 0.05]
-    return {name for match in near for name in match.could_be_from_charset} if best else {"cp1252"}
+def _warnings(found: _Evidence, encoding: str, is_new: bool) -> Iterator[str]:
+    """A guess is shown with a sample of the text that it gives, so that the user can judge it."""
+    if is_new and encoding not in ("ascii", "utf-8", "utf-16", "utf-32"):  # The last two have a byte order mark.
+        place, data = (found.name, found.head) if _is_wide(encoding) else (found.invalid_at, found.invalid_text)
+        line = data.decode(encoding, errors="replace").strip().partition("\n")[0].strip()
+        start = next((index for index, character in enumerate(line) if not character.isascii()), 0)
+        sample = line[max(start - 30, 0) :][:60]
+        yield f"{place} is not UTF-8, and is read as {encoding}: {sample!r}. If that looks wrong, set encoding."
+    if found.valid and found.invalid and not _is_wide(encoding):
+        yield (
+            f"{found.valid_at} looks like UTF-8, but is read as {encoding} like the rest of the file, which may garble "
+            f"it (lines affected: {found.valid:,}). If the file mixes two encodings, save all of it as UTF-8."
+        )

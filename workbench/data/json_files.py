@@ -1,11 +1,11 @@
-"""Which of JSON's shapes a file has."""
+"""Detects whether a JSON file is JSON Lines, an array of rows, or one object that contains the rows."""
 
 import json
 import re
 from typing import Any
 
 from ..errors import UserError
-from ..recipe.reading.files import Dialect, open_files
+from ..recipe.runtime.readers.files import Dialect, open_files
 from . import limits
 from .columns import is_chat, is_message
 from .hub import SPLIT_NAMES
@@ -19,7 +19,7 @@ def starts_as_json(head: str) -> bool:
 
 
 def sniff_json(name: str, head: str, dialect: Dialect, role: Role) -> Sniffed:
-    """`head` is the file's start, longer than the longest row where the file is."""
+    """`head` is the start of the file: either all of it, or more characters than the longest row allowed."""
     text = head.lstrip()
     first, _, rest = text.partition("\n")
     if rest.strip() and _parses(first):
@@ -49,7 +49,7 @@ def _whole_document(name: str, dialect: Dialect) -> Any:
     text = "".join(file.read(limits.DOCUMENT_BYTES + 1) for _, file in open_files(name, dialect))
     if len(text) > limits.DOCUMENT_BYTES:
         raise UserError(
-            f"{name} is one JSON object above the limit of {limits.DOCUMENT_BYTES // 10**6} MB. "
+            f"{name} is a single JSON object that is larger than the limit of {limits.DOCUMENT_BYTES // 10**6} MB. "
             "Save its rows as JSON Lines or as an array."
         )
     document, end = json.JSONDecoder().raw_decode(text, text.index("{"))
@@ -59,15 +59,19 @@ def _whole_document(name: str, dialect: Dialect) -> Any:
 
 
 def _table_in(name: str, document: dict[str, Any], role: Role) -> dict[str, str] | None:
-    """How a lone object holds its rows; None if it is itself the only row."""
+    """The dialect options that find the rows in a single object, or None if the object is itself the only row."""
     if {"columns", "data"} <= document.keys() <= {"columns", "data", "index"}:
-        raise UserError(f"{name} keeps its column names apart from its rows. Save it with orient='records'.")
+        raise UserError(
+            f"{name} stores its column names separately from its rows. Save it from pandas with orient='records'."
+        )
     values = list(document.values())
     tables = [key for key, value in document.items() if isinstance(value, list) and value and _is_row(value[0])]
     if named := [key for key in (*SPLIT_NAMES[role], *ROW_FIELDS) if key in tables]:
         return {"field": named[0]}
     if len(tables) > 1:
-        raise UserError(f"{name} holds several lists of rows: {', '.join(tables)}. Save the one to use by itself.")
+        raise UserError(
+            f"{name} holds several lists of rows: {', '.join(tables)}. Save the one that you want in its own file."
+        )
     if tables:
         return {"field": tables[0]}
     if values and all(isinstance(value, list) and not is_chat(value) for value in values):

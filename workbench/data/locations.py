@@ -1,4 +1,4 @@
-"""From what the user typed to files or a data set."""
+"""Resolves a location, as the user typed it, to files or to a Hub dataset."""
 
 import os
 import re
@@ -9,13 +9,13 @@ from pathlib import Path, PurePosixPath
 import fsspec
 
 from ..errors import UserError
-from ..recipe.reading.files import list_files
+from ..recipe.runtime.readers.files import list_files
+from ..recipe.runtime.readers.formats import FORMATS, data_suffix, format_of
 from ..spec import suggestion
-from .formats import FORMATS, data_suffix, format_of
-from .hub import SPLIT_NAMES, find_data_set
+from .hub import SPLIT_NAMES, find_dataset
 from .source import Found, Role
 
-DATA_SET = re.compile(r"(?P<name>.+?)(:(?P<subset>[\w.=+-]+))?(@(?P<split>[\w.\[\]:%+-]+))?")
+DATASET = re.compile(r"(?P<name>.+?)(:(?P<subset>[\w.=+-]+))?(@(?P<split>[\w.\[\]:%+-]+))?")
 HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?", re.ASCII)
 SAMPLES = Path(__file__).parents[1] / "samples"
 NOT_DATA = re.compile(r"_.*|(readme|licen[sc]e|notice|citation)(\..*)?|dataset_infos?\.json", re.IGNORECASE)
@@ -25,10 +25,12 @@ def locate(location: str | list[str], role: Role) -> Found:
     if isinstance(location, list):
         sides = [locate(side, role) for side in location]
         if any(len(side.files) != 1 for side in sides):
-            raise UserError(f"A list of two locations means two line-aligned text files, which {location} are not.")
+            raise UserError(f"A list of two locations must name two line-aligned text files, but {location} does not.")
         files = [side.files[0] for side in sides]
         dialect = sides[0].dialect | sides[1].dialect
-        return Found([str(side.location) for side in sides], dialect, files, sides[0].stamp + sides[1].stamp)
+        return Found(
+            [str(side.location) for side in sides], dialect, files, sides[0].fingerprint + sides[1].fingerprint
+        )
     if location.startswith("sample:"):
         return _locate_sample(location)
     if "://" in location:
@@ -38,12 +40,12 @@ def locate(location: str | list[str], role: Role) -> Found:
         return _locate_folder(path, role)
     if os.path.isfile(path) or re.search(r"[*?[]", location.partition("@")[0]):  # noqa: PTH113
         return _locate_files(path)
-    if parts := DATA_SET.fullmatch(location):
+    if parts := DATASET.fullmatch(location):
         name, subset, split = parts["name"], parts["subset"], parts["split"]
         if os.path.isdir(_absolute(name)):  # noqa: PTH112
             return _locate_folder(_absolute(name), role, subset, split)
         if _may_be_on_hub(name, has_parts=name != location):
-            return find_data_set(name, subset, split, role)
+            return find_dataset(name, subset, split, role)
     raise _no_such_file(path, bare=location.isidentifier())
 
 
@@ -57,7 +59,7 @@ def _locate_sample(location: str) -> Found:
 
 
 def _absolute(location: str) -> str:
-    return os.path.abspath(os.path.expanduser(location))  # noqa: PTH100, PTH111 - keeps links, and never raises
+    return os.path.abspath(os.path.expanduser(location))  # noqa: PTH100, PTH111 - unlike Path, keeps symlinks and never raises
 
 
 def _may_be_on_hub(name: str, has_parts: bool) -> bool:
@@ -71,7 +73,7 @@ def _no_such_file(path: str, bare: bool = False) -> UserError:
         hint = suggestion(Path(path).name, (entry.name for entry in Path(path).parent.iterdir()))
     except (OSError, ValueError):
         hint = ""
-    hub = " A hub data set is written owner/name." if bare else ""
+    hub = " For a dataset on the Hub, write owner/name." if bare else ""
     return UserError(f"{path}: no such file or folder.{hint or ' Check the path.'}{hub}")
 
 
@@ -80,7 +82,7 @@ def _locate_url(url: str, role: Role) -> Found:
         fs, path = fsspec.url_to_fs(url)
         fs.invalidate_cache()
         if url.startswith(("http://", "https://")):
-            # Many servers cannot send part of a file: text is streamed, and what needs seeking is fetched whole.
+            # Many servers ignore range requests. So text is streamed, and formats that seek are downloaded in full.
             storage: dict[str, object] = (
                 {"cache_type": "all"} if format_of(url) in ("parquet", "xlsx") else {"block_size": 0}
             )
@@ -88,14 +90,16 @@ def _locate_url(url: str, role: Role) -> Found:
         return _locate_folder(url.rstrip("/"), role) if fs.isdir(path) else _locate_files(url)
     except UserError:
         raise
-    except Exception as error:  # Each protocol's library has errors of its own.
+    except Exception as error:  # The library of each protocol raises its own errors.
         raise UserError(f"Cannot reach {url}: {error}. Check the address, and your access to it.") from error
 
 
 def _locate_files(location: str, dialect: dict[str, object] | None = None) -> Found:
     files = list_files(location, dialect or {})
     if not files and "://" in location:
-        raise UserError(f"{location}: no such file, or no answer. Check the address, and your access to it.")
+        raise UserError(
+            f"{location}: no such file, or the server did not answer. Check the address, and your access to it."
+        )
     if not files:
         raise _no_such_file(location)
     return Found(location, dialect or {}, [url.removeprefix("file://") for url in files], repr(files))
@@ -106,21 +110,26 @@ def _locate_folder(folder: str, role: Role, subset: str | None = None, split: st
     files = list_files(folder, {})
     names = [fsspec.core.strip_protocol(url).removeprefix(root) for url in files]
     if "/state.json" in names and "/dataset_info.json" in names:
-        return Found(folder, {"reader": "saved"}, stamp=repr(files))
+        return Found(folder, {"reader": "saved"}, fingerprint=repr(files))
     if "://" not in folder and "/README.md" in names and re.search(rb"(?m)^configs:", fs.cat_file(f"{root}/README.md")):
-        return find_data_set(folder, subset, split, role, stamp=repr(files))
+        return find_dataset(folder, subset, split, role, fingerprint=repr(files))
     if subset:
-        raise UserError(f"{folder} has no README.md that lists subsets. Leave out :{subset}.")
+        raise UserError(f"{folder} has no README.md that lists subsets. Remove :{subset} from the location.")
     names = [name for name in names if not NOT_DATA.fullmatch(PurePosixPath(name).name)]
     own = _split_files(names, (split,) if split else SPLIT_NAMES[role])
     others = [name for other in SPLIT_NAMES.values() for name in _split_files(names, other)]
     if not own and (split or others):
-        raise UserError(f"{folder} has no {split or SPLIT_NAMES[role][0]} files. Name a file or a glob in it.")
+        raise UserError(
+            f"{folder} has no {split or SPLIT_NAMES[role][0]} files. Give the path of a file in it, or a glob pattern."
+        )
     found = _locate_shards(folder, own or names, names, role)
     if own and (left := sorted(filter(format_of, set(names) - {*own, *others}))):
-        unread = f"{folder}: {len(left):,} files that name no split are not read, such as {left[0].lstrip('/')}."
-        found = replace(found, warnings=[*found.warnings, f"{unread} To read them, use a glob."])
-    if own and role == "train" and (beside := _split_files(names, SPLIT_NAMES["validation"])) and beside != own:
+        unread = (
+            f"{folder}: {len(left):,} files are not read because they are not named after a split, "
+            f"such as {left[0].lstrip('/')}."
+        )
+        found = replace(found, warnings=[*found.warnings, f"{unread} To read them, use a glob pattern."])
+    if own and role == "train" and (validation := _split_files(names, SPLIT_NAMES["validation"])) and validation != own:
         return replace(found, validation=folder)
     return found
 
@@ -140,11 +149,16 @@ def _locate_shards(folder: str, names: list[str], all_names: list[str], role: Ro
     data = [name for name in data if data_suffix(name).lower() != ".md"] or data
     suffixes = sorted({data_suffix(name) for name in data})
     if not suffixes:
-        raise UserError(f"{folder} has no file that ends in {', '.join(FORMATS)}. Name a file or a glob in it.")
+        raise UserError(
+            f"{folder} has no file that ends in {', '.join(FORMATS)}. Give the path of a file in it, or a glob pattern."
+        )
     if len(suffixes) > 1:
-        raise UserError(f"{folder} mixes {' and '.join(suffixes)} files. Choose by a glob: {folder}/*{suffixes[0]}.")
+        raise UserError(
+            f"{folder} mixes {' and '.join(suffixes)} files. "
+            f"Choose one format with a glob pattern, such as {folder}/*{suffixes[0]}."
+        )
     left = [name.lstrip("/") for name in sorted(set(names) - set(data))]
-    warnings = [f"{folder}: {len(left):,} files of another kind are not read, such as {left[0]}."] if left else []
+    warnings = [f"{folder}: {len(left):,} files of other types are not read, such as {left[0]}."] if left else []
     if len(data) == 1 and len(all_names) > 1:
         return replace(_locate_files(folder + data[0]), warnings=warnings)
     words = [f"*{word}*" for word in SPLIT_NAMES[role]]
@@ -153,4 +167,6 @@ def _locate_shards(folder: str, names: list[str], all_names: list[str], role: Ro
         found = _locate_files(folder, {"files": pattern}) if fnmatchcase(data[0], pattern) else None
         if found and len(found.files) == len(data):
             return replace(found, warnings=warnings)
-    raise UserError(f"{folder} holds other {suffixes[0]} files beside its data. Choose the data by a glob.")
+    raise UserError(
+        f"{folder} has {suffixes[0]} files that are not part of the data. Select the data with a glob pattern."
+    )

@@ -1,25 +1,25 @@
-"""The job's columns in a file other than the one it trains on."""
+"""Matches the job's columns to those of a validation, test or prediction file."""
 
 from ..errors import UserError
 from ..spec import Spec
 from .columns import find_column, no_such_column
-from .proposal import profile, propose_columns
+from .proposal import column_stats, propose_columns
 from .source import Keys, Source
 
 
 def match_columns(
-    source: Source, train: Source, inputs: dict[str, Keys], target: dict[str, Keys], values: bool
+    source: Source, train: Source, inputs: dict[str, Keys], target: dict[str, Keys], is_label: bool
 ) -> tuple[dict[str, Keys], list[str]]:
-    """By name, or by position where either file has no names. The target is left out if the file lacks it.
+    """Match columns by name, or by position if either file has no header, and return them with any warnings.
 
-    `values` says that the target is a class or a number. Also returns the warnings.
+    The target is left out if the file does not have it. `is_label` says that the target is a class or a number.
     """
     wanted = inputs | target
     named = {name: keys for name in wanted if (keys := find_column(source, name))}
     is_positional = source.is_unnamed or train.is_unnamed
     if not is_positional or (inputs.keys() <= named.keys() and _same_shape(source, train)):
         if missing := [name for name in inputs if name not in named]:
-            raise no_such_column(source, missing[0], "Give it the training data's column names.")
+            raise no_such_column(source, missing[0], "Use the same column names as in the training data.")
         return named, []
     own, theirs = list(source.columns.values()), list(train.columns.values())
     if _same_shape(source, train) and set(wanted.values()) <= set(theirs):
@@ -27,7 +27,7 @@ def match_columns(
     elif len(own) == len(inputs):
         matched = dict(zip(inputs, own, strict=True))
     else:
-        spec = Spec(task="classification" if values else "seq2seq", target=None if target else "")
+        spec = Spec(task="classification" if is_label else "seq2seq", target=None if target else "")
         text, proposed = propose_columns(source, spec, "encoder_decoder", [])
         if len(text) != len(inputs):
             raise no_such_column(source, next(iter(inputs)), "Give both files a header with the same names.")
@@ -39,13 +39,13 @@ def match_columns(
 
 
 def _same_shape(source: Source, train: Source) -> bool:
-    """Whether the same positions hold numbers in both."""
-    first, second = ([profile(side, name).is_numeric for name in side.columns] for side in (source, train))
+    """Whether both sources have their numeric columns in the same positions."""
+    first, second = ([column_stats(side, name).is_numeric for name in side.columns] for side in (source, train))
     return first == second
 
 
 def match_inputs(source: Source, columns: list[str]) -> dict[str, Keys]:
-    """For a file to predict on: by name, or by position where only one reading is possible."""
+    """Match the columns of a file to predict on: by name, or by position where that is unambiguous."""
     named = {name: keys for name in columns if (keys := find_column(source, name))}
     own = list(source.columns)
     if "width" in source.dialect or len(own) == 1:
@@ -57,11 +57,11 @@ def match_inputs(source: Source, columns: list[str]) -> dict[str, Keys]:
     if source.is_unnamed and len(own) == len(columns):
         return dict(zip(columns, source.columns.values(), strict=True))
     if source.dialect["reader"] == "aligned":
-        raise UserError(f"The model takes the columns {', '.join(columns)}. Give one file that has them.")
+        raise UserError(f"The model takes the columns {', '.join(columns)}. Give a single file that has these columns.")
     missing = next(name for name in columns if name not in named)
     raise no_such_column(source, missing, f"Give it a header that names {', '.join(columns)}.")
 
 
 def _is_text(source: Source, column: str) -> bool:
-    values = profile(source, column)
-    return not values.is_numeric and not (values.is_few_valued and len(source.sample) >= 10)
+    stats = column_stats(source, column)
+    return not stats.is_numeric and not (stats.is_categorical and len(source.sample) >= 10)

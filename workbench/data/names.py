@@ -1,4 +1,4 @@
-"""What people call their columns, with the most telling name first."""
+"""Common column names. In each list, an earlier name is stronger evidence than a later one."""
 
 import re
 
@@ -24,26 +24,27 @@ PAIRS = [
     ("question", "passage"),
     ("question", "context"),
 ]
-_BOOKKEEPING = re.compile(
+_METADATA = re.compile(
     r"(.*[_ ])?(id|idx|index|uid|uuid|guid|url|date|time|timestamp|split|lang|language|source|license)|unnamed.*|__.*"
 )
 _KNOWN = {*TARGET_NAMES, *TEXT_NAMES, *(name for pair in PAIRS for name in pair), "id", "idx", "source", "messages"}
 
 
-def folded(name: str) -> str:
+def normalized(name: str) -> str:
+    """The form in which names are compared, which ignores letter case and extra spaces."""
     return " ".join(name.lower().split())
 
 
 def last_part(column: str) -> str:
-    return folded(column.rpartition(".")[2])
+    return normalized(column.rpartition(".")[2])
 
 
 def is_known(name: str) -> bool:
-    return folded(name) in _KNOWN
+    return normalized(name) in _KNOWN
 
 
-def is_bookkeeping(column: str) -> bool:
-    return bool(_BOOKKEEPING.fullmatch(last_part(column))) or folded(column).startswith(("meta.", "metadata."))
+def is_metadata(column: str) -> bool:
+    return bool(_METADATA.fullmatch(last_part(column))) or normalized(column).startswith(("meta.", "metadata."))
 
 
 def first_named(names: list[str], columns: list[str]) -> str | None:

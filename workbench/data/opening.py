@@ -1,4 +1,4 @@
-"""From a location to a source whose dialect, columns and first rows are known."""
+"""Opens a location as a `Source`, whose dialect, columns and first rows are known."""
 
 import json
 from collections import Counter
@@ -12,12 +12,12 @@ import datasets
 import pyarrow.parquet
 
 from ..errors import UserError
-from ..recipe.reading.files import Dialect, open_files
+from ..recipe.runtime.readers.files import Dialect, open_files
 from ..spec import Spec
 from . import limits
 from .columns import list_columns
 from .locations import locate
-from .names import folded
+from .names import normalized
 from .records import read_records
 from .sniff import sniff
 from .source import TABLE_READERS, Found, Role, Source
@@ -27,24 +27,24 @@ SAMPLE_CHARACTERS = 20_000_000
 
 
 def open_source(location: str | list[str], role: Role, spec: Spec, wanted: list[str]) -> Source:
-    """`wanted` are the columns that the job asks for, which help to tell a header from a row."""
+    """`wanted` lists the columns that the job asks for. They help to tell a header from a row of data."""
     found = locate(location, role)
     limit = spec.max_rows if role == "train" else None
-    if found.huge:
+    if found.is_streamed:
         found = _streamed(found, role, spec)
     settings = {key: getattr(spec, key) for key in READING_KEYS}
-    found_json, names = json.dumps(vars(found)), frozenset(map(folded, wanted))
+    found_json, names = json.dumps(vars(found)), frozenset(map(normalized, wanted))
     with suppress(UserError):
         if role == "train" and names:
-            # Most files need no help, and then stay cached whichever of their columns are chosen.
+            # Most files can be read without that hint, and then stay cached when the user chooses other columns.
             source = _open(found_json, json.dumps(settings), role, frozenset(), limit)
-            if not source.is_table or names & set(map(folded, source.columns)):
+            if not source.is_table or names & set(map(normalized, source.columns)):
                 return source
         elif role != "train":
-            # The settings were made for the training file. On a file of another shape they would skip rows.
+            # These settings describe the training file. On a file with another structure they could skip rows.
             shape = dict.fromkeys(("file_format", "separator", "header", "skip_rows"), "auto")
             source = _open(found_json, json.dumps(settings | shape), role, names, limit)
-            if role == "inputs" or (not source.is_unnamed and names & set(map(folded, source.columns))):
+            if role == "inputs" or (not source.is_unnamed and names & set(map(normalized, source.columns))):
                 return source
     return _open(found_json, json.dumps(settings), role, names, limit)
 
@@ -52,7 +52,9 @@ def open_source(location: str | list[str], role: Role, spec: Spec, wanted: list[
 def _streamed(found: Found, role: Role, spec: Spec) -> Found:
     size = f"{found.location} is larger than {limits.STREAM_BYTES / 10**9:g} GB and is streamed"
     if role == "inputs" or not found.dialect["split"].replace("-", "_").replace(".", "_").isidentifier():
-        raise UserError(f"{size}, so it cannot be sliced or read whole. Name one of its files, or set max_rows.")
+        raise UserError(
+            f"{size}, so it cannot be sliced or read in full. Give the URL of one of its files, or set max_rows."
+        )
     take = limits.STREAMED_EVALUATION_ROWS
     if role == "train":
         take = spec.max_rows or (spec.max_steps or 0) * spec.batch_size

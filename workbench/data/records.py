@@ -1,4 +1,4 @@
-"""The script's own readers, with each way in which they fail turned into a message."""
+"""Runs the script's own readers, and turns each of their errors into a message for the user."""
 
 import csv
 import json
@@ -7,16 +7,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from ..errors import UserError
-from ..recipe.reading.files import Dialect, Records, open_files
-from ..recipe.reading.rows import READERS
+from ..recipe.runtime.readers.files import Dialect, Records, open_files
+from ..recipe.runtime.readers.rows import READERS
 from . import limits
 from .source import Found
 
-CURES = {
-    "csv": "Mend that line, or set separator, quoting or skip_rows.",
-    "json_array": f"Mend it, and keep each item below the limit of {limits.ROW_CHARACTERS:,} characters.",
+FIXES = {
+    "csv": "Fix that line, or set separator, quoting or skip_rows.",
+    "json_array": f"Fix the file, and keep each item below the limit of {limits.ROW_CHARACTERS:,} characters.",
     "aligned": "Both files must have the same number of lines.",
-    "hub": "Check the data set's name, subset and split.",
+    "hub": "Check the dataset's name, subset and split.",
 }
 
 
@@ -28,21 +28,24 @@ def explained(name: str, dialect: Dialect) -> Iterator[None]:
         raise
     except UnicodeError:
         encoding = dialect.get("encoding", "utf-8")
-        raise UserError(f"{_undecodable_place(name, dialect)} is not {encoding}. Mend it, or set encoding.") from None
+        raise UserError(
+            f"{_undecodable_place(name, dialect)} is not valid {encoding}. Fix it, or set encoding."
+        ) from None
     except RecursionError:
         raise UserError(f"{name} is nested deeper than the limit of about 900 levels. Flatten it.") from None
     except json.JSONDecodeError as error:
-        raise UserError(f"{name}, line {error.lineno}: not JSON ({error.msg}). Mend it, or set file_format.") from None
-    except Exception as error:  # Arrow, openpyxl, the decompressors and each file system have errors of their own.
+        place = f"{name}, line {error.lineno}"
+        raise UserError(f"{place} is not valid JSON ({error.msg}). Fix it, or set file_format.") from None
+    except Exception as error:  # Arrow, openpyxl, the decompressors and each file system raise their own errors.
         reason = str(error.__cause__ or error).strip().rstrip(".") or type(error).__name__
         placed = reason if re.search(r", (line|row) \d+", reason) else f"Cannot read {name}: {reason:.300}"
-        cure = CURES.get(dialect.get("reader", ""), "Mend it, or set file_format.")
-        cure = "Check your access to it." if isinstance(error, PermissionError) else cure
-        raise UserError(f"{placed}. {cure}") from error
+        fix = FIXES.get(dialect.get("reader", ""), "Fix the file, or set file_format.")
+        fix = "Check that you have permission to read it." if isinstance(error, PermissionError) else fix
+        raise UserError(f"{placed}. {fix}") from error
 
 
 def read_records(found: Found, dialect: Dialect) -> Records:
-    """File by file, so that a fault that carries no place can still be given one."""
+    """Read one file at a time, so that an error that names no file can still be traced to one."""
     whole = isinstance(found.location, list) or not found.files
     for location in [found.location] if whole else found.files:
         name = location if isinstance(location, str) else location[0]
@@ -52,11 +55,11 @@ def read_records(found: Found, dialect: Dialect) -> Records:
                 for place, record in READERS[dialect["reader"]](location, dialect):
                     yield place, record
             except csv.Error as error:
-                raise ValueError(f"{place}, or the row after it: a quoted field does not end ({error})") from None
+                raise ValueError(f"{place}, or the row after it: a quoted field is not closed ({error})") from None
 
 
 def bounded_lines(url: str, dialect: Dialect) -> Iterator[str]:
-    """A file's lines, refusing one that is too long before it fills the memory."""
+    """Yield a file's lines. A line that is too long is rejected before it can fill the memory."""
     with explained(url, dialect):
         for name, file in open_files(url, dialect):
             line = 0

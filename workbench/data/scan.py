@@ -1,4 +1,4 @@
-"""One pass over every row of a split, through the script's own readers and converters."""
+"""Validates every row of a split, using the script's own readers and converters."""
 
 from collections import Counter
 from dataclasses import dataclass, field
@@ -7,8 +7,8 @@ from itertools import islice
 from typing import Any
 
 from ..errors import UserError
-from ..recipe.reading.rows import CONVERTERS, follow_keys
-from ..recipe.reading.values import as_chat, as_label, as_optional
+from ..recipe.runtime.readers.rows import CONVERTERS, follow_keys
+from ..recipe.runtime.readers.values import as_chat, as_label, as_optional
 from . import limits
 from .records import read_records
 from .source import Keys, Source
@@ -19,7 +19,7 @@ NUMBER_STYLES = ("number", "grouped_number", "comma_number")
 
 @dataclass
 class Places:
-    """How many rows have some fault, and where the first few are."""
+    """Counts the rows that have a certain problem, and remembers where the first few are."""
 
     count: int = 0
     first: list[str] = field(default_factory=list)
@@ -40,14 +40,15 @@ class Places:
 
 @dataclass
 class Targets:
-    """The target column read every way at once, so that a change of task needs no second pass."""
+    """The target column parsed both as labels and as numbers, so that a change of task needs no second scan."""
 
     empty: Places = field(default_factory=Places)
     labels: Counter[str] = field(default_factory=Counter)
     label_places: dict[str, str] = field(default_factory=dict)
     overflow: str | None = None  # Where the labels became too many or too long to count.
-    faults: dict[str, tuple[int, str, str]] = field(default_factory=dict)  # By number style: row, place and value.
-    ambiguous: tuple[str, str] | None = None  # A value that both decimal marks read, differently.
+    # For each number style, the row, place and value at which it first failed.
+    errors: dict[str, tuple[int, str, str]] = field(default_factory=dict)
+    ambiguous: tuple[str, str] | None = None  # The place and value of a number that depends on the decimal mark.
 
     def add(self, row: int, place: str, value: Any, text: str) -> None:
         if not text.strip():
@@ -59,17 +60,17 @@ class Targets:
             self.label_places.setdefault(label, place)
             if len(self.labels) > limits.CLASSES or len(label) > limits.LABEL_CHARACTERS:
                 self.overflow = place
-        if len(self.faults) < len(NUMBER_STYLES) and not (text.isdecimal() and len(text) < 300):
+        if len(self.errors) < len(NUMBER_STYLES) and not (text.isdecimal() and len(text) < 300):
             self._add_number(row, place, value)
 
     def _add_number(self, row: int, place: str, value: Any) -> None:
         readings: set[str] = set()
         for style in NUMBER_STYLES:
             try:
-                if style not in self.faults and not (style == "grouped_number" and readings):
+                if style not in self.errors and not (style == "grouped_number" and readings):
                     readings.add(CONVERTERS[style](value))
             except ValueError:
-                self.faults[style] = row, place, f"{value!r:.60}"
+                self.errors[style] = row, place, f"{value!r:.60}"
         if len(readings) > 1 and self.ambiguous is None:
             self.ambiguous = place, repr(value)
 
@@ -78,8 +79,8 @@ class Targets:
 class Scan:
     rows: int = 0
     blank: Places = field(default_factory=Places)  # Rows whose inputs are all empty.
-    unanswered: Places = field(default_factory=Places)  # Conversations with no turn of the assistant.
-    with_gaps: set[Keys] = field(default_factory=set)  # Columns in which some row has no value.
+    unanswered: Places = field(default_factory=Places)  # Conversations with no assistant message.
+    incomplete_columns: set[Keys] = field(default_factory=set)  # Columns in which some row has no value.
     targets: Targets = field(default_factory=Targets)
     last_place: str = ""
     last_record: dict[str, Any] = field(default_factory=dict)
@@ -98,15 +99,15 @@ def scan(
     limit: int | None,
     kept: int | None = None,
 ) -> Scan:
-    """Reads up to `limit` rows, or until `kept` of them have a label other than -1."""
+    """Read up to `limit` rows, or until `kept` of them have a label other than -1."""
     result = Scan()
     columns = [(keys, list(keys)) for keys in inputs]
     for place, record in islice(read_records(source.found, source.dialect), limit):
         result.rows += 1
         size, filled = 0, False
         try:
-            for keys, way in columns:
-                value = follow_keys(record, way)
+            for keys, path in columns:
+                value = follow_keys(record, path)
                 text = _chat_text(result, place, value) if chat else _text(result, source, keys, value)
                 size, filled = size + len(text), filled or bool(text.strip())
             if target is not None:
@@ -116,8 +117,8 @@ def scan(
                 result.targets.add(result.rows, place, value, text)
         except ValueError as error:
             column = ".".join(map(str, keys))
-            reason = "it holds half of a surrogate pair" if isinstance(error, UnicodeError) else error
-            raise UserError(f"{place}, column {column!r}: {reason}. Mend that row, or set text or target.") from None
+            reason = "it contains an unpaired Unicode surrogate" if isinstance(error, UnicodeError) else error
+            raise UserError(f"{place}, column {column!r}: {reason}. Fix that row, or change text or target.") from None
         if size > limits.ROW_CHARACTERS:
             raise limits.row_too_long(place)
         if not filled:
@@ -130,12 +131,12 @@ def scan(
 
 def _text(result: Scan, source: Source, keys: Keys, value: Any) -> str:
     if value is None and source.is_table:
-        raise ValueError("this file's header lacks the column")
+        raise ValueError("this file's header does not have the column")
     text = as_optional(value)
     if not text and value != "":
-        result.with_gaps.add(keys)
+        result.incomplete_columns.add(keys)
     if not text.isascii():
-        text.encode()  # JSON can spell half a character, which Arrow cannot store.
+        text.encode()  # Raises on an unpaired surrogate, which JSON allows but Arrow cannot store.
     return text
 
 

@@ -1,4 +1,4 @@
-"""The sheet of a workbook that holds the table."""
+"""Finds the sheet of an Excel workbook that holds the table."""
 
 from itertools import islice
 from typing import Any
@@ -6,11 +6,11 @@ from typing import Any
 import openpyxl
 
 from ..errors import UserError
-from ..recipe.reading.files import Dialect, open_files
+from ..recipe.runtime.readers.files import Dialect, open_files
 from ..spec import Spec
 from .headers import Rows, sniff_header
 from .hub import SPLIT_NAMES
-from .names import folded
+from .names import normalized
 from .source import Role, Sniffed
 
 HEAD_ROWS = 300
@@ -28,8 +28,8 @@ def sniff_sheet(url: str, dialect: Dialect, settings: Spec, wanted: frozenset[st
     table = sniff_header(url, heads[sheet], settings, wanted, unit="row")
     if "width" in table.dialect:
         table.dialect["width"] = max(len(cells) for _, cells in heads[sheet])
-    warnings = [f"{url}: only the sheet {sheet!r} is read. For another, set sheet."]
-    is_a_choice = len(heads) > 1 and settings.sheet is None and folded(sheet) not in SPLIT_NAMES[role]
+    warnings = [f"{url}: only the sheet {sheet!r} is read. To read another one, set sheet."]
+    is_a_choice = len(heads) > 1 and settings.sheet is None and normalized(sheet) not in SPLIT_NAMES[role]
     dialect = dialect | {"reader": "xlsx", "sheet": sheet} | table.dialect
     return Sniffed(dialect, table.header, table.warnings + (warnings if is_a_choice else []))
 
@@ -42,13 +42,15 @@ def _head(sheet: Any, skip: int) -> Rows:
 
 
 def _choose(url: str, heads: dict[str, Rows], setting: str | None, role: Role) -> str:
-    by_name = {folded(name): name for name in heads}
+    by_name = {normalized(name): name for name in heads}
     own = [by_name[name] for name in SPLIT_NAMES[role] if name in by_name]
     if setting is not None and not (own and role != "train"):
-        if folded(setting) in by_name:
-            return by_name[folded(setting)]
+        if normalized(setting) in by_name:
+            return by_name[normalized(setting)]
         if role == "train" or len(heads) > 1:
-            raise UserError(f"{url} has no rows in a sheet {setting!r}. Set sheet to one of: {', '.join(heads)}.")
+            raise UserError(
+                f"{url} has no sheet named {setting!r} that contains rows. Set sheet to one of: {', '.join(heads)}."
+            )
     tables = [name for name, rows in heads.items() if sum(sum(map(bool, cells)) > 1 for _, cells in rows) > 1]
     choices = own or tables or list(heads)
     if len(choices) > 1:

@@ -1,28 +1,30 @@
-"""One split's data, from where it lies to how it is read."""
+"""The types that describe one split: where its data is, and how to read it."""
 
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 Role = Literal["train", "validation", "test", "inputs"]
 TABLE_READERS = ("csv", "csv_lines", "xlsx")
-Keys = tuple[str | int, ...]  # The way to a value inside a record.
+Keys = tuple[str | int, ...]  # The path to a value inside a nested record.
 
 
 @dataclass(frozen=True)
 class Found:
-    """Where a split lies. A `reader` in the dialect means that nothing is left to sniff."""
+    """Where a split's data is. If the dialect already has a `reader`, there is no format left to detect."""
 
     location: str | list[str]
     dialect: dict[str, Any] = field(default_factory=dict)
     files: list[str] = field(default_factory=list)
-    stamp: str = ""  # Changes when the data does.
-    validation: str | None = None  # The location of a validation split that lies beside this one.
-    huge: bool = False
+    fingerprint: str = ""  # Changes whenever the data changes.
+    validation: str | None = None  # The location of a validation split that was found next to this one.
+    is_streamed: bool = False  # Whether the dataset is too large to download.
     warnings: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
 class Sniffed:
+    """What format detection found out about a split's files."""
+
     dialect: dict[str, Any]
     header: list[str] = field(default_factory=list)  # A table's column names as they were written.
     warnings: list[str] = field(default_factory=list)
@@ -30,15 +32,15 @@ class Sniffed:
 
 @dataclass(frozen=True, eq=False)
 class Source:
-    """A split that can be read. Sources are cached, so one source stands for one state of its files."""
+    """A split that is ready to be read. Sources are cached, and a change to the files gives a new one."""
 
     found: Found
     dialect: dict[str, Any]
     limit: int | None
     columns: dict[str, Keys]
-    repeated: set[str]  # Names, in lower case, that the header has more than once.
+    repeated: set[str]  # The lower-cased names that occur more than once in the header.
     sample: list[dict[str, Any]]
-    classes: dict[str, list[str]]  # By column, where the data names its own classes.
+    classes: dict[str, list[str]]  # The class names of each `ClassLabel` column.
     warnings: list[str]
 
     @property
@@ -56,5 +58,5 @@ class Source:
 
     @property
     def is_unnamed(self) -> bool:
-        """Whether the columns' names are ours and not the user's."""
+        """Whether the data has no column names of its own, so that the reader generates them."""
         return "width" in self.dialect or self.is_plain_text or self.dialect["reader"] == "aligned"

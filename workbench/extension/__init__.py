@@ -1,1 +1,1 @@
-"""The server's half of the JupyterLab extension in extensions/. None of it needs a kernel."""
+"""The server side of the JupyterLab extension in extensions/. None of it needs a kernel."""

@@ -1,4 +1,4 @@
-"""How busy and how full each GPU is, through NVML, which does not start CUDA."""
+"""Each GPU's utilization and memory use, read through NVML, which does not initialize CUDA."""
 
 import contextlib
 from collections.abc import Callable
@@ -7,22 +7,22 @@ from typing import Any
 
 import pynvml
 
-from ..runs.gpus import visible
+from ..runs.launch.gpus import visible
 
 
 def gpu_loads() -> list[dict[str, Any]]:
-    """A figure that a card does not give is None: a MIG slice has no load, and a card that has fallen off has none."""
-    if not (cards := visible()):
+    """A value that NVML does not report is None, as for a MIG slice's utilization or a GPU that fell off the bus."""
+    if not (gpus := visible()):
         return []
     _hold_nvml_open()
     loads = []
-    for card in cards:
-        rates = _ask(pynvml.nvmlDeviceGetUtilizationRates, card.uuid)
-        memory = _ask(pynvml.nvmlDeviceGetMemoryInfo, card.uuid)
+    for gpu in gpus:
+        utilization = _ask(pynvml.nvmlDeviceGetUtilizationRates, gpu.uuid)
+        memory = _ask(pynvml.nvmlDeviceGetMemoryInfo, gpu.uuid)
         loads.append(
             {
-                "name": card.model.removeprefix("NVIDIA "),
-                "load": rates.gpu if rates else None,
+                "name": gpu.model.removeprefix("NVIDIA "),
+                "load": utilization.gpu if utilization else None,
                 "memory": {"used": memory.used, "total": memory.total} if memory else None,
             }
         )
@@ -31,7 +31,7 @@ def gpu_loads() -> list[dict[str, Any]]:
 
 @cache
 def _hold_nvml_open() -> None:
-    """Without persistence mode, each first opening of NVML wakes the cards, which takes a second or more."""
+    """Without persistence mode, initializing NVML wakes the GPUs each time, which takes a second or more."""
     with contextlib.suppress(pynvml.NVMLError):
         pynvml.nvmlInit()
 

@@ -1,18 +1,18 @@
-"""The notebook's own monitor widget, kept by the server, so that it can be shown with no kernel."""
+"""The notebook's monitor widget, hosted by the server, so that it can be shown without a kernel."""
 
 import threading
 from pathlib import Path
 from typing import Any
 
-from ..runs.folder import find
+from ..runs.store.folder import find
 from ..ui.feed import Feed
 from ..ui.monitor import Monitor
 
-MONITORS_KEPT = 16  # One that was let go is rebuilt from its folder when it is next asked for.
+MONITORS_KEPT = 16  # An evicted monitor is rebuilt from its folder when it is next requested.
 
 
 class ServedMonitor(Monitor):
-    """The browser asks for its traits, where a kernel would push them, so it needs no thread."""
+    """The browser polls for the traits that a kernel would push, so this monitor needs no thread."""
 
     def __init__(self, folder: Path) -> None:
         super().__init__()
@@ -32,17 +32,17 @@ class ServedMonitor(Monitor):
             return {"traits": self.get_state(names), "successor": successor and str(successor)}
 
     def _watch(self, folder: Path) -> None:
-        """A fix may launch a new run. That gets a tab of its own, since this monitor is known by its folder."""
+        """A fix may launch a new run. That run gets its own tab, because a monitor is identified by its folder."""
         if folder == self._folder:
             self._feed = Feed(folder)
         else:
             self._successor = folder
 
     def _on_view(self, opened: bool) -> None:
-        """Views need no counting: one that has gone has stopped asking."""
+        """Views need not be counted, because a closed view simply stops polling."""
 
 
-_monitors: dict[Path, ServedMonitor] = {}  # The last asked for comes last.
+_monitors: dict[Path, ServedMonitor] = {}  # The most recently used comes last.
 _lock = threading.Lock()
 
 

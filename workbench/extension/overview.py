@@ -6,14 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from ..hardware import detect
-from ..runs.diagnosis import diagnose
-from ..runs.events import number
-from ..runs.folder import EVENTS, RECORD
-from ..runs.progress import Progress
-from ..runs.record import Record
-from ..runs.run import created
-from ..runs.status import State, is_current, look
-from ..runs.summary import duration, figure
+from ..runs.analysis.diagnosis import diagnose
+from ..runs.analysis.summary import duration, figure
+from ..runs.launch.status import State, is_current, state_and_progress
+from ..runs.store.events import number
+from ..runs.store.folder import EVENTS, RECORD
+from ..runs.store.progress import Progress
+from ..runs.store.record import Record, created
 from .finding import Finder
 from .gpu_load import gpu_loads
 
@@ -26,7 +25,7 @@ class Overview:
     def __init__(self, root: Path) -> None:
         self._root = root.resolve()
         self._finder = Finder(root)
-        self._lock = threading.Lock()  # Each browser tab asks, on a thread of its own.
+        self._lock = threading.Lock()  # Each browser tab's request runs on its own thread.
         self._known: dict[Path, tuple[list[int], Row]] = {}
 
     def read(self, working_folders: list[Path]) -> dict[str, Any]:
@@ -44,14 +43,14 @@ class Overview:
         }
 
     def _look_again(self, folder: Path) -> tuple[list[int], Row]:
-        """An ended run changes only when its files do, and there may be thousands."""
+        """Reuse the row of an ended run unless its files have changed, because there may be thousands of runs."""
         stamps = [_modified(folder / name) for name in (RECORD, EVENTS)]
         old_stamps, row = self._known.get(folder, ([], {}))
         return stamps, row if stamps == old_stamps and not row["active"] else self._row(folder)
 
     def _row(self, folder: Path) -> Row:
         record = Record.read(folder)
-        state, progress = look(folder, record)
+        state, progress = state_and_progress(folder, record)
         launched = record.launched or created(folder, record)
         home = folder.parent.relative_to(self._root) if folder.parent.is_relative_to(self._root) else folder.parent
         return {
@@ -62,7 +61,7 @@ class Overview:
             "active": state.active,
             "stoppable": state.within_reach,
             "launched": launched,
-            # So that a long run which has just ended is not among the older ones that are left out.
+            # Sorting by this keeps a long run that has just ended from being left out with the older ones.
             "changed": launched if state.active else max(number(progress.end.get("time")) or 0, launched),
             "step": progress.step,
             "total": progress.total_steps,
@@ -77,7 +76,7 @@ def _detail(folder: Path, state: State, progress: Progress, record: Record) -> s
     if state.status == "queued":
         return f"Waiting for {state.waiting_for}"
     if state.status == "stopping":
-        return progress.phase or "Ending the step, then saving"
+        return progress.phase or "Finishing the step, then saving"
     if state.status != "running":
         return ""
     if progress.phase or not is_current(progress.latest, record):
@@ -87,7 +86,10 @@ def _detail(folder: Path, state: State, progress: Progress, record: Record) -> s
 
 
 def _seconds_left(progress: Progress, record: Record) -> float | None:
-    """At the pace since the start, since a glance has only the last step. A resumed run's start is not in it."""
+    """Estimated from the mean speed since the start, because `peek_progress` reads only the last step.
+
+    It does not read a resumed run's latest `start` event, so such a run gets no estimate.
+    """
     began, now = number(progress.start.get("time")), number(progress.latest.get("time"))
     if not (began and now and progress.total_steps and progress.step > 1 and is_current(progress.start, record)):
         return None

@@ -1,4 +1,4 @@
-"""The routes that the extension calls. They ship with it, and are no public API."""
+"""The routes that the extension calls. They ship with it, and are not a public API."""
 
 import asyncio
 from collections.abc import Callable
@@ -17,11 +17,12 @@ if TYPE_CHECKING:
 
 
 class Handler(APIHandler):
-    auth_resource = "kernels"  # Whoever may use a kernel can do all of this in one.
-    _track_activity = False  # Or an open tab, by asking, would keep JupyterHub and Binder from ending an idle server.
+    auth_resource = "kernels"  # Anyone who may use a kernel could do all of this from the kernel.
+    # Otherwise an open tab's polling would keep JupyterHub and Binder from shutting down an idle server.
+    _track_activity = False
 
     async def answer(self, work: Callable[[], dict[str, Any]]) -> None:
-        """In a thread, imports included: they are put off so that the server starts no slower for the workbench."""
+        """Run `work` in a thread. It does its own imports, so that they do not slow down the server's start."""
         try:
             content = await asyncio.to_thread(work)
         except UserError as error:

@@ -14,10 +14,10 @@ WORKSPACES = 64 * MIB  # cuBLAS takes one for the forward pass's thread, and one
 # What torch's count of allocated memory leaves out.
 DRIVER_AND_CONTEXT = 1320 * MIB
 COMMUNICATOR = 500 * MIB  # NCCL's. DeepSpeed opens a second.
-PEERS = 1024 * MIB  # An allowance for NCCL's buffers between GPUs.
+PEER_BUFFERS = 1024 * MIB  # An allowance for NCCL's buffers between GPUs.
 # The allocator's slack: a share of the peak, and what it keeps of the largest tensors, such as logits.
 SLACK_SHARE, CACHED_SHARE, MOST_CACHED = 0.03, 0.35, 1792 * MIB
-# Validation runs uncompiled, and makes whole logits that fit in none of the gaps that a compiled pass leaves.
+# Validation runs uncompiled, and makes whole logits that fit in none of the gaps that compiled training leaves.
 MOST_FOR_LOGITS = 1024 * MIB
 
 
@@ -45,13 +45,13 @@ def device_memory(profile: Profile, setup: Setup) -> DeviceMemory:
     cache = setup.shape.rows * setup.generated * profile.cache_width * setup.itemsize
     unpacked = setup.itemsize * weights.largest_in_block * (setup.quantize != "none")
     above_rest = max(fullest, evaluation + cache + held.in_evaluation) + unpacked
-    if setup.replayed:  # A recording keeps its memory to itself, and is made beside a rehearsal's gradients.
+    if setup.cuda_graphs:  # A graph keeps its memory to itself, and is captured beside a warm-up's gradients.
         above_rest = fullest + setup.itemsize * weights.whole.trained + evaluation
     peak = max(held.resting + max(above_rest, held.in_update) + WORKSPACES, held.at_start)
 
     activations = _pass_peak(profile, setup, lambda _: 0)
     parts = [*_states(profile, setup), activations]
-    context = DRIVER_AND_CONTEXT + COMMUNICATOR * (1 + setup.strategy.startswith("zero")) + PEERS * (setup.world > 1)
+    context = DRIVER_AND_CONTEXT + COMMUNICATOR * (1 + setup.rules.uses_deepspeed) + PEER_BUFFERS * (setup.world > 1)
     slack = SLACK_SHARE * peak + min(CACHED_SHARE * peak, MOST_CACHED)
     slack += min(evaluation, MOST_FOR_LOGITS) * setup.compile
     apart = held.resting + held.in_evaluation + activations + held.on_side_streams + WORKSPACES
@@ -75,7 +75,7 @@ def _moment_at(moments: list[Moment], gradients: float, shape: Shape) -> list[Mo
 
 
 def _pass_peak(profile: Profile, setup: Setup, beside: Callable[[Moment], float], reduces_from: float = 1) -> float:
-    """Of the activations and what is held `beside` them."""
+    """The peak of a forward and backward pass: the activations, and what is held `beside` them."""
     shape = setup.packed or setup.shape
 
     def by_stage(checkpointed: bool) -> dict[tuple[Phase, bool], float]:
@@ -86,16 +86,16 @@ def _pass_peak(profile: Profile, setup: Setup, beside: Callable[[Moment], float]
             peaks[moment.stage] = max(peaks[moment.stage], size)
         return peaks
 
-    share = setup.recomputed
+    share = setup.checkpointed_share
     if share in (0, 1):
         return max(by_stage(bool(share)).values())
-    kept, recomputed = by_stage(False), by_stage(True)
-    return max((1 - share) * size + share * recomputed.get(stage, size) for stage, size in kept.items())
+    kept, checkpointed = by_stage(False), by_stage(True)
+    return max((1 - share) * size + share * checkpointed.get(stage, size) for stage, size in kept.items())
 
 
 def _states(profile: Profile, setup: Setup) -> list[float]:
     whole = profile.weights.whole
-    stage = {"ddp": 0, "zero1": 1, "zero2": 2}.get(setup.strategy, 3)
+    stage = setup.rules.stage
     weights = setup.stored(whole) / (setup.world if stage == 3 else 1)
     gradients = setup.itemsize * whole.trained / (setup.world if stage >= 2 else 1)
     optimizer = (setup.master + ADAM) * whole.trained / (setup.world if stage else 1)

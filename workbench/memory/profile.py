@@ -6,7 +6,7 @@ from typing import Literal
 # Bytes as a polynomial: the powers of (rows, input tokens, target tokens), and each term's coefficient.
 Powers = tuple[int, int, int]
 Bytes = dict[Powers, float]
-# A training pass in order: up to the head, the head both ways, back through the blocks, back through the embeddings.
+# A forward and backward pass in order: up to the head, through it both ways, back through the blocks, the embeddings.
 Phase = Literal["forward", "head", "backward", "embeddings"]
 
 
@@ -25,7 +25,7 @@ class Shape:
 
 @dataclass(frozen=True)
 class Moment:
-    """A point at which a pass may peak."""
+    """A point at which the memory of a forward and backward pass may peak."""
 
     phase: Phase
     live: Bytes  # Everything but weights, and the gradients that they have been handed.
@@ -63,7 +63,7 @@ class Profile:
     weights: Weights
     training: dict[tuple[bool, bool], list[Moment]]  # By whether the blocks are compiled, and checkpointed.
     evaluation: list[Moment]
-    flops: Bytes  # Of a training pass.
+    flops: Bytes  # Of a forward and backward pass.
     layers: int
     cache_width: int  # Numbers kept for each token while generating.
     itemsize: int  # Of the precision that was traced.

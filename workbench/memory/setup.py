@@ -4,11 +4,11 @@ import math
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..packing import Packing, can_replay
-from ..spec import Checkpointing, recomputed_share
+from ..spec import Checkpointing, checkpointed_share
+from ..strategies import STRATEGIES, Packing, Strategy
 from .profile import Part, Shape
 
-# Bytes a parameter. nf4 adds an fp32 scale for every 64.
+# Bytes per parameter. nf4 adds an fp32 scale for every 64.
 QUANTIZED = {"int8": 1.0, "nf4": 0.5625}
 
 
@@ -17,8 +17,8 @@ class Setup:
     strategy: str
     offload: str
     precision: str
-    shape: Shape  # Of the largest pass.
-    passes: int = 1
+    shape: Shape  # The largest micro-batch's.
+    accumulation_steps: int = 1
     world: int = 1
     nodes: int = 1
     checkpointing: Checkpointing = False
@@ -30,15 +30,20 @@ class Setup:
     packing: Packing | None = None
 
     @property
-    def packed(self) -> Shape | None:
-        """A training pass's lanes. Evaluation is not packed, nor are rows longer than a lane."""
-        if not self.packing or self.shape.length > self.packing.lane_length:
-            return None
-        return Shape(math.ceil(self.shape.rows * self.packing.lanes_per_row), self.packing.lane_length)
+    def rules(self) -> Strategy:
+        return STRATEGIES[self.strategy]
 
     @property
-    def replayed(self) -> bool:
-        return bool(self.packed) and self.world == 1 and can_replay(self.strategy, self.precision, self.recomputed)
+    def packed(self) -> Shape | None:
+        """The shape of a packed micro-batch. Evaluation is not packed, nor are rows longer than a packed sequence."""
+        if not self.packing or self.shape.length > self.packing.sequence_length:
+            return None
+        return Shape(math.ceil(self.shape.rows * self.packing.sequences_per_row), self.packing.sequence_length)
+
+    @property
+    def cuda_graphs(self) -> bool:
+        allowed = self.rules.uses_cuda_graphs(self.precision, self.checkpointed_share)
+        return bool(self.packed) and self.world == 1 and allowed
 
     @property
     def itemsize(self) -> int:
@@ -46,22 +51,21 @@ class Setup:
 
     @property
     def master(self) -> int:
-        """Bytes a parameter of the fp32 copy that 16-bit training needs."""
+        """Bytes per parameter of the fp32 master weights, which only mixed precision has."""
         return 0 if self.precision == "fp32" else 4
 
     @property
-    def recomputed(self) -> float:
-        return recomputed_share(self.checkpointing)
+    def checkpointed_share(self) -> float:
+        return checkpointed_share(self.checkpointing)
 
     @property
-    def checkpointed(self) -> str:
-        """In words."""
+    def checkpointing_in_words(self) -> str:
         share = self.checkpointing
         return f"{share} checkpointed" if isinstance(share, str) else "checkpointed" * share
 
     @property
     def blocks_compiled(self) -> bool:
-        return self.compile and self.strategy != "zero3"
+        return self.compile and not self.rules.gathers_inside_blocks
 
     @property
     def offloads_weights(self) -> bool:

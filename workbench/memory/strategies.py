@@ -3,22 +3,23 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from ..recipe.runtime.sizes import sums_gradients_in_fp32, zero_bucket_size
 from .profile import Moment, Weights
 from .setup import Setup
 
-ADAM = 8  # Bytes a trained parameter: two fp32 moments.
-NORM = 8  # Bytes a number: DeepSpeed takes a gradient's norm on an fp64 copy.
+ADAM = 8  # Bytes per trained parameter: two fp32 moments.
+NORM = 8  # Bytes per number: DeepSpeed takes a gradient's norm on an fp64 copy.
 
 
 @dataclass(frozen=True)
 class Footprint:
     resting: float  # Between steps.
-    in_pass: Callable[[Moment], float]  # On top of that, in the step's fullest pass.
+    in_pass: Callable[[Moment], float]  # On top of that, in the step's fullest micro-batch.
     in_evaluation: float = 0
     in_update: float = 0  # The most that it adds with no activations alive: reducing, updating, gathering to save.
     at_start: float = 0  # In all, while the model is placed.
     reduces_from: float = 1  # The share of the gradients that are made when the first bucket of them is reduced.
-    on_side_streams: float = 0  # The allocator caches for each stream apart, so the pass cannot reuse this.
+    on_side_streams: float = 0  # The allocator caches for each stream apart, so the activations cannot reuse this.
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ def footprint(weights: Weights, setup: Setup) -> Footprint:
 
 
 def zero_bucket(weights: Weights, setup: Setup, key: str = "reduce_bucket_size") -> float:
-    return setup.zero_count(key, min(weights.whole.parameters, 200_000_000))
+    return setup.zero_count(key, zero_bucket_size(weights.whole.parameters))
 
 
 def _backward(moment: Moment) -> bool:
@@ -67,16 +68,16 @@ def _buckets(weights: Weights, setup: Setup) -> tuple[Bucket | None, Bucket, Buc
 def _ddp(weights: Weights, setup: Setup) -> Footprint:
     trained, size, synced = weights.whole.trained, setup.itemsize, setup.world > 1
     resting = setup.stored(weights.whole) + (setup.master + ADAM + size * synced) * trained  # With DDP's buckets.
-    wide_sum = size == 2 and setup.passes > 2
+    fp32_sum = size == 2 and sums_gradients_in_fp32(setup.accumulation_steps)
 
     def in_pass(moment: Moment) -> float:
-        if wide_sum:
+        if fp32_sum:
             return (4 + size * moment.gradients * synced) * trained
-        return size * trained * (setup.passes > 1 or moment.gradients)
+        return size * trained * (setup.accumulation_steps > 1 or moment.gradients)
 
-    # Uncompiled, every gradient is widened for the update.
-    widened = 4 * trained + size * weights.largest.trained if size == 2 and not setup.compile else 0
-    return Footprint(resting, in_pass, 0, max(widened, (4 if wide_sum else size) * trained))
+    # Uncompiled, every gradient is cast to fp32 for the update.
+    in_fp32 = 4 * trained + size * weights.largest.trained if size == 2 and not setup.compile else 0
+    return Footprint(resting, in_pass, 0, max(in_fp32, (4 if fp32_sum else size) * trained))
 
 
 def _fsdp(weights: Weights, setup: Setup) -> Footprint:
@@ -90,12 +91,12 @@ def _fsdp(weights: Weights, setup: Setup) -> Footprint:
         made = moment.gradients * whole.trained
         in_root = min(made, head)  # An untied head's gradient stays whole until the root is reduced, last of all.
         in_blocks = min(made - in_root, whole.trained - root.trained)
-        gradients = 4 * kept * (whole.trained if setup.passes > 1 else in_blocks)
+        gradients = 4 * kept * (whole.trained if setup.accumulation_steps > 1 else in_blocks)
         gathered = {"forward": 2, "head": world > 1, "backward": 2, "embeddings": 0}[moment.phase] * setup.stored(block)
         unreduced = {"backward": size * block.trained + reduced, "embeddings": reduced}.get(moment.phase, 0)
         return gradients + size * in_root + setup.stored(root) + gathered + unreduced
 
-    waiting = 4 * kept * (whole.trained - root.trained * (setup.passes == 1))
+    waiting = 4 * kept * (whole.trained - root.trained * (setup.accumulation_steps == 1))
     reducing_root = waiting + max(size + 4, 4 + 4 / world) * root.trained
     saving = setup.stored(root) + (8 + 4 / world) * weights.largest.parameters
     return Footprint(
@@ -121,7 +122,7 @@ def _zero12_buffers(weights: Weights, setup: Setup) -> float:
 
 
 def _zero1(weights: Weights, setup: Setup) -> Footprint:
-    trained, size, several = weights.whole.trained, setup.itemsize, setup.passes > 1
+    trained, size, several = weights.whole.trained, setup.itemsize, setup.accumulation_steps > 1
     resting, summed, norm = _zero12_states(weights, setup)
     if setup.precision in ("bf16", "fp8") and setup.offload == "none":
         # DeepSpeed's own bf16 optimizer keeps whole gradients in bf16 until the update, beside their fp32 sum. It sends
@@ -141,12 +142,12 @@ def _zero1(weights: Weights, setup: Setup) -> Footprint:
 
 
 def _zero2(weights: Weights, setup: Setup) -> Footprint:
-    size, several, offloaded = setup.itemsize, setup.passes > 1, setup.offload != "none"
+    size, several, offloaded = setup.itemsize, setup.accumulation_steps > 1, setup.offload != "none"
     resting, summed, norm = _zero12_states(weights, setup)
     buffers = size * _zero12_buffers(weights, setup)
     first, pushed_out, last = _buckets(weights, setup)
     reduces_from = first.numbers / weights.whole.trained if first else 1
-    # Room for a pass's share is made as its first bucket is reduced; in fp32, apart from the earlier passes' sum.
+    # Room for a micro-batch's share is made as its first bucket is reduced; in fp32, apart from the earlier ones' sum.
     earlier = summed * several
     shares = summed + earlier * (size == 4)
 
@@ -192,16 +193,16 @@ def _zero3(weights: Weights, setup: Setup) -> Footprint:
         return copied * model / whole.parameters * min(max(wanted, filled), left)
 
     def reducing(bucket: Bucket) -> float:
-        """The bucket is joined in a copy, and this rank's share of that is widened.
+        """The bucket is joined in a copy, and this rank's share of that is cast to fp32.
 
         Under offload each weight's sum then comes back from the host for its norm, 250 M numbers at a time. Those that
         are bound for a disk wait on the device for the rest of their bucket.
         """
         joined, share, piece = size * bucket.numbers, bucket.numbers / world, bucket.largest / world
-        widened = 4 * share * (size == 2)
+        in_fp32 = 4 * share * (size == 2)
         norm = (4 * (share if on_disk else piece) + NORM * min(piece, 2.5e8)) * offloaded
         outlives = size == 4 or bucket.numbers > zero_bucket(weights, setup)  # As the share, or the gradient itself.
-        return widened + (joined + norm if outlives else max(joined, norm))
+        return in_fp32 + (joined + norm if outlives else max(joined, norm))
 
     embedding = gathered(min(weights.largest.parameters, weights.outside.parameters), passed=1)
     at_head = gathered(weights.largest.parameters)

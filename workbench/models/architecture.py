@@ -1,6 +1,5 @@
-"""A model's config: found, checked against the user's changes, and summed up."""
+"""Finds a model's config, checks the user's changes to it, and summarizes it."""
 
-import inspect
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +9,10 @@ from transformers.models.auto.configuration_auto import CONFIG_MAPPING_NAMES
 from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES, MODEL_FOR_MASKED_LM_MAPPING_NAMES
 
 from ..errors import UserError
+from ..recipe.runtime.config_keys import known_config_keys
 from ..spec import Spec, suggestion
-from .facts import Architecture, Kind
+from ..tasks.task import Kind
+from .facts import T5_FAMILY, Architecture
 from .shapes import shipped_shape
 
 DECODERS = MODEL_FOR_CAUSAL_LM_MAPPING_NAMES.keys() - MODEL_FOR_MASKED_LM_MAPPING_NAMES.keys()
@@ -27,22 +28,20 @@ def read_config(spec: Spec) -> Any:
             raise UserError(f"The code that comes with {spec.model} fails: {error}. Install what it needs.") from None
     # One that an earlier look-up registered is in CONFIG_MAPPING, but the script will not know it.
     elif settings.get("model_type") not in CONFIG_MAPPING_NAMES:
-        cure = "It comes with code of its own. If you trust that, set trust_remote_code = true."
+        fix = "It comes with code of its own. If you trust that, set trust_remote_code = true."
         raise UserError(
             f"transformers does not know the architecture of {spec.model} ({settings.get('model_type')!r}). "
-            + (cure if own_config else "Choose another model, or upgrade transformers.")
+            + (fix if own_config else "Choose another model, or upgrade transformers.")
         )
     if settings.get("quantization_config"):
         raise UserError(
             f"{spec.model} is stored quantized. Choose the original model, and set quantize to int8 or nf4."
         )
-    plain = AutoConfig.for_model(**settings)
-    known = {*plain.to_dict(), *plain.attribute_map, *inspect.signature(type(plain)).parameters, "tie_word_embeddings"}
+    known = known_config_keys(settings)
     for key in spec.model_overrides:
-        # A config takes any key in silence, so a mistyped one would just train the wrong model.
-        if key not in known and key not in ("attn_implementation", "rope_theta", "decoder_start_token_id"):
+        if key not in known:
             raise UserError(
-                f"A {plain.model_type} config has no key {key!r}.{suggestion(key, known)} Mend model_overrides."
+                f"A {settings['model_type']} config has no key {key!r}.{suggestion(key, known)} Fix model_overrides."
             )
     try:
         settings.update(spec.model_overrides)
@@ -59,12 +58,12 @@ def _read_settings(spec: Spec) -> dict[str, Any]:
     path = Path(spec.model)
     if path.is_absolute() and path.exists():
         if path.is_dir() and not (path / "config.json").exists():
-            cure = (
+            fix = (
                 "Train it with merge = true first"
                 if (path / "adapter_config.json").exists()
                 else "Name a model's folder"
             )
-            raise UserError(f"{path} has no config.json. {cure}.")
+            raise UserError(f"{path} has no config.json. {fix}.")
         if spec.init == "pretrained" and not [*path.glob("*.safetensors"), *path.glob("*.bin")]:
             raise UserError(f'{path} holds no weights. Set init = "random" to train from its config.')
     elif spec.model.startswith(("/", ".", "~")):
@@ -77,13 +76,13 @@ def _read_settings(spec: Spec) -> dict[str, Any]:
             f"`hf auth login`. ({str(error).strip().splitlines()[0]})"
         ) from None
     if not settings:
-        raise UserError(f"{spec.model} has no config.json, so it is no transformers model. Choose another.")
+        raise UserError(f"{spec.model} has no config.json, so it is not a transformers model. Choose another.")
     return settings
 
 
 def summarize(config: Any) -> Architecture:
     kind: Kind = "encoder"
-    if config.is_encoder_decoder or config.model_type in ("t5", "mt5", "umt5"):
+    if config.is_encoder_decoder or config.model_type in T5_FAMILY:
         kind = "encoder_decoder"
     elif config.model_type in DECODERS or "AutoModelForCausalLM" in getattr(config, "auto_map", {}):
         kind = "decoder"

@@ -1,9 +1,10 @@
 """What is known of a model from its config, without its weights."""
 
 from dataclasses import dataclass
-from typing import Literal
 
-Kind = Literal["encoder", "decoder", "encoder_decoder"]
+from ..tasks.task import Kind
+
+T5_FAMILY = ("t5", "mt5", "umt5")
 
 
 @dataclass(frozen=True)
@@ -16,7 +17,7 @@ class Architecture:
 
 @dataclass(frozen=True)
 class ModelFacts:
-    """Of the model as one job builds it, with its head and its adapter."""
+    """Facts about the model as one job builds it, with its head and its adapter."""
 
     architecture: Architecture
     parameters: int

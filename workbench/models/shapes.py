@@ -3,9 +3,9 @@
 from typing import Any
 
 
-def _t5(kind: str, words: int, width: int, inner: int, heads: int) -> dict[str, Any]:
+def _t5(kind: str, vocabulary: int, width: int, inner: int, heads: int) -> dict[str, Any]:
     return {
-        "model_type": kind, "vocab_size": words, "d_model": width, "d_ff": inner, "num_heads": heads, "d_kv": 64,
+        "model_type": kind, "vocab_size": vocabulary, "d_model": width, "d_ff": inner, "num_heads": heads, "d_kv": 64,
         "num_layers": 24, "num_decoder_layers": 24, "feed_forward_proj": "gated-gelu", "tie_word_embeddings": False,
         "pad_token_id": 0, "eos_token_id": 1, "decoder_start_token_id": 0,
     }  # fmt: skip

@@ -1,5 +1,6 @@
 """From a spec to a plan: every `auto` settled, every problem named, and the script."""
 
+import json
 import os
 from collections.abc import Iterator
 from dataclasses import replace
@@ -7,23 +8,25 @@ from functools import partial
 from pathlib import Path
 
 from ..credentials import credential_problems
-from ..errors import UserError
-from ..hardware import Hardware
+from ..errors import RefusalError, UserError
+from ..hardware import Hardware, gib
+from ..placement import gpus_used, hardware_for, world_size
 from ..script.render import render
 from ..spec import PATH_KEYS, Spec, SpecLike, anchor_paths, as_spec, changed_keys
-from .auto import choose, reason, settings_of, settle_arithmetic
-from .conflicts import conflicts, gpus_used, world_size
-from .cures import does_not_fit
-from .deepspeed_export import deepspeed_json
-from .doctor import before_launch
-from .findings import Findings, find
-from .fit import Fit, Scales, gib
-from .machines import hardware_for
-from .outcome import Plan
-from .profiles import MODEL_KEYS, adapted, find_profile
-from .result import Problem, RefusalError
-from .task_rules import settle_lengths
-from .training_rules import job_problems, settle_training
+from ..strategies import STRATEGIES
+from .launch_checks import before_launch
+from .plan import Plan
+from .probe import helper
+from .probe.facts import JobFacts
+from .probe.lookup import look_up
+from .probe.profiles import MODEL_KEYS, adapted, find_profile
+from .problems import Problem
+from .rules.conflicts import conflicts
+from .rules.task import settle_lengths
+from .rules.training import job_problems, settle_training
+from .search.auto import choose, reason, settings_of, settle_arithmetic
+from .search.fit import Estimator, Fit
+from .search.fixes import does_not_fit
 
 
 def plan(spec: SpecLike) -> Plan:
@@ -32,7 +35,7 @@ def plan(spec: SpecLike) -> Plan:
 
 
 def plan_on(local: Hardware | None, source: SpecLike) -> Plan:
-    """As if this machine were `local`."""
+    """The plan as it would be if this machine were `local`."""
     asked = _anchored(as_spec(source))
     if secrets := [Problem("error", message) for message in credential_problems(changed_keys(asked))]:
         return Plan(asked, secrets)
@@ -40,30 +43,32 @@ def plan_on(local: Hardware | None, source: SpecLike) -> Plan:
         hardware = hardware_for(asked, local)
     except RefusalError as refusal:
         return Plan(asked, [Problem("error", str(refusal), refusal.fix)])
-    found, clashes = find(asked), conflicts(asked, hardware)
+    found, clashes = look_up(asked), conflicts(asked, hardware)
     facts = found.model, found.data, found.tokens
     result = Plan(asked, clashes + found.problems, hardware, world_size(asked, hardware), *facts)
     if not (found.model and found.job) or _blocks_script(clashes):
         return result
 
-    scales = _scales(asked, hardware, found)
-    fit = choose(scales)
-    spec = scales.spec.replace(**settings_of(fit))
-    problems = [*conflicts(spec, hardware), *found.problems, *_memory_problems(scales, fit)]
+    estimator = _estimator(asked, hardware, found)
+    fit = choose(estimator)
+    spec = estimator.spec.replace(**settings_of(fit))
+    problems = [*conflicts(spec, hardware), *found.problems, *_memory_problems(estimator, fit)]
     problems += job_problems(spec, found.model, found.data) if found.data else []
     problems += before_launch(spec, fit) if hardware.here else []
     if not fit.fits:
-        problems.append(does_not_fit(asked, scales, fit, partial(_weigh, local, found)))
+        problems.append(does_not_fit(asked, estimator, fit, partial(_estimate, local, found)))
     if not hardware.here:  # What this machine cannot reach, the other may.
         problems = [replace(p, severity="warning") if p.only_here and p in found.problems else p for p in problems]
-    job, why = replace(found.job, spec=spec, packing=fit.setup.packing), reason(scales, fit)
+    job, why = replace(found.job, spec=spec, packing=fit.setup.packing), reason(estimator, fit)
     script = None if _blocks_script(problems) else render(job)
-    return replace(result, spec=spec, problems=problems, job=job, scales=scales, fit=fit, reason=why, script=script)
+    return replace(
+        result, spec=spec, problems=problems, job=job, estimator=estimator, fit=fit, reason=why, script=script
+    )
 
 
 def sketch(asked: Spec, earlier: Plan, earlier_asked: Spec) -> Fit | None:
     """The memory at once, from an earlier plan of the same model, with no look-up. None if that cannot serve."""
-    known, model = earlier.scales, earlier.model
+    known, model = earlier.estimator, earlier.model
     if not (known and model) or any(getattr(asked, key) != getattr(earlier_asked, key) for key in MODEL_KEYS):
         return None
     try:
@@ -77,36 +82,36 @@ def sketch(asked: Spec, earlier: Plan, earlier_asked: Spec) -> Fit | None:
     spec = settle_arithmetic(asked.replace(**kept, **lengths), hardware, model)
     # Rows that were cut to the old limit may be of any length.
     tokens = None if known.tokens and known.longest.length == known.limits.length else known.tokens
-    return choose(Scales(spec, hardware, adapted(known.profile, known.spec, spec), tokens, known.model_type))
+    return choose(Estimator(spec, hardware, adapted(known.profile, known.spec, spec), tokens, known.model_type))
 
 
 def _anchored(spec: Spec) -> Spec:
     return spec.replace(**{key: anchor_paths(getattr(spec, key), Path.cwd()) for key in PATH_KEYS})
 
 
-def _scales(asked: Spec, hardware: Hardware, found: Findings) -> Scales:
+def _estimator(asked: Spec, hardware: Hardware, found: JobFacts) -> Estimator:
     assert found.job and found.model
     settled = found.settled | settle_lengths(asked, found.model.architecture)
     spec = settle_arithmetic(settle_training(asked.replace(**settled), found.job.data), hardware, found.model)
     profile = find_profile(replace(found.job, spec=spec), gpus_used(spec, hardware))
-    return Scales(spec, hardware, profile, found.tokens, found.model.architecture.model_type)
+    return Estimator(spec, hardware, profile, found.tokens, found.model.architecture.model_type)
 
 
-def _weigh(local: Hardware | None, found: Findings, changed: Spec) -> Fit | None:
+def _estimate(local: Hardware | None, found: JobFacts, changed: Spec) -> Fit | None:
     hardware = hardware_for(changed, local)
-    return None if _blocks_script(conflicts(changed, hardware)) else choose(_scales(changed, hardware, found))
+    return None if _blocks_script(conflicts(changed, hardware)) else choose(_estimator(changed, hardware, found))
 
 
-def _memory_problems(scales: Scales, fit: Fit) -> Iterator[Problem]:
-    if failure := scales.profile.failure:
+def _memory_problems(estimator: Estimator, fit: Fit) -> Iterator[Problem]:
+    if failure := estimator.profile.failure:
         message = f"This model could not be traced ({failure}), so its activations are a generous rule of thumb."
         yield Problem("warning", message)
-    if fit.setup.checkpointing and not scales.profile.can_checkpoint:
+    if fit.setup.checkpointing and not estimator.profile.can_checkpoint:
         message = "transformers cannot checkpoint this model's activations. Turn activation_checkpointing off."
         yield Problem("error", message, {"activation_checkpointing": "auto"})
     if fit.host_capacity is None and fit.setup.offload != "none":
         yield Problem(
-            "note", f"Offload needs {gib(fit.host.peak)} of RAM a node. Set host_memory to have that checked."
+            "note", f"Offload needs {gib(fit.host.peak)} of RAM per node. Set host_memory to have that checked."
         )
 
 
@@ -125,7 +130,29 @@ def export(spec: SpecLike, path: str | os.PathLike[str]) -> Path:
 
 
 def exported_text(planned: Plan, path: str | os.PathLike[str]) -> str:
-    return deepspeed_json(planned) if Path(path).suffix == ".json" else planned.script or planned.checked_script()
+    return _deepspeed_json(planned) if Path(path).suffix == ".json" else planned.script or planned.checked_script()
+
+
+def _deepspeed_json(planned: Plan) -> str:
+    if not (planned.job and planned.model and planned.fit and planned.script):
+        raise UserError("\n".join(problem.message for problem in planned.errors))
+    if not STRATEGIES[planned.spec.strategy].uses_deepspeed:
+        raise UserError(
+            f"The strategy {planned.spec.strategy} does not use DeepSpeed. Set it to zero1, zero2 or zero3."
+        )
+    sizes = (
+        planned.model.parameters,
+        planned.model.width,
+        planned.estimator and planned.estimator.profile.weights.largest.parameters,
+    )
+    config = helper.call(
+        "workbench.deepspeed_config.exporting:resolve",
+        planned.job,
+        *sizes,
+        planned.fit.setup.accumulation_steps,
+        bool(planned.fit.capacity),
+    )
+    return json.dumps({"train_batch_size": planned.spec.batch_size, **config}, indent=2) + "\n"
 
 
 def _blocks_script(problems: list[Problem]) -> bool:

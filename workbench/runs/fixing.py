@@ -1,4 +1,4 @@
-"""Carrying out the fix that a diagnosis offers."""
+"""Applying the fix that a failed run's diagnosis offers."""
 
 import os
 import time
@@ -8,39 +8,39 @@ import platformdirs
 
 from ..errors import UserError
 from ..spec import Spec
-from .diagnosis import diagnose
-from .folder import SPEC
-from .launcher import launch
-from .record import Record
-from .resuming import resume
-from .status import read_state
+from .analysis.diagnosis import diagnose
+from .launch.launcher import start_spec_or_script
+from .launch.resuming import resume
+from .launch.status import read_state
+from .store.folder import SPEC
+from .store.record import Record
 
 
 def apply_fix(folder: Path) -> Path:
-    """Returns the folder of the run that goes on."""
+    """Returns the folder of the run that continues: the same one, or a new one."""
     state = read_state(folder)
     fix = diagnose(folder, state.error).fix if state.status == "failed" else None
     if fix is None:
-        raise UserError(f"{folder.name} has no fix to apply. `workbench resume` goes on with it as it is.")
+        raise UserError(f"{folder.name} has no fix to apply. `workbench resume` resumes it unchanged.")
     if fix.action == "relaunch":
         spec = spec_of(folder).replace(**fix.changes)
-        # The failed run's copy stays where it is, and a script refuses a sync_path that holds a run.
+        # The failed run's copy is kept, and a script refuses a sync_path that already holds a run.
         beside = spec.sync_path and f"{spec.sync_path.rstrip('/')}-{time.strftime('%Y%m%d-%H%M%S')}"
-        return launch(spec.replace(sync_path=beside)).folder
+        return start_spec_or_script(spec.replace(sync_path=beside))
     if fix.action == "unlock":
         _remove_build_locks(older_than=Record.read(folder).launched)
     return resume(folder, fix.changes)
 
 
 def spec_of(folder: Path) -> Spec:
-    """With what resumes have changed."""
+    """The run's spec, including the settings that were changed when it was resumed."""
     if not (folder / SPEC).is_file():
         raise UserError(f"{folder.name} was launched from a script, so it has no spec. Its script is in its folder.")
     return Spec.load(folder / SPEC).replace(**Record.read(folder).changes)
 
 
 def _remove_build_locks(older_than: float) -> None:
-    """One from before the launch has outlasted the hang time-out, so no build holds it."""
+    """A lock from before the launch has outlasted the hang timeout, so no running build can be holding it."""
     root = Path(os.environ.get("TORCH_EXTENSIONS_DIR") or platformdirs.user_cache_path("torch_extensions"))
     try:
         for lock in root.glob("**/lock"):

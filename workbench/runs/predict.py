@@ -1,4 +1,4 @@
-"""Predictions from a run's model, made in a process of their own so that the caller's memory stays free."""
+"""Predictions from a run's model, made in a separate process so that the caller's memory stays free."""
 
 import json
 import os
@@ -11,11 +11,11 @@ from typing import Any
 import pandas
 
 from ..errors import UserError
-from ..planning.prediction import SavedModel, open_model, prediction_script
-from ..recipe.output.tables import write_csv
+from ..recipe.runtime.tables import write_csv
+from ..results.prediction_script import SavedModel, open_model, prediction_script
 from ..spec import Spec, anchor_paths
-from .local import run_environment
-from .mirror import fetch_model
+from .launch.local import run_environment
+from .store.mirror import fetch_model
 
 
 def input_columns(folder: Path) -> list[str]:
@@ -23,7 +23,7 @@ def input_columns(folder: Path) -> list[str]:
 
 
 def predict(folder: Path, data: Any, reading: Spec | None = None) -> pandas.DataFrame:
-    """`reading` holds the settings for a file that is ambiguous."""
+    """`reading` holds the settings that say how to read the file, for when detection is not enough."""
     return pandas.DataFrame(_predict_columns(folder, data, reading or Spec()))
 
 
@@ -41,13 +41,17 @@ def _predict_columns(folder: Path, data: Any, reading: Spec) -> dict[str, list[A
     model = open_model(folder)
     with tempfile.TemporaryDirectory() as name:
         script, result = Path(name, "predict.py"), Path(name, "predictions.json")
-        script.write_text(prediction_script(model, _as_location(model, data, Path(name)), reading), encoding="utf-8")
+        script.write_text(
+            prediction_script(model, _as_location(model, data, Path(name)), reading, result), encoding="utf-8"
+        )
         environment = run_environment(ranks=1) | {"HF_DATASETS_CACHE": name}
-        command = [sys.executable, str(script), "--out", str(result)]
+        command = [sys.executable, str(script)]
         done = subprocess.run(command, env=environment, capture_output=True, text=True, errors="replace", check=False)
         if done.returncode:
             cause = (
-                done.stderr.strip().rpartition("\n")[2] if done.returncode > 0 else "it was killed, likely for memory"
+                done.stderr.strip().rpartition("\n")[2]
+                if done.returncode > 0
+                else "it was killed, probably for lack of memory"
             )
             raise UserError(f"Predicting with {folder.name} failed: {cause}")
         return json.loads(result.read_text())
@@ -73,6 +77,6 @@ def _as_record(model: SavedModel, row: Any) -> dict[str, Any]:
     values = list(row) if several else [row]
     if len(values) != len(model.columns):
         raise UserError(
-            f"The model takes {', '.join(model.columns)}. Give {len(model.columns)} a row, not {len(values)}."
+            f"The model takes {', '.join(model.columns)}. Give {len(model.columns)} per row, not {len(values)}."
         )
     return dict(zip(model.columns, values, strict=True))

@@ -1,44 +1,48 @@
-"""The handle on a run that Python users hold."""
+"""The public Python interface to runs: `Run`, `launch` and `list_runs`."""
 
 import os
 import time
-from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from ..errors import UserError
-from . import mirror
-from .control import stop_harder
-from .diagnosis import diagnose
-from .events import EventReader, number
-from .folder import EVENTS, find, run_folders
-from .record import Record
-from .status import Status, read_state
+from . import display
+from .analysis.diagnosis import diagnose
+from .launch.control import stop_or_kill
+from .launch.status import Status, read_state
+from .store import mirror
+from .store.folder import EVENTS, find, run_folders
+from .store.record import Record, created
 
 if TYPE_CHECKING:
     import pandas
 
+    from ..spec import SpecLike
+
 
 class Run:
-    """A run, by its name, its folder or its `sync_path`. In a notebook it shows as its live monitor."""
+    """A run, opened by its name, its folder or its `sync_path`. A notebook displays it as a live monitor."""
 
     def __init__(self, folder: str | os.PathLike[str]) -> None:
         self._folder = mirror.open_url(str(folder)) if mirror.is_url(folder) else find(folder)
 
     @property
     def folder(self) -> Path:
-        """Holds train.py, events.jsonl, output.log and, once trained, model/."""
+        """The run's folder. It holds train.py, events.jsonl, output.log and, after training, model/."""
         return self._folder
 
     @property
     def status(self) -> Status:
-        """queued, running, stopping, finished, stopped or failed; unknown for one out of sight that has gone silent."""
+        """One of queued, running, stopping, finished, stopped, failed and unknown.
+
+        The status is unknown if the run's processes cannot be seen from here and it has stopped writing events.
+        """
         return read_state(self._folder).status
 
     @property
     def metrics(self) -> "pandas.DataFrame":
-        """One row for each step so far."""
-        from .metrics import step_table
+        """One row for each training step so far, including any custom metrics that the script logs."""
+        from .analysis.metrics import step_table
 
         mirror.refresh(self._folder)
         return step_table(self._folder / EVENTS)
@@ -53,23 +57,29 @@ class Run:
         return self
 
     def stop(self, force: bool = False) -> None:
-        """Save a checkpoint and the model at the step's end, and wait for that. A second stop, or `force`, kills."""
-        stop_harder(self._folder, force)
+        """Ask the run to save a checkpoint and the model after its current step, and wait until it has exited.
+
+        A second call, or `force`, kills the run without saving.
+        """
+        stop_or_kill(self._folder, force)
         self.wait()
 
     def resume(self, **changes: Any) -> Self:
-        """Go on from the newest checkpoint, in the background, and return the run.
+        """Resume from the newest checkpoint in the background, and return the run.
 
         `changes` may set devices, micro_batch_size, hang_timeout, nodes, slurm and slurm_options. A run that was opened
-        by its `sync_path` goes on in a new folder, which becomes its `folder`.
+        by its `sync_path` continues in a new folder, which becomes its `folder`.
         """
-        from .resuming import resume
+        from .launch.resuming import resume
 
         self._folder = resume(self._folder, changes)
         return self
 
     def predict(self, data: Any) -> "pandas.DataFrame":
-        """The input's columns and a `prediction` for each row of a file, a DataFrame, or a list of texts or pairs."""
+        """Predict for a file, a DataFrame, or a list of texts or pairs.
+
+        The result has the input's columns and a `prediction` for each row.
+        """
         from .predict import predict
 
         return predict(self._folder, data)
@@ -85,9 +95,19 @@ class Run:
         why = f". {diagnose(self._folder, state.error)}" if state.status == "failed" else ""
         return f"<Run {self._folder.name}: {state.status}{why}>"
 
-    def _repr_mimebundle_(self, **_: Any) -> Any:
-        # By name, because the widgets build on this package, and only a notebook has any use for them.
-        return import_module("workbench.ui.monitor").mimebundle(self)
+    def _repr_mimebundle_(self, **_: Any) -> display.MimeBundle:
+        return display.mimebundle(self._folder, repr(self))
+
+
+def launch(spec_or_script: "SpecLike", out: str | os.PathLike[str] | None = None) -> Run:
+    """Start training in the background, or queue it until its GPUs are free, and return at once.
+
+    Takes a `Spec`, a dict of its keys, or the path of a TOML spec or of a script. The run gets a new folder under
+    `./runs` (or `$WORKBENCH_RUNS`) unless `out` names a new or empty one.
+    """
+    from .launch.launcher import start_spec_or_script  # Listing and watching runs should not pay for this import.
+
+    return Run(start_spec_or_script(spec_or_script, out))
 
 
 def list_runs() -> list[Run]:
@@ -101,8 +121,3 @@ def _unless_deleted(folder: Path) -> Run | None:
         return Run(folder)
     except UserError:
         return None
-
-
-def created(folder: Path, record: Record) -> float:
-    first_event = {} if record.created else next(EventReader(folder / EVENTS).read(), {})
-    return record.created or number(first_event.get("time")) or 0.0

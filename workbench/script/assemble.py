@@ -1,206 +1,141 @@
-"""Joins the recipe's modules into one file that holds only what its entry points reach."""
+"""Collects the recipe's definitions that some entry points reach."""
 
 import ast
 import re
-import sys
-from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from functools import cache
-from itertools import groupby
-from pathlib import Path
+from functools import lru_cache
 
+from ..recipe.choices import Choices
 from ..syntax import parse
-
-RECIPE = Path(__file__).parent.parent / "recipe"
-# The script's sections, in order. Each is a folder of the recipe, titled by its docstring.
-SECTIONS = ("reading", "encoding", "model", "objective", "devices", "evaluation", "output", "checkpoints")
+from .imports import import_lines
+from .modules import Definition, Import, read_module
 
 
 @dataclass
-class Parts:
-    """Modules and folders go by their dotted paths within the recipe."""
+class Piece:
+    """A definition as it enters the script."""
 
-    chosen: dict[str, str] = field(default_factory=dict)  # For a folder of alternatives, the module to take.
-    omitted: set[str] = field(default_factory=set)  # A statement that uses one of these modules is left out.
-    entries: dict[str, set[str]] = field(default_factory=dict)  # For a top-level dict, the keys to keep.
-    rewritten: dict[str, str] = field(default_factory=dict)  # For a top-level name, the text in its place.
-
-
-@dataclass
-class Module:
-    definitions: dict[str, str]  # Each top-level name's text, with the comments above it.
-    siblings: dict[str, str]  # A name imported from within the recipe, and the module that it comes from.
-    imports: dict[str, list[tuple[str, str]]]  # A name imported from outside, as (module or "", what is imported).
-
-
-@cache
-def read_module(path: str) -> Module:
-    source = RECIPE.joinpath(*path.split(".")).with_suffix(".py").read_text(encoding="utf-8")
-    lines, module = source.splitlines(), Module({}, {}, defaultdict(list))
-    for node in parse(source).body:
-        if isinstance(node, ast.ImportFrom) and node.level:
-            origin = ".".join([*path.split(".")[: -node.level], node.module or ""])
-            module.siblings |= dict.fromkeys((alias.name for alias in node.names), origin)
-        elif isinstance(node, ast.Import | ast.ImportFrom):
-            for alias in node.names:
-                name = alias.asname or alias.name.partition(".")[0]
-                module.imports[name].append((getattr(node, "module", ""), ast.unparse(alias)))
-        elif name := _defined_name(node):
-            module.definitions[name] = "\n".join(lines[index] for index in _line_span(node, lines))
-    return module
-
-
-def _defined_name(node: ast.stmt) -> str:
-    match node:
-        case ast.FunctionDef(name=name) | ast.ClassDef(name=name):
-            return name
-        case ast.Assign(targets=[ast.Name(id=name)]) | ast.AnnAssign(target=ast.Name(id=name)):
-            return name
-    return ""
-
-
-def _line_span(node: ast.stmt, lines: list[str]) -> range:
-    start = min(part.lineno for part in [node, *getattr(node, "decorator_list", [])]) - 1
-    while start and lines[start - 1].lstrip().startswith("#"):
-        start -= 1
-    return range(start, node.end_lineno or node.lineno)
-
-
-def _names(node: ast.AST) -> list[str]:
-    return [part.id for part in ast.walk(node) if isinstance(part, ast.Name)]
-
-
-@cache
-def _tailor(text: str, unwanted: frozenset[str], keys: frozenset[str] | None) -> tuple[str, list[str]]:
-    """A definition less its statements that use unwanted names, or its dict's other keys; and the names it uses."""
-    tree, lines = parse(text), text.splitlines()
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Dict) and keys is not None:
-            pairs = [(key, value) for key, value in zip(node.keys, node.values, strict=True) if key]
-            kept = [f'    "{name}": {ast.unparse(v)},' for k, v in pairs if (name := ast.literal_eval(k)) in keys]
-            lines = [*lines[: node.lineno - 1], lines[node.lineno - 1][: node.col_offset + 1], *kept, "}"]
-            break
-    dropped = {
-        index
-        for node in ast.walk(tree)
-        if isinstance(node, ast.Expr | ast.Assign | ast.AugAssign) and unwanted.intersection(_names(node))
-        for index in _line_span(node, lines)
-    }
-    text = "\n".join(line for index, line in enumerate(lines) if index not in dropped)
-    if dropped:  # What is left of `x = f(); drop(x); return x`.
-        text = re.sub(r"\n    (\w+) = (.+)\n    return \1$", r"\n    return \2", text)
-    return text, _names(parse(text))
+    name: str
+    module: str
+    text: str = ""
+    uses: list[str] = field(default_factory=list)  # The names of other pieces.
+    imports: set[Import] = field(default_factory=set)
 
 
 class Assembly:
-    """The definitions that some entry points reach, each written as `module.name`."""
+    """An entry point is written as `module.name`. `rewritten` gives, for some top-level names, the text to use instead.
 
-    def __init__(self, parts: Parts, entry_points: Iterable[str]) -> None:
-        self._parts = parts
-        self._homes: dict[str, str] = {}
-        self._texts: dict[str, str] = {}
-        self._uses: dict[str, list[str]] = defaultdict(list)
-        self._imports: dict[str, set[str]] = defaultdict(set)
+    Code that is only run, and not read or type-checked, leaves out what only its annotations name.
+    """
+
+    def __init__(
+        self, choices: Choices, entry_points: Iterable[str], rewritten: dict[str, str], annotated: bool = True
+    ) -> None:
+        self._choices, self._rewritten, self._annotated = choices, rewritten, annotated
+        self._alternatives = {"job.tasks": choices.task, "runtime.strategies": choices.strategy}
+        self._kept_keys = {"READERS": choices.readers, "CONVERTERS": choices.converters}
+        self.pieces: dict[str, Piece] = {}
         for entry_point in entry_points:
-            self._include(*entry_point.rsplit(".", 1))
+            path, name = self._home(*entry_point.rsplit(".", 1))
+            self._include(path, name)
+
+    def _home(self, path: str, name: str) -> tuple[str, str]:
+        """The module that defines a name or imports it from outside, and what it is called there."""
+        path = f"{path}.{self._alternatives[path]}" if path in self._alternatives else path
+        module = read_module(path, self._choices)
+        return (
+            self._home(module.siblings[name], name)
+            if name in module.siblings
+            else (path, module.aliases.get(name, name))
+        )
 
     def _include(self, path: str, name: str) -> None:
-        if path in self._parts.chosen:
-            path = f"{path}.{self._parts.chosen[path]}"
-        module = read_module(path)
-        if name in module.siblings:
-            self._include(module.siblings[name], name)
-        for origin, imported in module.imports.get(name, []):
-            self._imports[origin].add(imported)
-        if name not in module.definitions or self._homes.get(name) == path:
+        if name in self.pieces:
+            assert self.pieces[name].module == path, f"Both {path} and {self.pieces[name].module} define {name}."
             return
-        if self._homes.setdefault(name, path) != path:
-            raise AssertionError(f"The recipe defines {name} in both {path} and {self._homes[name]}.")
-        unwanted = frozenset(sibling for sibling, origin in module.siblings.items() if origin in self._parts.omitted)
-        keys = frozenset(self._parts.entries[name]) if name in self._parts.entries else None
-        text, uses = _tailor(self._parts.rewritten.get(name, module.definitions[name]), unwanted, keys)
-        for used in uses:
-            self._include(path, used)
-            if used in module.siblings:
-                self._uses[path].append(self._homes[used])
-        self._texts[name] = text
+        piece = self.pieces[name] = Piece(name, path)
+        definition = read_module(path, self._choices).definitions[name]
+        if name in self._kept_keys:
+            definition = _with_keys(definition.text, self._kept_keys[name])
+        definition = Definition.of(self._rewritten[name]) if name in self._rewritten else definition
+        piece.text = definition.text
+        for used in dict.fromkeys([*definition.uses, *definition.annotations * self._annotated]):
+            home, meant = self._home(path, used)
+            module = read_module(home, self._choices)
+            piece.imports.update(module.imports.get(meant, []))
+            if meant != used:
+                piece.text = re.sub(rf"(?<!\")\b{used}\b", meant, piece.text)
+            if meant in module.definitions and meant != name:
+                piece.uses.append(meant)
+                self._include(home, meant)
+
+    def reached_from(self, names: Iterable[str], within: Iterable[str]) -> list[Piece]:
+        """Those of the pieces `within` that the names lead to, each after the ones that it uses."""
+        allowed, seen, ordered = set(within), set[str](), list[Piece]()
+
+        def visit(name: str) -> None:
+            if name in allowed and name not in seen:
+                seen.add(name)
+                for used in self.pieces[name].uses:
+                    visit(used)
+                ordered.append(self.pieces[name])
+
+        for name in names:
+            visit(name)
+        return ordered
+
+    def by_module(self, pieces: Iterable[Piece]) -> dict[str, list[Piece]]:
+        """Each module after those that it uses, with its pieces in the order of its source."""
+        wanted = {piece.name: piece for piece in pieces}
+        seen, ordered = set[str](), dict[str, list[Piece]]()
+
+        def visit(path: str) -> None:
+            seen.add(path)
+            names = read_module(path, self._choices).definitions
+            own = [wanted[name] for name in names if name in wanted and wanted[name].module == path]
+            for used in (wanted[name] for piece in own for name in piece.uses if name in wanted):
+                if used.module not in seen:
+                    visit(used.module)
+            ordered[path] = own
+
+        for piece in wanted.values():
+            if piece.module not in seen:
+                visit(piece.module)
+        return ordered
 
     @property
     def settings_read(self) -> set[str]:
         """The fields of Config that the code reads, as `cfg.name` or `something.cfg.name`."""
-        return {
-            node.attr
-            for node in ast.walk(parse("\n".join(self._texts.values())))
-            if isinstance(node, ast.Attribute) and "cfg" in (getattr(node.value, key, "") for key in ("id", "attr"))
-        }
-
-    @property
-    def packages(self) -> set[str]:
-        """The top-level packages imported from outside the standard library."""
-        names = [*self._imports.get("", ()), *filter(None, self._imports)]
-        return {_package(name) for name in names} - sys.stdlib_module_names
-
-    def _modules_in_order(self) -> list[str]:
-        """Each right after the modules that it uses."""
-        ordered: dict[str, None] = {}
-
-        def visit(path: str) -> None:
-            for used in self._uses[path]:
-                if used != path and used not in ordered:
-                    visit(used)
-            ordered[path] = None
-
-        for path in dict.fromkeys(self._homes.values()):
-            visit(path)
-        return list(ordered)
+        return {name for piece in self.pieces.values() for name in re.findall(r"\bcfg\.(\w+)", piece.text)}
 
     def text(self) -> str:
-        sections: dict[str, list[str]] = {section: [] for section in ("config", "kinds", *SECTIONS, "main")}
-        for path in self._modules_in_order():
-            names = [name for name in read_module(path).definitions if self._homes.get(name) == path]
-            sections.get(path.partition(".")[0], sections["main"]).extend(self._texts[name] for name in names)
-        blocks = [_import_lines(self._imports)]
-        for section, texts in sections.items():
-            if texts and section not in ("config", "kinds"):
-                blocks.append(_banner(section))
-            blocks += _join_constants(texts)
-        return "\n\n\n".join(blocks) + "\n"
+        """All of it, in an order that runs."""
+        pieces = [piece for own in self.by_module(self.pieces.values()).values() for piece in own]
+        imports = import_lines({imported for piece in pieces for imported in piece.imports})
+        return f"from __future__ import annotations\n\n{imports}\n\n\n{joined(pieces)}\n"
 
 
-def _join_constants(texts: list[str]) -> list[str]:
-    blocks: list[str] = []
-    for previous, text in zip(["\n", *texts], texts, strict=False):
-        if "\n" in previous or "\n" in text:
-            blocks.append(text)
-        else:
-            blocks[-1] += "\n" + text
-    return blocks
+@lru_cache(maxsize=64)
+def _with_keys(text: str, keys: tuple[str, ...]) -> Definition:
+    """A top-level dict, cut down to these keys."""
+    table = next(node for node in ast.walk(parse(text)) if isinstance(node, ast.Dict))
+    entries = {
+        ast.literal_eval(key): ast.unparse(value) for key, value in zip(table.keys, table.values, strict=True) if key
+    }
+    kept = [f'    "{key}": {value},' for key, value in entries.items() if key in keys]
+    return Definition.of("\n".join([*text.splitlines()[: table.lineno], *kept, "}"]))
 
 
-def _banner(section: str) -> str:
-    file = RECIPE / "main.py" if section == "main" else RECIPE / section / "__init__.py"
-    title = (ast.get_docstring(parse(file.read_text(encoding="utf-8"))) or section).partition(".")[0]
-    return f"# --- {title} ".ljust(100, "-")
+def joined(pieces: list[Piece]) -> str:
+    """Constants follow one another line by line, and all else stands two blank lines apart."""
+    text = ""
+    for previous, piece in zip([None, *pieces], pieces, strict=False):
+        if previous:
+            text += "\n" if is_constant(previous) and is_constant(piece) else "\n\n\n"
+        text += piece.text
+    return text
 
 
-def _package(imported: str) -> str:
-    return imported.split()[0].partition(".")[0]
-
-
-def _import_lines(imports: dict[str, set[str]]) -> str:
-    """In isort's order and within the width that ruff assumes, so that the script is clean wherever it goes."""
-    groups: dict[bool, list[str]] = {True: [], False: []}
-    for imported in sorted(imports.get("", ()), key=str.lower):
-        groups[_package(imported) in sys.stdlib_module_names].append(f"import {imported}")
-    for origin in sorted(filter(None, imports), key=str.lower):
-        names = sorted(imports[origin], key=lambda name: (not name.isupper(), not name[0].isupper(), name.lower()))
-        for _, run in groupby(names, key=lambda name: " as " in name and name):  # An alias has a line of its own.
-            together = list(run)
-            line = f"from {origin} import {', '.join(together)}"
-            if len(line) > 88:
-                line = "\n".join([f"from {origin} import (", *(f"    {name}," for name in together), ")"])
-            groups[_package(origin) in sys.stdlib_module_names].append(line)
-    return "\n\n".join(
-        ["from __future__ import annotations", *("\n".join(lines) for lines in groups.values() if lines)]
-    )
+def is_constant(piece: Piece) -> bool:
+    return not re.search(r"(?m)^(def|class) ", piece.text) and not piece.text.endswith('"""')

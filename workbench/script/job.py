@@ -1,15 +1,17 @@
-"""A job with nothing left to guess, and the parts of the recipe that it takes."""
+"""A job with nothing left to guess: the choices that shape its script, and the values that go into its Config."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import Any
 
-from ..data.facts import DataFacts, Layout, Split
-from ..packing import Packing, can_replay
-from ..spec import Spec, recomputed_share
-from .assemble import Parts
+from ..data.facts import DataFacts, Split
+from ..recipe.choices import Choices
+from ..spec import Spec, checkpointed_share
+from ..strategies import STRATEGIES, Packing
+from ..tasks import TASKS
+from ..tasks.task import Task
 
 ADAPTERS = ("lora", "ia3")
-LOGGERS = {"tensorboard": "lightning.fabric.loggers:TensorBoardLogger", "csv": "lightning.fabric.loggers:CSVLogger"}
+GENERATED_METRICS = {"bleu": True, "chrf": True}
 
 
 @dataclass(frozen=True)
@@ -22,13 +24,22 @@ class Job:
     packing: Packing | None = None
 
     @property
-    def adapter(self) -> str | None:
+    def task(self) -> Task:
+        return TASKS[self.data.task]
+
+    @property
+    def adapter(self) -> str:
         method = self.spec.tuning.partition("_")[0]
-        return method if method in ADAPTERS else None
+        return method if method in ADAPTERS else ""
 
     @property
     def saves_adapter(self) -> bool:
         return bool(self.adapter) and not self.spec.merge
+
+    @property
+    def metrics(self) -> dict[str, bool]:
+        """What a validation reports, each with whether a higher value is better."""
+        return {"loss": False} | self.task.metrics | (GENERATED_METRICS if self.spec.generate is True else {})
 
     def values(self) -> dict[str, Any]:
         """The defaults of the script's Config."""
@@ -38,7 +49,7 @@ class Job:
             dialects["validation"] = data.validation.dialect
         if data.tests:
             dialects["test"] = {name: split.dialect for name, split in data.tests.items()}
-        one_length = data.task == "causal_lm" or spec.max_length == spec.max_target_length
+        one_length = self.task.labels_per != "target token" or spec.max_length == spec.max_target_length
         return spec.model_dump() | {
             "out": "output",
             "resume": False,
@@ -51,74 +62,63 @@ class Job:
             "target": data.target or "",
             "labels": list(data.label_counts) or [data.target or ""],
             "fixed_length": (data.layout == "stream" and one_length) or bool(self.packing),
-            **(asdict(self.packing) if self.packing else {}),
-            "recomputed_share": recomputed_share(spec.activation_checkpointing),
+            "lane_length": self.packing and self.packing.sequence_length,
+            "lanes_per_row": self.packing and self.packing.sequences_per_row,
+            "recomputed_share": checkpointed_share(spec.activation_checkpointing),
             "length_multiple": length_multiple(spec),
-            "logger": LOGGERS.get(spec.logger or "", spec.logger),
         }
 
-    def parts(self) -> Parts:
-        spec, data = self.spec, self.data
-        whole_base = spec.strategy == "ddp" or spec.quantize != "none"
-        parts = input_parts(
-            data.task, data.layout, [data.train, *filter(None, [data.validation]), *data.tests.values()], spec.prompt
+    def choices(self) -> Choices:
+        spec, data, compiled = self.spec, self.data, self.spec.compile is True
+        # The planner's first look at the model comes before the strategy is settled, and does not depend on it.
+        strategy = STRATEGIES.get(spec.strategy, STRATEGIES["ddp"])
+        module = "zero" if strategy.uses_deepspeed else "fsdp" if strategy.shards_weights else "ddp"
+        share = checkpointed_share(spec.activation_checkpointing)
+        return Choices(
+            task=data.task,
+            strategy="ddp_mixed" if module == "ddp" and spec.precision != "fp32" else module,
+            layout=data.layout,
+            **reading_choices([data.train, *filter(None, [data.validation]), *data.tests.values()], spec.prompt),
+            byte_tokenizer=spec.tokenizer == "bytes",
+            languages=bool(spec.target_language),
+            validation_file=bool(data.validation),
+            test_sets=bool(data.tests),
+            pretrained=spec.init == "pretrained",
+            new_head=self.task.new_head,
+            pooling=spec.pooling,
+            sets_dropout=spec.dropout is not None,
+            remote_code=spec.trust_remote_code,
+            full_tuning=spec.tuning == "full",
+            adapter=self.adapter,
+            peft_task=self.task.classes(pooled=spec.pooling != "auto")[1],
+            trains_biases=spec.tuning.endswith(("_bias", "_norm", "_fit")),
+            trains_norms="norm" in spec.tuning,
+            quantized=spec.quantize != "none",
+            merge=bool(self.adapter) and spec.merge,
+            layerwise_decay=spec.lr_decay != 1,
+            compile=compiled,
+            compiled_blocks=compiled and not strategy.gathers_inside_blocks,
+            fused_loss=compiled and self.plain_head,
+            float8=spec.precision == "fp8",
+            position_bias=self.position_bias,
+            activation_checkpointing=bool(share),
+            packing=bool(self.packing),
+            cuda_graphs=bool(self.packing) and strategy.uses_cuda_graphs(spec.precision, share),
+            loads_on_every_rank=strategy.loads_on_every_rank(spec.quantize),
+            nvme=spec.offload == "nvme",
+            deepspeed_settings=bool(spec.deepspeed),
+            zero2_mixed_precision=spec.strategy == "zero2" and spec.precision != "fp32",
+            generate=spec.generate is True,
+            lower_is_better=tuple(name for name, higher in self.metrics.items() if not higher),
+            keep_best=bool(spec.keep_best),
+            early_stopping=bool(spec.patience),
+            logger=bool(spec.logger),
+            sync=bool(spec.sync_path),
         )
-        parts.chosen |= {
-            "encoding.holdout": "given" if data.validation else "tail" if data.layout == "stream" else "shuffled",
-            "encoding.tokenizer": "utf8" if spec.tokenizer == "bytes" else "named",
-            "model.weights": "scratch" if spec.init == "random" else "pretrained",
-            "model.adapter": self.adapter or "",
-            "objective.head": "own" if spec.pooling == "auto" else "pooled",
-            "objective.loss": "fused" if spec.compile is True and self.plain_head else "plain",
-            "devices.passes": "packed" if self.packing else "padded",
-            "devices.loading": "everywhere" if whole_base else "once",
-            "devices.strategy": {"ddp": "ddp" if spec.precision == "fp32" else "ddp_mixed", "fsdp": "fsdp"}.get(
-                spec.strategy, "zero"
-            ),
-            "output.saving": "adapter" if self.saves_adapter else "merged" if self.adapter else "whole",
-        }
-        if spec.generate is True:
-            parts.chosen["evaluation.scoring"] = "generation"
-        compile_blocks = spec.compile is True and spec.strategy != "zero3"
-        recomputed = recomputed_share(spec.activation_checkpointing)
-        optional = {
-            "encoding.chat_template": data.layout == "chat",
-            "encoding.languages": spec.target_language,
-            "model.adapting": self.adapter,
-            "model.biases": spec.tuning.endswith(("_bias", "_norm", "_fit")),
-            "model.norms": "norm" in spec.tuning,
-            "model.float8": spec.precision == "fp8",
-            "model.position_bias": self.position_bias,
-            "model.tuning": spec.tuning != "full",
-            "model.dropout": spec.dropout is not None,
-            "model.label_names": data.task in ("classification", "regression"),
-            "model.own_code": spec.trust_remote_code,
-            "model.pooling": spec.pooling != "auto",
-            "model.fresh_head": spec.pooling != "auto",
-            "model.quantizing": spec.quantize != "none",
-            "model.recomputing": recomputed,
-            "objective.compiled_blocks": compile_blocks,
-            "objective.compiling": compile_blocks or parts.chosen["objective.loss"] == "fused",
-            "objective.head.unpacking": self.packing,
-            "devices.replaying": self.packing and can_replay(spec.strategy, spec.precision, recomputed),
-            "devices.strategy.large_update": compile_blocks,
-            "devices.layer_rates": spec.lr_decay != 1,
-            "devices.nvme": spec.offload == "nvme",
-            "devices.zero_settings": spec.deepspeed,
-            "devices.zero_sums": spec.strategy == "zero2" and spec.precision != "fp32",
-            "devices.strategy.loss_scale": parts.chosen["devices.strategy"] != "ddp",
-            "checkpoints.syncing": spec.sync_path,
-            "evaluation.keeping": spec.keep_best,
-            "evaluation.patience": spec.patience,
-            "evaluation.testing": data.tests,
-            "output.tracking": spec.logger,
-        }
-        parts.omitted = {module for module, wanted in optional.items() if not wanted}
-        return parts
 
 
 def length_multiple(spec: Spec) -> int:
-    """Fused attention copies a mask of any other length, and the blocks would be compiled anew for that case."""
+    """Fused attention copies a mask of any other length, and the blocks would be compiled again for that case."""
     return 8 if spec.compile is True else 1
 
 
@@ -126,19 +126,10 @@ def is_template(prompt: str, split: Split) -> bool:
     return any("{" + column + "}" in prompt for column in split.dialect["convert"])
 
 
-def input_parts(task: str, layout: Layout, splits: list[Split], prompt: str) -> Parts:
-    """What training and prediction have in common: how rows are read and fed to the model."""
-    examples = {"answers": "translation"}.get(layout, "prefix_lm") if task == "seq2seq" else layout
-    return Parts(
-        chosen={
-            "encoding.prompt": "template" if is_template(prompt, splits[0]) else "prefix",
-            "encoding.passages": "stream" if layout == "stream" else "documents",
-            "encoding.examples": examples,
-            "objective.task": task,
-            "evaluation.scoring": {"classification": "classes", "regression": "numbers"}.get(task, "perplexity"),
-        },
-        entries={
-            "READERS": {split.dialect["reader"] for split in splits},
-            "CONVERTERS": {kind for split in splits for kind in split.dialect["convert"].values()},
-        },
-    )
+def reading_choices(splits: list[Split], prompt: str) -> dict[str, Any]:
+    """What training and prediction have in common: how rows are read and put into the prompt."""
+    return {
+        "readers": tuple(sorted({split.dialect["reader"] for split in splits})),
+        "converters": tuple(sorted({kind for split in splits for kind in split.dialect["convert"].values()})),
+        "prompt_template": is_template(prompt, splits[0]),
+    }

@@ -1,5 +1,4 @@
-"""The notebook's widgets. Python holds the state and words it; the modules in static/ only draw it and send actions."""
+"""The notebook's widgets.
 
-from .widget import Workbench
-
-__all__ = ["Workbench"]
+Python holds the state and writes the texts. The modules in static/ only draw that state and send the user's actions.
+"""

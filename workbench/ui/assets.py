@@ -1,4 +1,4 @@
-"""The front end's files, joined, because anywidget takes one module and one style sheet."""
+"""The front end's files, concatenated, because anywidget takes a single module and a single style sheet."""
 
 import re
 from pathlib import Path
@@ -8,7 +8,7 @@ _IMPORT = re.compile(r'^import \{[^}]*\} from "\./([\w-]+\.js)";\n', re.MULTILIN
 
 
 def module(entry: str) -> str:
-    """`entry` after the modules that it imports. They share one scope, so their top-level names must differ."""
+    """`entry`, preceded by the modules that it imports. They share one scope, so top-level names must be unique."""
     joined: dict[str, str] = {}
 
     def add(name: str) -> None:

@@ -1,6 +1,6 @@
-"""Work off the kernel's thread. Threads go on while a cell is busy, which asyncio tasks do not.
+"""Work outside the kernel's main thread. Threads keep running while a cell is busy, which asyncio tasks do not.
 
-Nothing here prints: a thread's output lands under whichever cell ran last.
+Nothing here prints, because a thread's output appears under whichever cell ran last.
 """
 
 import threading
@@ -14,13 +14,13 @@ T = TypeVar("T")
 
 
 def in_thread(work: Callable[[], T], on_error: Callable[[str], None]) -> Future[T]:
-    """A daemon thread, unlike an executor's, never holds up the kernel's restart."""
+    """Run `work` in a daemon thread, which unlike an executor's thread never delays a kernel restart."""
     future: Future[T] = Future()
 
     def run() -> None:
         try:
             future.set_result(work())
-        except Exception as error:  # Whatever it is, the widget is the only place where it can be seen.
+        except Exception as error:  # The widget is the only place where the user can see an error.
             on_error(explain(error))
             future.set_exception(error)
 
@@ -55,7 +55,7 @@ class Poller:
             self._woken.clear()
             try:
                 again = self._refresh()
-            except Exception as error:  # Whatever it is, the widget is the only place where it can be seen.
+            except Exception as error:  # The widget is the only place where the user can see an error.
                 self._on_error(explain(error))
                 again = False
             with self._lock:

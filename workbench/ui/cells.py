@@ -1,4 +1,4 @@
-"""Closes the widgets that a cell leaves behind when it is run again. ipywidgets would keep each for ever."""
+"""Closes the widgets that a cell leaves behind when it is run again. ipywidgets would keep each forever."""
 
 import weakref
 from typing import Any
@@ -14,7 +14,7 @@ def tie_to_cell(widget: Widget) -> None:
     if (shell := get_ipython()) and (running := _running_cell()):
         cell, execution = running
         _cells.setdefault(widget, {})[cell] = execution
-        shell.events.register("post_run_cell", _close_leftovers)  # A second time changes nothing.
+        shell.events.register("post_run_cell", _close_leftovers)  # Registering it again changes nothing.
 
 
 def _running_cell() -> tuple[str, str] | None:
@@ -26,7 +26,7 @@ def _running_cell() -> tuple[str, str] | None:
 
 def _close_leftovers(_: object) -> None:
     cell, execution = _running_cell() or ("", "")
-    # A widget that has a name may be shown again. IPython's own names for past results start with an underscore.
+    # A widget bound to a variable may be shown again. IPython's variables for past outputs start with an underscore.
     names = shell.user_ns if (shell := get_ipython()) else {}
     named = {id(value) for name, value in names.items() if not name.startswith("_")}
     for widget, cells in list(_cells.items()):

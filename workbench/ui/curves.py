@@ -1,18 +1,18 @@
-"""Curves that stay small however long a run is."""
+"""Curves that are downsampled, so that they stay small however long a run is."""
 
-from ..runs.events import Event, number, scores, step_of
-from ..runs.summary import memory_by_rank
+from ..runs.analysis.summary import memory_by_rank
+from ..runs.store.events import Event, number, scores, step_of
 
 Point = tuple[int, float]
 Trace = dict[str, list[float]]
 
 
 class Curve:
-    """Keeps the lowest and the highest point of each stretch of steps, so that thinning never hides a spike."""
+    """Keeps the lowest and the highest point of each bucket of steps, so that downsampling never hides a spike."""
 
     def __init__(self, max_points: int) -> None:
-        self._max_stretches = max_points // 2 - 1
-        self._stretches: dict[int, tuple[Point, Point]] = {}
+        self._max_buckets = max_points // 2 - 1
+        self._buckets: dict[int, tuple[Point, Point]] = {}
         self._width = 1
         self._ends: list[Point] = []  # The first point and the last, which are always drawn.
 
@@ -22,7 +22,7 @@ class Curve:
         point = (step, float(f"{value:.5g}"))
         self._ends[1:] = [point]
         self._place(point)
-        while len(self._stretches) > self._max_stretches:
+        while len(self._buckets) > self._max_buckets:
             self._width *= 2
             self._refill(self._points())
 
@@ -36,21 +36,21 @@ class Curve:
         return {"x": [step for step, _ in points], "y": [value for _, value in points]}
 
     def _points(self) -> list[Point]:
-        return sorted({point for stretch in self._stretches.values() for point in stretch}.union(self._ends))
+        return sorted({point for bucket in self._buckets.values() for point in bucket}.union(self._ends))
 
     def _place(self, point: Point) -> None:
-        stretch = point[0] // self._width
-        low, high = self._stretches.get(stretch) or (point, point)
-        self._stretches[stretch] = (point if point[1] < low[1] else low, point if point[1] > high[1] else high)
+        bucket = point[0] // self._width
+        low, high = self._buckets.get(bucket) or (point, point)
+        self._buckets[bucket] = (point if point[1] < low[1] else low, point if point[1] > high[1] else high)
 
     def _refill(self, points: list[Point]) -> None:
-        self._stretches = {}
+        self._buckets = {}
         for point in points:
             self._place(point)
 
 
 class Curves:
-    """All that is plotted of one run."""
+    """The built-in curves of one run, and the curve of each validation metric."""
 
     def __init__(self, max_points: int = 2000) -> None:
         self._max_points = max_points
@@ -64,7 +64,8 @@ class Curves:
             self.tflops.add(event["step"], number(event.get("tflops")))
             for rank, size in enumerate(memory_by_rank(event)):
                 if rank == len(self.memory):
-                    self.memory.append(Curve(self._max_points // 4))  # There is one a rank, and they are mostly flat.
+                    # There is one curve per rank, and they are mostly flat, so fewer points will do.
+                    self.memory.append(Curve(self._max_points // 4))
                 self.memory[rank].add(event["step"], size)
         elif event["event"] == "eval" and event.get("split") == "validation":
             for name, value in scores(event).items():

@@ -1,20 +1,22 @@
-"""One run's folder, read bit by bit into what the monitor shows."""
+"""One run's folder, read incrementally into what the monitor shows."""
 
 import time
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
-from ..runs import log
-from ..runs.diagnosis import diagnose
-from ..runs.events import EventReader, number, scores
-from ..runs.folder import EVENTS, LOG, MODEL, SCRIPT, newest_checkpoint
-from ..runs.pace import Choices, measure_pace
-from ..runs.progress import Progress
-from ..runs.record import Record
-from ..runs.status import State, is_current, read_state
-from ..runs.summary import duration, figure, recent_peak
+from ..runs.analysis.diagnosis import diagnose
+from ..runs.analysis.pace import measure_pace
+from ..runs.analysis.summary import duration, figure, recent_peak
+from ..runs.launch.status import State, is_current, read_state
+from ..runs.store import log
+from ..runs.store.events import EventReader, number, scores
+from ..runs.store.folder import EVENTS, LOG, MODEL, SCRIPT, newest_checkpoint
+from ..runs.store.progress import Progress
+from ..runs.store.record import Record
+from ..runs.store.script_config import config_of_run
 from .curves import Curves
+from .custom_charts import CustomCharts
 from .pace_view import pace_view
 from .wording import count, short_path
 
@@ -31,13 +33,15 @@ class Feed:
         self._reader = EventReader(folder / EVENTS, skim=True)
         self._progress = Progress()
         self._curves = Curves()
+        self._custom_charts = CustomCharts()
 
     def update(self) -> Self:
-        self.state = read_state(self.folder)  # Before the events, so that an ended run's are all there.
+        self.state = read_state(self.folder)  # Read before the events, so that none of an ended run's events is missed.
         self._record = Record.read(self.folder)
         for event in self._reader.read():
             self._progress.add(event)
             self._curves.add(event)
+            self._custom_charts.add(event)
             if not self._began or self._began < self._record.launched:
                 self._began = number(event.get("time")) or 0.0
         return self
@@ -45,7 +49,8 @@ class Feed:
     def plots(self) -> dict[str, Any]:
         levels = {"capacity": number(self._progress.start.get("capacity")), "predicted": self._record.predicted_memory}
         in_gibibytes = {name: size and size / 2**30 for name, size in levels.items()}
-        return {"run": str(self.folder), **in_gibibytes, **self._curves.traces()}
+        custom = self._custom_charts.view(self._curves.validation)
+        return {"run": str(self.folder), **in_gibibytes, **self._curves.traces(), **custom}
 
     def view(self) -> dict[str, Any]:
         progress = self._progress
@@ -67,15 +72,15 @@ class Feed:
             "notes": list(progress.notes),
             "model": short_path(self.folder / MODEL) if has_model else "",
             "tiles": self._tiles(),
-            "pace": pace_view(measure_pace(progress, self._choices)) if progress.recent_steps else None,
+            "pace": pace_view(measure_pace(progress, self._config)) if progress.recent_steps else None,
             "trace": short_path(self.folder / progress.trace) if progress.trace else "",
             "evaluations": self._evaluations(),
             "log": "\n".join(log.tail(self.folder / LOG)[-LOG_LINES:]),
         }
 
     @cached_property
-    def _choices(self) -> Choices:
-        return Choices.of(self.folder)
+    def _config(self) -> dict[str, Any]:
+        return config_of_run(self.folder)
 
     def _is_training(self) -> bool:
         return is_current(self._progress.start, self._record) or is_current(self._progress.latest, self._record)
@@ -84,7 +89,7 @@ class Feed:
         found = diagnose(self.folder, self.state.error) if self.state.error else None
         if not (found and found.cause):
             return None
-        return {"cause": found.cause, "cure": found.cure, "fix": found.fix.title if found.fix else ""}
+        return {"cause": found.cause, "advice": found.advice, "fix": found.fix.title if found.fix else ""}
 
     def _resume_label(self) -> str:
         if self.state.active or self.state.status == "finished" or not (self.folder / SCRIPT).is_file():
@@ -97,7 +102,9 @@ class Feed:
         parts = [f"{start.get('world_size', 1)} × {start['device']}"] if start.get("device") else []
         if parameters := number(start.get("parameters")):
             trainable = number(start.get("trainable_parameters")) or parameters
-            parts.append(f"{count(parameters)} parameters" + f", {count(trainable)} train" * (trainable < parameters))
+            parts.append(
+                f"{count(parameters)} parameters" + f", {count(trainable)} trainable" * (trainable < parameters)
+            )
         return " · ".join(parts)
 
     def _activity(self) -> str:
@@ -109,7 +116,7 @@ class Feed:
         elif self.state.status == "queued":
             doing = f"Waiting for {self.state.waiting_for}"
         elif self.state.status == "stopping":
-            doing = progress.phase or "Ending the step, then saving a checkpoint and the model"
+            doing = progress.phase or "Finishing the step, then saving a checkpoint and the model"
         elif self._is_training():
             doing = progress.phase or ("" if progress.recent_steps else "Taking the first step")
         else:
@@ -118,7 +125,7 @@ class Feed:
         return " · ".join(filter(None, [steps, saved, doing]))
 
     def _clock(self) -> str:
-        """From the script's first event, which leaves out the wait in the queue."""
+        """The time is counted from the script's first event, which leaves out the wait in the queue."""
         progress, began = self._progress, self._began
         if self.state.status == "queued":
             return f"{duration(max(time.time() - self._record.launched, 0))} in the queue"
@@ -139,11 +146,11 @@ class Feed:
         loss = "not finite" if latest and latest.get("loss", 0) is None else figure(latest.get("loss"))
         mfu, capacity = number(latest.get("mfu")), number(progress.start.get("capacity"))
         memory = recent_peak(progress)
-        room = f"GiB of {capacity / 2**30:.0f}" if capacity else "GiB a process"
+        room = f"GiB of {capacity / 2**30:.0f}" if capacity else "GiB per process"
         tiles = [
             ("Loss", loss, validation),
-            ("Speed", figure(latest.get("tokens_per_second"), 3), "tokens a second"),
-            ("TFLOPS", figure(latest.get("tflops"), 3), f"a device · {mfu:.0%} MFU" if mfu else "a device"),
+            ("Throughput", figure(latest.get("tokens_per_second"), 3), "tokens per second"),
+            ("TFLOPS", figure(latest.get("tflops"), 3), f"per device · {mfu:.0%} MFU" if mfu else "per device"),
             ("Peak memory", figure(memory, 3), room),
         ]
         return [{"title": title, "value": value, "detail": detail} for title, value, detail in tiles]
@@ -158,4 +165,4 @@ class Feed:
             + [figure(event.get(name)) for name in metrics]
             for event in reversed(shown)
         ]
-        return {"columns": ["set", "step", "rows", *metrics], "rows": rows}
+        return {"columns": ["split", "step", "rows", *metrics], "rows": rows}

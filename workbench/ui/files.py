@@ -1,4 +1,4 @@
-"""The user's files as the widgets meet them: offered while a path is typed, and never overwritten."""
+"""The user's files: completing a path as it is typed, and exporting without overwriting their changes."""
 
 import contextlib
 import itertools
@@ -30,7 +30,7 @@ def free_path(wanted: Path) -> Path:
 
 
 class Exporter:
-    """Writes over a file only if it still holds what this exporter last put there."""
+    """Overwrites a file only if it still holds what this exporter last wrote there."""
 
     def __init__(self) -> None:
         self._written: dict[Path, bytes] = {}
@@ -47,6 +47,6 @@ class Exporter:
         except (OSError, ValueError, RuntimeError) as error:
             raise UserError(f"Cannot write {name}: {getattr(error, 'strerror', error)}. Give another path.") from None
         self._written[path] = content
-        kept = f"{wanted.name} has changes of its own, so it was left alone. " * (path != wanted)
+        kept = f"{wanted.name} already exists with other content, so it was left alone. " * (path != wanted)
         use = f" Run it with: python {short_path(path)} --out DIR" * (path.suffix == ".py")
         return f"{kept}Wrote {short_path(path)}.{use}"

@@ -1,11 +1,14 @@
-"""Memory bars, and the strategies side by side."""
+"""The bars of predicted memory use, and the table that compares the strategies."""
 
 from typing import Any
 
-from ..planning import Plan
-from ..planning.auto import settings_of
-from ..planning.fit import GIB, Fit, gib
-from ..planning.report import COLUMNS, PARTS, option_cells, pass_shape
+from ..hardware import GIB, gib
+from ..planning.plan import Plan
+from ..planning.search.auto import settings_of
+from ..planning.search.fit import Fit
+from ..planning.text import COLUMNS, PARTS, micro_batch_shape, option_cells
+
+TITLES = {"optimizer": "optimizer state"}
 
 
 def fit_view(fit: Fit | None) -> dict[str, Any]:
@@ -13,11 +16,11 @@ def fit_view(fit: Fit | None) -> dict[str, Any]:
         return {}
     device, host = fit.device, fit.host
     parts = {part: getattr(device, part) for part in PARTS}
-    # They are not all alive at once, so they are drawn in proportion, and as long as the peak.
+    # The parts are not all in memory at once, so they are scaled to add up to the peak.
     drawn = {part: size * device.peak / sum(parts.values()) for part, size in parts.items()}
     bars = []
     if fit.capacity:
-        overhead = {"slack and CUDA": device.needed - device.peak}
+        overhead = {"allocator and CUDA overhead": device.needed - device.peak}
         bars.append(_bar("GPU", parts | overhead, drawn | overhead, fit.capacity))
         in_host = {"libraries": host.processes, "offloaded": host.offloaded, "loading and saving": host.copies}
         bars.append(_bar("RAM", in_host, in_host, fit.host_capacity))
@@ -28,11 +31,11 @@ def fit_view(fit: Fit | None) -> dict[str, Any]:
         bars.append(_bar("RAM", labelled, lengths, fit.host_capacity))
     disk = f"{gib(fit.disk.model)} model, up to {gib(fit.disk.checkpoints)} of checkpoints"
     facts = [
-        ("Largest pass", pass_shape(fit)),
+        ("Largest micro-batch", micro_batch_shape(fit)),
         ("Disk", disk + f", {gib(fit.disk.nvme)} on NVMe" * bool(fit.disk.nvme)),
     ]
     if fit.tokens_per_second and fit.fits:
-        facts.append(("Speed", f"about {float(f'{fit.tokens_per_second:.2g}'):,.0f} tokens a second (estimate)"))
+        facts.append(("Throughput", f"about {float(f'{fit.tokens_per_second:.2g}'):,.0f} tokens/s (estimate)"))
     return {"fits": fit.fits, "bars": bars, "facts": facts}
 
 
@@ -41,11 +44,13 @@ def _bar(title: str, sizes: dict[str, Any], lengths: dict[str, Any], capacity: i
     full = max(total, capacity or 0)
     return {
         "title": title,
-        "summary": f"{total / GIB:,.1f} of {gib(capacity)}" if capacity else f"{gib(total)} a node",
+        "summary": f"{total / GIB:,.1f} of {gib(capacity)}" if capacity else f"{gib(total)} per node",
         "over": bool(capacity and total > capacity),
         "limit": capacity and capacity / full,
         "parts": [
-            {"name": name, "size": gib(size), "share": lengths[name] / full} for name, size in sizes.items() if size
+            {"part": name, "name": TITLES.get(name, name), "size": gib(size), "share": lengths[name] / full}
+            for name, size in sizes.items()
+            if size
         ],
     }
 

@@ -1,4 +1,4 @@
-"""The form, derived from Spec's fields: its controls, typed text to values and back, and which choices can work."""
+"""The form, derived from Spec's fields: its controls, conversion between text and values, and invalid choices."""
 
 import contextlib
 import json
@@ -6,13 +6,15 @@ import re
 from functools import cache
 from typing import Any
 
-from ..cards import CARDS
 from ..errors import UserError
+from ..gpus import GPU_MODELS
 from ..hardware import Hardware
-from ..planning import conflicts
-from ..planning.machines import hardware_for
+from ..placement import hardware_for
+from ..planning.rules.conflicts import conflicts
 from ..script.literals import literal
 from ..spec import PATH_KEYS, Spec, changed_keys, parse_value
+from ..strategies import STRATEGIES
+from ..tasks import TASKS
 
 UP_FRONT = {
     "Model": ["model", "init", "model_overrides", "task"],
@@ -25,10 +27,11 @@ UNITS = {
     "eval_every": "steps", "checkpoint_every": "steps", "time_limit": "s", "hang_timeout": "s", "host_memory": "GiB",
 }  # fmt: skip
 SPACES_MATTER = ("prompt", "separator")
-LABELS = {
-    "ddp": "DDP", "fsdp": "FSDP", "zero1": "ZeRO-1", "zero2": "ZeRO-2", "zero3": "ZeRO-3", "nvme": "NVMe",
+LABELS: dict[str, str] = {
+    **{name: strategy.title for name, strategy in STRATEGIES.items()},
+    **{name: task.title for name, task in TASKS.items()},
     "lora": "LoRA", "lora_bias": "LoRA + bias", "lora_norm": "LoRA + norm", "bit_fit": "Bias", "norm_fit": "Norm",
-    "ia3": "IA3", "ia3_bias": "IA3 + bias", "ia3_norm": "IA3 + norm", "causal_lm": "Causal LM",
+    "ia3": "IA3", "ia3_bias": "IA3 + bias", "ia3_norm": "IA3 + norm", "nvme": "NVMe",
     "true": "Yes", "false": "No", "cls": "CLS", "csv": "CSV", "json": "JSON", "roc_auc": "ROC-AUC", "rmse": "RMSE",
     "bleu": "BLEU", "chrf": "chrF", "f1": "F1", ".": "Point", ",": "Comma",
     **{name: name for name in ("fp32", "bf16", "fp16", "fp8", "int8", "nf4", "xlsx")},
@@ -58,13 +61,13 @@ def _control(key: str) -> dict[str, Any]:
         "unit": UNITS.get(key, ""),
         "options": options,
         "path": key in PATH_KEYS,
-        "known": list(CARDS) if key == "gpu" else [],
+        "known": list(GPU_MODELS) if key == "gpu" else [],
         "unset": "This machine" if key == "gpu" else "",
     }
 
 
 def as_sweep_key(key: str) -> dict[str, str]:
-    """A sweep takes keys and values as a spec spells them, which the form's own labels hide."""
+    """The help for a key in a sweep, which takes values as a spec spells them and not by the form's labels."""
     schema, values = _schemas()[key], ", ".join(as_text(key, value) for value in choices(key))
     return {"title": schema["title"], "help": schema["description"] + f" Values: {values}." * bool(values)}
 
@@ -148,7 +151,10 @@ def values(spec: Spec, hardware: Hardware) -> dict[str, dict[str, Any]]:
 
 
 def _obstacles(spec: Spec, key: str, hardware: Hardware) -> dict[str, dict[str, Any]]:
-    """Why an option would not work. It is disabled only if no other key could help, so that nobody is trapped."""
+    """Why each option would not work.
+
+    An option is disabled only if no change to another key could make it work, so that the user is never stuck.
+    """
     errors = {
         as_text(key, option): [p for p in conflicts(spec.replace(**{key: option}), hardware) if p.severity == "error"]
         for option in choices(key)

@@ -6,6 +6,6 @@ from pygments.lexers import PythonLexer
 
 
 def highlighted_lines(script: str) -> list[str]:
-    """Escaped HTML, one item a line, with Pygments' classes, which script.css maps to Lab's editor colours."""
+    """One item of escaped HTML per line, with Pygments' classes, which script.css maps to JupyterLab's colours."""
     formatter = HtmlFormatter(nowrap=True, classprefix="wb-py-")
     return highlight(script, PythonLexer(stripnl=False), formatter).split("\n")

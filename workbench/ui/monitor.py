@@ -1,4 +1,4 @@
-"""A run's live monitor: a widget by itself, and the base of the workbench."""
+"""A run's live monitor. It is a widget by itself, and also the base class of the workbench."""
 
 import time
 import uuid
@@ -11,10 +11,10 @@ from typing import Any
 import anywidget
 import traitlets
 
-from ..runs import Run
-from ..runs.control import request_profile, request_save, request_stop
+from ..runs.display import MimeBundle
 from ..runs.fixing import apply_fix
-from ..runs.resuming import resume
+from ..runs.launch.control import request_profile, request_save, request_stop
+from ..runs.launch.resuming import resume
 from . import assets
 from .background import Poller, explain, in_thread
 from .cells import tie_to_cell
@@ -22,7 +22,7 @@ from .feed import Feed
 from .report import save_report
 from .wording import short_path
 
-# A run that has ended is still looked at this often while it is on screen, since it may be resumed from elsewhere.
+# A run that has ended is still polled this often while it is on screen, because it may be resumed from elsewhere.
 IDLE_SECONDS = 3
 
 
@@ -43,7 +43,7 @@ class Monitor(anywidget.AnyWidget):
         self._idle_until = 0.0
         self._views = 0
         self._abandoned = False  # Its last view is gone, as when its notebook is closed.
-        self._feed_poller = Poller(self._refresh_monitor, 0.4, self._complain)
+        self._feed_poller = Poller(self._refresh_monitor, 0.4, self._show_error)
         comm_id = uuid.uuid4().hex
         super().__init__(model_id=comm_id, _comm_id=comm_id)
         self.on_msg(self._dispatch)
@@ -58,9 +58,9 @@ class Monitor(anywidget.AnyWidget):
         try:
             getattr(self, f"_on_{arguments.pop('action')}")(**arguments)
         except Exception as error:  # ipywidgets would send it to a log that nobody has open.
-            self._complain(explain(error))
+            self._show_error(explain(error))
 
-    def _complain(self, message: str) -> None:
+    def _show_error(self, message: str) -> None:
         self._notice = {"severity": "error", "message": message}
 
     def _on_dismiss(self) -> None:
@@ -74,7 +74,7 @@ class Monitor(anywidget.AnyWidget):
     def _on_view(self, opened: bool) -> None:
         self._views += 1 if opened else -1
         self._abandoned = self._views <= 0
-        if opened:  # Lab misses the changes that come while it restores a notebook's widgets.
+        if opened:  # JupyterLab misses changes that arrive while it restores a notebook's widgets.
             self.send_state(set(self.keys) - {"_esm", "_css", "_layout"})
         self._feed_poller.wake()
 
@@ -106,33 +106,32 @@ class Monitor(anywidget.AnyWidget):
         def save() -> None:
             self._notice = {"severity": "note", "message": f"Wrote {short_path(save_report(Path(folder)))}."}
 
-        in_thread(save, self._complain)
+        in_thread(save, self._show_error)
 
     def _on_resume(self, folder: str) -> None:
-        self._go_on(lambda: resume(Path(folder), {}))
+        self._relaunch(lambda: resume(Path(folder), {}))
 
     def _on_fix(self, folder: str) -> None:
-        self._go_on(lambda: apply_fix(Path(folder)))
+        self._relaunch(lambda: apply_fix(Path(folder)))
 
-    def _go_on(self, relaunch: Callable[[], Path]) -> None:
+    def _relaunch(self, relaunch: Callable[[], Path]) -> None:
         if not self._relaunching:
             self._relaunching, self._notice = True, {}
-            done = in_thread(lambda: self._watch(relaunch()), self._complain)
+            done = in_thread(lambda: self._watch(relaunch()), self._show_error)
             done.add_done_callback(lambda _: setattr(self, "_relaunching", False))
 
     def _on_plotly(self) -> None:
-        """For front ends with no Jupyter Server of ours behind them, such as VS Code and Colab."""
+        """Send plotly.js to a front end that has no Jupyter Server with our routes, such as VS Code or Colab."""
         self.send({"kind": "plotly"}, [(files("plotly") / "package_data" / "plotly.min.js").read_bytes()])
 
 
 _monitors: weakref.WeakValueDictionary[Path, Monitor] = weakref.WeakValueDictionary()
 
 
-def mimebundle(run: Run) -> Any:
+def mimebundle(folder: Path) -> MimeBundle:
     """However often a run is shown, it has one widget and at most one thread."""
-    monitor = _monitors.get(run.folder)
+    monitor = _monitors.get(folder)
     if monitor is None or monitor.comm is None:
-        monitor = _monitors[run.folder] = Monitor()
-    monitor._watch(run.folder)
-    data, metadata = monitor._repr_mimebundle_() or ({}, {})
-    return {**data, "text/plain": repr(run)}, metadata
+        monitor = _monitors[folder] = Monitor()
+    monitor._watch(folder)
+    return monitor._repr_mimebundle_() or ({}, {})

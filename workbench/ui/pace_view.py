@@ -1,9 +1,9 @@
-"""The monitor's account of where a step's time goes."""
+"""The monitor's breakdown of where a step's time goes."""
 
 from typing import Any
 
-from ..runs.pace import Pace
-from ..runs.summary import figure
+from ..runs.analysis.pace import Pace
+from ..runs.analysis.summary import figure
 
 TITLES = {"optimizer": "optimizer and offload"}
 
@@ -17,7 +17,7 @@ def pace_view(pace: Pace | None) -> dict[str, Any] | None:
         for part, spent in pace.seconds.items()
         if spent
     ]
-    shares = {"padding": pace.padding, "GPU utilisation": pace.utilization, "MFU": pace.mfu}
+    shares = {"padding": pace.padding, "GPU utilization": pace.utilization, "MFU": pace.mfu}
     facts = [f"{name} {share:.0%}" for name, share in shares.items() if share is not None]
     step = f"{figure(total, 3)} s" if total >= 1 else f"{figure(1000 * total, 3)} ms"
-    return {"summary": " · ".join([f"{step} a step", *facts]), "parts": parts, "advice": pace.advice}
+    return {"summary": " · ".join([f"{step} per step", *facts]), "parts": parts, "advice": pace.advice}

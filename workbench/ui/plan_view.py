@@ -2,11 +2,12 @@
 
 from typing import Any
 
-from ..planning import Plan, Problem
-from ..planning.machines import why_not_here
-from ..planning.result import TokenFacts
+from ..placement import why_not_here
+from ..planning.plan import Plan
+from ..planning.probe.facts import TokenFacts
+from ..planning.problems import Problem
 from ..presets import STARTER
-from ..runs.summary import duration
+from ..runs.analysis.summary import duration
 from ..spec import Spec, changed_keys
 from . import form
 from .fit_view import options_view
@@ -53,16 +54,19 @@ def _title(key: str) -> str:
 def problem_view(problem: Problem, button: str = "") -> dict[str, Any]:
     changes = [f"{_title(key).lower()} to {form.label(key, value) or 'unset'}" for key, value in problem.fix.items()]
     title = "Allow it anyway" if problem.fix == {"must_fit": False} else button or f"Set {' and '.join(changes)}"
-    cures = problem.options | ({title: problem.fix} if problem.fix else {})
+    fixes = problem.options | ({title: problem.fix} if problem.fix else {})
     return {
         "severity": problem.severity,
         "message": problem.message,
-        "cures": [{"title": title, "changes": changes} for title, changes in cures.items()],
+        "fixes": [{"title": title, "changes": changes} for title, changes in fixes.items()],
     }
 
 
 def starter_leftovers(spec: Spec) -> dict[str, Any] | None:
-    """The starter's random weights and high rate would quietly ruin a job with only its model or data changed."""
+    """Warn about the starter job's settings that remain after its model or data was changed.
+
+    Its random weights and high learning rate would silently ruin another job.
+    """
     left = {key: value for key, value in changed_keys(STARTER).items() if getattr(spec, key) == value}
     if ({"model", "init"} <= left.keys() and spec.train == STARTER.train) or not left:
         return None
@@ -70,7 +74,11 @@ def starter_leftovers(spec: Spec) -> dict[str, Any] | None:
         _title(key).lower() if key in form.TABLES else f"{_title(key).lower()} {form.as_text(key, value)}"
         for key, value in left.items()
     )
-    problem = Problem("warning", f"Still set by the starter job: {listed}.", {key: form.default(key) for key in left})
+    problem = Problem(
+        "warning",
+        f"These settings are left over from the starter job: {listed}.",
+        {key: form.default(key) for key in left},
+    )
     return problem_view(problem, "Reset these")
 
 
@@ -80,7 +88,7 @@ def _facts(plan: Plan) -> list[tuple[str, str]]:
         share = model.trainable_parameters / max(model.parameters, 1)
         facts += [
             ("Model", f"{count(model.parameters)} parameters, {counted(model.layers, 'layer')}"),
-            ("Trained", "all of them" if share == 1 else f"{count(model.trainable_parameters)} ({100 * share:.3g}%)"),
+            ("Trainable", "all" if share == 1 else f"{count(model.trainable_parameters)} ({100 * share:.3g}%)"),
         ]
     if data := plan.data:
         noun = "line" if data.layout == "stream" else "row"
@@ -89,10 +97,11 @@ def _facts(plan: Plan) -> list[tuple[str, str]]:
         if examples and examples != data.train.rows:
             rows += f", {counted(examples, 'training example')}"
         facts.append(("Data", rows))
-    if plan.passes and isinstance(micro_batch := plan.spec.micro_batch_size, int) and not plan.errors:
+    if plan.accumulation_steps and isinstance(micro_batch := plan.spec.micro_batch_size, int) and not plan.errors:
         devices = counted(plan.world_size, "GPU" if plan.fit and plan.fit.capacity else "process")
-        shares = f"{devices} × {counted(micro_batch, 'row')} × {counted(plan.passes, 'pass')}"
-        facts.append(("Batch", f"{counted(plan.spec.batch_size, 'row')} a step = {shares}"))
+        accumulation = counted(plan.accumulation_steps, "gradient accumulation step")
+        factors = f"{devices}\n× micro-batch size {micro_batch:,}\n× {accumulation}"
+        facts.append(("Global batch size", f"{plan.spec.batch_size:,} = {factors}"))
     if steps := plan.total_steps:
         epochs = "" if plan.spec.max_steps else f" in {counted(plan.spec.epochs, 'epoch')}"
         limit = f", or as many as fit in {duration(plan.spec.time_limit)}" if plan.spec.time_limit else ""
@@ -127,7 +136,7 @@ def _lengths(tokens: TokenFacts, spec: Spec) -> dict[str, Any]:
         {"rows": n, "tokens": f"{i * width + 1}–{(i + 1) * width}", "cut": i * width >= limit}
         for i, n in enumerate(rows)
     ]
-    cut = f"{100 * tokens.cut_share:.3g}% will be cut" if tokens.cut_share else "None will be cut"
+    cut = f"{100 * tokens.cut_share:.3g}% will be truncated" if tokens.cut_share else "None will be truncated"
     cut += f" at {limit:,}" * (limit == spec.max_length)
     sample = f"in the first {counted(tokens.sampled_rows, 'row')}"
     return {

@@ -1,11 +1,11 @@
-"""The Predict tab's work. Every function here blocks, and the model runs in a process of its own."""
+"""The Predict tab's work. Every function here blocks, and the model runs in a separate process."""
 
 import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..errors import UserError
-from ..runs.summary import figure
+from ..runs.analysis.summary import figure
 from .files import free_path
 from .wording import short_path
 
@@ -16,7 +16,7 @@ ROWS_SHOWN = 20
 
 
 def columns_of(folder: Path) -> list[str]:
-    from ..runs.predict import input_columns  # Here, so that the form does not wait for pandas to load.
+    from ..runs.predict import input_columns  # Imported here, so that the form does not wait for pandas.
 
     return input_columns(folder)
 

@@ -1,4 +1,4 @@
-"""A run as one HTML file that needs no server and no network: the monitor itself, with its data built in."""
+"""A run as one HTML file that needs no server and no network: the monitor itself, with its data embedded."""
 
 import html
 import json
@@ -6,7 +6,7 @@ from importlib.resources import files
 from pathlib import Path
 
 from ..errors import UserError
-from ..runs.folder import SPEC
+from ..runs.store.folder import SPEC
 from . import assets
 from .feed import Feed
 
@@ -38,5 +38,7 @@ def save_report(folder: Path) -> Path:
     try:
         (folder / REPORT).write_text(page, encoding="utf-8")
     except OSError as error:
-        raise UserError(f"Cannot write {folder / REPORT}: {error.strerror}. Make room, or copy the run.") from None
+        raise UserError(
+            f"Cannot write {folder / REPORT}: {error.strerror}. Free some space, or copy the run."
+        ) from None
     return folder / REPORT

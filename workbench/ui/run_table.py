@@ -1,24 +1,25 @@
-"""What the Runs tab shows: a table of runs, and the curves of those that are picked."""
+"""What the Runs tab shows: a table of runs, and the curves of the selected ones."""
 
 import os
 from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from ..runs.comparison import Comparison, setting_text
-from ..runs.events import EventReader
-from ..runs.folder import EVENTS, run_folders
-from ..runs.summary import Summary, figure, summarize
-from ..runs.sweeps import tally
+from ..runs.analysis.comparison import Comparison, setting_text
+from ..runs.analysis.summary import Summary, figure, summarize
+from ..runs.store.events import EventReader
+from ..runs.store.folder import EVENTS, run_folders
+from ..runs.sweeps.sweep import tally
 from .curves import Curves
 
 OVERLAY_POINTS = 600
-# Unrelated runs differ in dozens of settings, which would push the metrics out of sight. The rest come after them.
+# Unrelated runs differ in dozens of settings, which would push the metrics out of sight. So only this many come before
+# the metrics.
 SETTINGS_UP_FRONT = 5
 
 
 class RunList:
-    """Reads a run that has ended again only once its files have changed."""
+    """Caches the summary of a run that has ended until its files change."""
 
     def __init__(self) -> None:
         self._known: dict[Path, tuple[object, Summary]] = {}
@@ -49,18 +50,18 @@ def _stamp(folder: Path) -> object:
 
 
 def table_view(runs: list[Summary], sweep: str) -> dict[str, Any]:
-    """Of one sweep, or of all runs. Each cell is its text and the value to sort by."""
+    """The table of one sweep, or of all runs. Each cell is a pair of its text and the value to sort by."""
     sweeps = list(dict.fromkeys(run.sweep for run in runs if run.sweep))
     sweep = sweep if sweep in sweeps else ""
     shown = [run for run in reversed(runs) if run.sweep == sweep] if sweep else runs
     compared = Comparison.of(shown)
     settings = {key: [(setting_text(value), value) for value in values] for key, values in compared.settings.items()}
-    telling = sorted(settings, key=lambda key: _most_common_count(settings[key]))[:SETTINGS_UP_FRONT]
+    most_varied = sorted(settings, key=lambda key: _most_common_count(settings[key]))[:SETTINGS_UP_FRONT]
     columns: list[tuple[str, str, list[Any]]] = [
         ("Steps", "steps", [(run.steps, run.step) for run in shown]),
-        *((key, "setting", cells) for key, cells in settings.items() if key in telling),
+        *((key, "setting", cells) for key, cells in settings.items() if key in most_varied),
         *((name, "metric", [(figure(v), v) for v in values]) for name, values in compared.metrics.items()),
-        *((key, "setting", cells) for key, cells in settings.items() if key not in telling),
+        *((key, "setting", cells) for key, cells in settings.items() if key not in most_varied),
         ("Started", "date", [(run.started, run.created) for run in shown]),
     ]
     rows = [

@@ -1,4 +1,4 @@
-"""The workbench's tabs for what has been launched, and for launching many: Runs and Predict."""
+"""The workbench's Runs and Predict tabs, including sweeps and the export for a cluster."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -8,16 +8,16 @@ import traitlets
 
 from ..credentials import refuse_credentials
 from ..errors import UserError
-from ..planning import plan
-from ..runs import Run
-from ..runs.cluster import BATCH_FILE, export_files, node_commands
-from ..runs.comparison import Comparison
-from ..runs.control import delete
+from ..planning.planner import plan
+from ..runs.analysis.comparison import Comparison
+from ..runs.analysis.summary import summarize
 from ..runs.fixing import spec_of
-from ..runs.grid import expand, parse_grid
-from ..runs.launcher import job_for
-from ..runs.summary import summarize
-from ..runs.sweeps import Sweep, request_sweep_stop, start_sweep
+from ..runs.launch.cluster import BATCH_FILE, export_files, node_commands
+from ..runs.launch.control import delete
+from ..runs.launch.launcher import launch_request
+from ..runs.run import Run
+from ..runs.sweeps.grid import expand, parse_grid
+from ..runs.sweeps.sweep import Sweep, request_sweep_stop, start_sweep
 from ..spec import Spec, changed_keys
 from . import form, prediction
 from .background import Poller, in_thread
@@ -28,7 +28,7 @@ from .wording import counted, short_path
 
 
 class RunTabs(Monitor):
-    spec: Any  # The form's, which the workbench adds.
+    spec: Any  # The form's spec. The Workbench subclass defines it.
 
     _runs = traitlets.Dict().tag(sync=True)
     _overlay = traitlets.List(traitlets.Dict()).tag(sync=True)
@@ -39,7 +39,7 @@ class RunTabs(Monitor):
     _tab = traitlets.Unicode("setup").tag(sync=True)
 
     def __init__(self) -> None:
-        self._runs_poller = Poller(self._refresh_runs, 2, self._complain)
+        self._runs_poller = Poller(self._refresh_runs, 2, self._show_error)
         self._run_list, self._picked_curves = RunList(), Overlay()
         self._shown_sweep = ""
         self._picked: list[Path] = []
@@ -70,7 +70,7 @@ class RunTabs(Monitor):
             self._models = [{"name": run.folder.name, "folder": str(run.folder)} for run in runs if run.has_model]
             if self._models and self._prediction.get("folder") not in [model["folder"] for model in self._models]:
                 self._on_pick_model(self._models[0]["folder"])
-        if active and self._feed is None:  # As after a kernel's restart.
+        if active and self._feed is None:  # For example, after a kernel restart.
             self._watch(next((run.folder for run in runs if run.state.status == "running"), active[-1]))
         return (bool(active) or self._views > 0) and self._tab in ("runs", "predict") and self._is_seen
 
@@ -84,10 +84,11 @@ class RunTabs(Monitor):
 
     def _on_to_form(self, folder: str) -> None:
         spec = spec_of(Path(folder))
-        # Planning would run the model's code at once, and the folder may be a stranger's.
+        # Planning would run the model's code at once, and the folder may come from someone else.
         self.spec = spec.replace(trust_remote_code=False)
-        caution = " It ran the model's own code: turn that on again if you trust it." * spec.trust_remote_code
-        self._tell(f"The form now holds the settings of {Path(folder).name}.{caution}")
+        caution = " That run had trust_remote_code on. Turn it on again if you trust the model."
+        caution *= spec.trust_remote_code
+        self._show_note(f"The form now holds the settings of {Path(folder).name}.{caution}")
         self._show_tab("setup")
 
     def _on_export_runs(self, folders: list[str]) -> None:
@@ -97,9 +98,9 @@ class RunTabs(Monitor):
                 Comparison.of([summarize(Path(folder)) for folder in folders]).write_csv(path)
             except OSError as error:
                 raise UserError(f"Cannot write {path}: {error.strerror}.") from None
-            self._tell(f"Wrote {counted(len(folders), 'run')} to {short_path(path)}.")
+            self._show_note(f"Wrote {counted(len(folders), 'run')} to {short_path(path)}.")
 
-        in_thread(write, self._complain)
+        in_thread(write, self._show_error)
 
     def _on_delete(self, folders: list[str]) -> None:
         def remove() -> None:
@@ -111,19 +112,19 @@ class RunTabs(Monitor):
         self._then_list(remove)
 
     def _then_list(self, work: Callable[[], object]) -> None:
-        in_thread(work, self._complain).add_done_callback(lambda _: self._runs_poller.wake())
+        in_thread(work, self._show_error).add_done_callback(lambda _: self._runs_poller.wake())
 
-    def _tell(self, message: str) -> None:
+    def _show_note(self, message: str) -> None:
         self._notice = {"severity": "note", "message": message}
 
-    # Sweeps and clusters, both of the job in the form.
+    # Sweeps and the export for a cluster, which both use the job in the form.
 
     def _on_grid(self, axes: list[str]) -> None:
         try:
-            outcome = {"size": len(expand(self.spec, parse_grid(axes))) if axes else 0, "mistake": ""}
+            update = {"size": len(expand(self.spec, parse_grid(axes))) if axes else 0, "mistake": ""}
         except UserError as error:
-            outcome = {"size": 0, "mistake": str(error)}
-        self._sweep = self._sweep | outcome
+            update = {"size": 0, "mistake": str(error)}
+        self._sweep = self._sweep | update
 
     def _on_sweep(self, axes: list[str]) -> None:
         def show(doing: str) -> None:
@@ -153,9 +154,9 @@ class RunTabs(Monitor):
             refuse_credentials(changed_keys(spec))
             planned = plan(spec)
             script = planned.script or planned.checked_script()
-            job, place = job_for(script, spec), Path(folder.strip() or "cluster-job").expanduser()
-            names = export_files(script, job, place)
-            commands = ["# With Slurm:", f"sbatch {BATCH_FILE}", "", "# Without it:", *node_commands(job)]
+            request, place = launch_request(script, spec), Path(folder.strip() or "cluster-job").expanduser()
+            names = export_files(script, request, place)
+            commands = ["# With Slurm:", f"sbatch {BATCH_FILE}", "", "# Without Slurm:", *node_commands(request)]
             self._cluster = {"message": f"Wrote {', '.join(names)} in {place}.", "commands": "\n".join(commands)}
 
         self._cluster, spec = {"busy": True}, self.spec
@@ -174,9 +175,9 @@ class RunTabs(Monitor):
         self._predict(folder, lambda: {"table": prediction.for_file(Path(folder), file)})
 
     def _predict(self, folder: str, work: Callable[[], dict[str, Any]]) -> None:
-        def show(outcome: dict[str, Any]) -> None:
+        def show(update: dict[str, Any]) -> None:
             if self._prediction.get("folder") == folder:
-                self._prediction = {**self._prediction, "busy": False, **outcome}
+                self._prediction = {**self._prediction, "busy": False, **update}
 
         show({"busy": True, "table": None, "error": ""})
         in_thread(lambda: show(work()), lambda message: show({"error": message}))

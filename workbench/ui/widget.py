@@ -9,14 +9,16 @@ from typing import Any
 
 import traitlets
 
+from ..deepspeed_config.importing import import_config
 from ..errors import UserError
 from ..hardware import detect
-from ..planning import Plan, Problem, findings, plan
-from ..planning.auto import CHOSEN_KEYS, settings_of
-from ..planning.deepspeed_import import import_config
-from ..planning.planner import exported_text, sketch
+from ..planning.plan import Plan
+from ..planning.planner import exported_text, plan, sketch
+from ..planning.probe import lookup
+from ..planning.problems import Problem
+from ..planning.search.auto import CHOSEN_KEYS, settings_of
 from ..presets import PRESETS, STARTER
-from ..runs.launcher import start
+from ..runs.launch.launcher import start
 from ..spec import Spec, SpecLike, as_spec, as_toml
 from . import assets, files, form
 from .background import explain, in_thread
@@ -27,7 +29,7 @@ from .run_tabs import RunTabs
 
 
 class Workbench(RunTabs):
-    """Pick a job, see its script, launch it and watch it. Setting `spec` fills the form, which changes `spec`."""
+    """Set up a job, see its script, launch it and watch it. Setting `spec` fills the form, and vice versa."""
 
     _esm = assets.module("workbench.js")
     _css = assets.styles(
@@ -36,39 +38,41 @@ class Workbench(RunTabs):
 
     spec = traitlets.Any(STARTER)
 
-    _layout = traitlets.Dict().tag(sync=True)  # What never changes: the controls, the starting points, the hardware.
+    _layout = traitlets.Dict().tag(sync=True)  # What never changes: the controls, the presets and the hardware.
     _form = traitlets.Dict().tag(sync=True)
     _plan = traitlets.Dict().tag(sync=True)
-    _fit = traitlets.Dict().tag(sync=True)  # Apart from the plan, which it does not wait for.
+    _fit = traitlets.Dict().tag(sync=True)  # Separate from `_plan`, so that it need not wait for it.
     _script = traitlets.Dict().tag(sync=True)
     _launching = traitlets.Bool().tag(sync=True)
 
     def __init__(self, spec: SpecLike | None = None) -> None:
         first = STARTER if spec is None else as_spec(spec)
-        self._lock = threading.RLock()  # Cells, messages from the browser and finished plans all come on own threads.
+        # Cells, messages from the browser and finished plans each arrive on a different thread.
+        self._lock = threading.RLock()
         self._hardware = detect()
-        self._mistakes: dict[str, dict[str, str]] = {}  # Typed text that means nothing yet, and why.
+        self._mistakes: dict[str, dict[str, str]] = {}  # Typed text that is not a valid value, and why.
         self._from_starter = first == STARTER
         self._revision = 0
         self._planning: Future[Plan]
-        self._last: tuple[Plan, Spec] | None = None  # The latest plan that knew the model, and what it was asked.
+        self._last: tuple[Plan, Spec] | None = None  # The latest plan that had a memory estimate, and its spec.
         self._generated = ""
         self._edited: str | None = None
         self._edited_from = ""
+        self._edit_id = ""
         self._exporter = files.Exporter()
         self._layout = {"sections": form.sections(), "starts": list(PRESETS), "hardware": str(self._hardware)}
         self.spec = first
         self.observe(self._follow_spec, "spec")
         with self._lock:
             self._replan()
-            super().__init__()  # Last, since from here on a browser may take the state and draw it.
+            super().__init__()  # This comes last, because from here on a browser may fetch the state and draw it.
         self._runs_poller.wake()
 
     def __repr__(self) -> str:
         return f"Workbench({self.spec!r})"
 
     def _on_view(self, opened: bool) -> None:
-        with self._lock:  # Or the state that this sends could overtake a newer plan.
+        with self._lock:  # Otherwise the state that this sends could overwrite a newer plan.
             super()._on_view(opened)
 
     # The form and its plan.
@@ -106,7 +110,9 @@ class Workbench(RunTabs):
         self._on_change(PRESETS[name].model_dump())
 
     def _on_complete(self, text: str) -> None:
-        in_thread(lambda: self.send({"kind": "paths", "text": text, "paths": files.completions(text)}), self._complain)
+        in_thread(
+            lambda: self.send({"kind": "paths", "text": text, "paths": files.completions(text)}), self._show_error
+        )
 
     def _on_fastest(self) -> None:
         def choose(spec: Spec) -> None:
@@ -115,10 +121,13 @@ class Workbench(RunTabs):
             with self._lock:
                 if spec == self.spec:
                     self._on_change(settings_of(found.fit) if found.fit and found.fits else freed)
-                    self._notice = {"severity": "note", "message": found.reason or "No set-up of this job fits."}
+                    self._notice = {
+                        "severity": "note",
+                        "message": found.reason or "This job does not fit with any strategy.",
+                    }
 
         self._notice = {}
-        in_thread(partial(choose, self.spec), self._complain)
+        in_thread(partial(choose, self.spec), self._show_error)
 
     def _on_save_spec(self, path: str) -> None:
         if Path(path.strip()).suffix not in ("", ".toml"):
@@ -137,12 +146,13 @@ class Workbench(RunTabs):
         self._notice = {"severity": "note", "message": "\n".join([f"Loaded {file}.", *notes])}
 
     def _on_check(self) -> None:
-        findings.forget()
+        lookup.forget()
         self._replan()
 
     def _show_form(self) -> None:
         values = form.values(self.spec, self._hardware)
-        self._revision += 1  # The browser must redraw even if a refused or tidied entry left everything as it was.
+        # The browser must redraw even if an entry was refused or normalized and so changed nothing.
+        self._revision += 1
         self._form = {
             "revision": self._revision,
             "values": {key: value | self._mistakes.get(key, {}) for key, value in values.items()},
@@ -152,19 +162,19 @@ class Workbench(RunTabs):
         }
 
     def _replan(self) -> None:
-        """Each change gets its own thread, so that a slow look-up of a mistyped name holds up nothing after it."""
+        """Each change is planned in its own thread, so that a slow lookup of a mistyped name delays no later change."""
         with self._lock:
             spec = self.spec
             if self._last and (fit := sketch(spec, *self._last)):
                 self._fit = fit_view(fit)
             self._show_form()
             self._plan = {**self._plan, "pending": True}
-            self._planning = in_thread(lambda: self._find_plan(spec), self._complain)
+            self._planning = in_thread(lambda: self._find_plan(spec), self._show_error)
 
     def _find_plan(self, spec: Spec) -> Plan:
         try:
             found = plan(spec)
-        except Exception as error:  # Whatever it is, the widget is the only place where it can be seen.
+        except Exception as error:  # The widget is the only place where the user can see an error.
             found = Plan(spec, [Problem("error", f"Planning failed. {explain(error)}")])
         view = plan_view(spec, found)
         with self._lock:
@@ -177,25 +187,29 @@ class Workbench(RunTabs):
 
     # The script.
 
-    def _on_edit(self, text: str | None) -> None:
-        """None discards the edits."""
+    def _on_edit(self, text: str | None, edit_id: str = "") -> None:
+        """A text of None discards the edits. `edit_id` is echoed, so that the browser knows which edit has arrived."""
         with self._lock:
             if self._edited is None:
                 self._edited_from = self._generated
-            self._edited = None if text == self._generated else text
+            self._edited, self._edit_id = None if text == self._generated else text, edit_id
             self._show_script()
 
     def _show_script(self) -> None:
         text = self._generated if self._edited is None else self._edited
         self._script = {
             "text": text,
+            "edit_id": self._edit_id,
             "lines": highlighted_lines(text),
             "edited": self._edited is not None,
             "behind": self._edited is not None and self._generated != self._edited_from,
         }
 
     def _with_previewed(self, use: Callable[[Plan, Spec], None], use_edited: Callable[[str], None]) -> Future[None]:
-        """A click often comes just after a change, so this waits for that change's plan, in a thread."""
+        """Use the script that the Script tab shows, in a thread.
+
+        A click often comes just after a change to the form, so this waits for the plan of that change.
+        """
         with self._lock:
             edited, spec, planning, mistakes = self._edited, self.spec, self._planning, list(self._mistakes.values())
         self._notice = {}
@@ -208,7 +222,7 @@ class Workbench(RunTabs):
             else:
                 use(planning.result(), spec)
 
-        return in_thread(work, self._complain)
+        return in_thread(work, self._show_error)
 
     def _on_export(self, path: str) -> None:
         def write(text: str) -> None:
@@ -216,17 +230,17 @@ class Workbench(RunTabs):
 
         def write_edited(script: str) -> None:
             if Path(path).suffix == ".json":
-                raise UserError("An edited script makes its own DeepSpeed config. Discard the edits to export one.")
+                raise UserError("An edited script builds its own DeepSpeed config. Discard the edits to export one.")
             write(script)
 
         self._with_previewed(lambda found, _: write(exported_text(found, path)), write_edited)
 
     def _on_launch(self) -> None:
         def launch(found: Plan, spec: Spec) -> None:
-            self._on_open(str(start(found.checked_script(), spec, predicted_memory=found.predicted_memory).folder))
+            self._on_open(str(start(found.checked_script(), spec, predicted_memory=found.predicted_memory)))
 
         def launch_edited(script: str) -> None:
-            self._on_open(str(start(script, cluster=self.spec).folder))
+            self._on_open(str(start(script, cluster=self.spec)))
 
         if not self._launching:
             self._launching = True

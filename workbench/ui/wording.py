@@ -1,4 +1,4 @@
-"""Numbers and paths as the screen words them."""
+"""Numbers and paths, formatted for the screen."""
 
 from pathlib import Path
 

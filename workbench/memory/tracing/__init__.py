@@ -1,1 +1,1 @@
-"""Finds a model's activations by running the script's own training pass on tensors that take no memory."""
+"""Finds a model's activations by running the script's own forward and backward pass on tensors that take no memory."""

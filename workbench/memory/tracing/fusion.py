@@ -13,14 +13,14 @@ from torch.nn.utils.stateless import _reparametrize_module
 from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
-from .hollow import hollow_like
+from .placeholders import placeholder_like
 
 # Library kernels, whose inputs and results must exist in memory. Inductor fuses the rest.
 UNFUSED = re.compile(r"mm\.|attention|convolution|sort|topk")
 
 
 class Compiler:
-    """Like blocks share one graph, as they do in a run."""
+    """Identical blocks share one graph, as they do in a run."""
 
     def __init__(self) -> None:
         self._graphs: dict[str, tuple[Callable[..., Any], list[Any]]] = {}
@@ -56,7 +56,7 @@ class Compiler:
 
         graph = aot_function(
             flat,
-            lambda module, _: _Replay(module),
+            lambda module, _: _FusedGraph(module),
             partition_fn=min_cut_rematerialization_partition,
             decompositions=select_decomp_table(),
         )
@@ -77,7 +77,7 @@ def _storages(node: Node) -> dict[int, Tensor]:
     return {value.untyped_storage()._cdata: value for value in values}
 
 
-class _Replay:
+class _FusedGraph:
     """Makes and frees a graph's buffers in order, leaving out those that fusion would."""
 
     _boxed_call = True  # The inputs come in a list that may be emptied, which frees saved tensors as they are used.
@@ -124,5 +124,5 @@ class _Replay:
 
 def _allocate(value: Tensor) -> Tensor:
     with _disable_current_modes():
-        buffer = hollow_like(value)
+        buffer = placeholder_like(value)
     return buffer.detach()  # Through the mode, which thereby hears of it.

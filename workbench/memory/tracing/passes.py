@@ -1,4 +1,4 @@
-"""One pass of the script's own loss over a hollow model."""
+"""One forward and backward pass of the script's own loss, through a model whose weights are placeholders."""
 
 from collections import defaultdict
 from collections.abc import Callable
@@ -11,10 +11,10 @@ import torch
 from torch import Tensor, nn
 
 from ..profile import Bytes, Moment, Shape
-from .hollow import HollowMode, hollow_like
+from .placeholders import PlaceholderMode, placeholder_like
 from .timeline import Timeline
 
-TRACED_BLOCKS = 3  # The first and the last are special, and the middle one stands for all the others.
+TRACED_BLOCKS = 3  # The first and the last are special. The rest are extrapolated from the middle one.
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class Stack:
     left_out: int
 
 
-def hollow_out(model: Any, blocks: dict[str, nn.Module], dtype: torch.dtype) -> list[Stack]:
+def use_placeholders(model: Any, blocks: dict[str, nn.Module], dtype: torch.dtype) -> list[Stack]:
     """Turn a model on the meta device into one that can run, with its repeated blocks cut down."""
     lists = defaultdict(list)
     for name, block in blocks.items():
@@ -35,10 +35,10 @@ def hollow_out(model: Any, blocks: dict[str, nn.Module], dtype: torch.dtype) -> 
         del model.get_submodule(name)[count:]
         stacks.append(Stack(members[:count], len(members[count:])))
     for weight in model.parameters():
-        torch.utils.swap_tensors(weight, nn.Parameter(hollow_like(weight, dtype), weight.requires_grad))
+        torch.utils.swap_tensors(weight, nn.Parameter(placeholder_like(weight, dtype), weight.requires_grad))
     for module in model.modules():
         for name, buffer in list(module.named_buffers(recurse=False)):
-            setattr(module, name, hollow_like(buffer))
+            setattr(module, name, placeholder_like(buffer))
     return stacks
 
 
@@ -53,7 +53,7 @@ def follow_pass(
         weight.grad = None
         timeline.gradients += weight.numel() / trained
 
-    with ExitStack() as hooks, HollowMode(timeline.note):
+    with ExitStack() as hooks, PlaceholderMode(timeline.note):
         for weight in model.parameters():
             if weight.requires_grad:
                 hooks.enter_context(weight.register_post_accumulate_grad_hook(hand_over))

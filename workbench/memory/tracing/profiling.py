@@ -13,21 +13,22 @@ from torch.utils.checkpoint import checkpoint
 from transformers.pytorch_utils import Conv1D
 
 from ...errors import gist
+from ...tasks.task import Task
 from ..profile import Bytes, Moment, Part, Profile, Shape, Weights
 from .kernels import gpu_kernels
-from .passes import follow_pass, hollow_out
+from .passes import follow_pass, use_placeholders
 
 PRIMES = (11, 13, 17, 19, 23, 29, 31, 37, 41, 43, 47, 53, 59, 61, 67, 71)
 
 
-def profile_model(code: Any, task: str, kernels: str, precision: str, compiled: bool) -> Profile:
+def profile_model(code: Any, task: Task, kernels: str, precision: str, compiled: bool) -> Profile:
     """`code` is the assembled script, and `kernels` is cpu, gpu, or flash for a GPU that has flash attention."""
     with torch.device("meta"):
-        model = code.build_model(code.Config())
+        model = code.build(code.Config())
     blocks, dtype, config = code.find_blocks(model), code.DTYPES[precision], model.config.get_text_config()
     heads = getattr(config, "num_attention_heads", 1)
     cache = 2 * len(blocks) * config.hidden_size * (getattr(config, "num_key_value_heads", None) or heads) // heads
-    weights = _weigh(model, blocks)
+    weights = _count_weights(model, blocks)
     known = Profile(weights, {}, [], _flops(code.FlopCounter(model)), len(blocks), cache, dtype.itemsize)
     known = replace(known, can_checkpoint=model.supports_gradient_checkpointing)
     try:
@@ -38,17 +39,19 @@ def profile_model(code: Any, task: str, kernels: str, precision: str, compiled: 
         return _by_rule_of_thumb(replace(known, failure=reason), config, task)
 
 
-def _trace(code: Any, model: Any, task: str, known: Profile, dtype: torch.dtype, compiled: bool) -> Profile:
+def _trace(code: Any, model: Any, task: Task, known: Profile, dtype: torch.dtype, compiled: bool) -> Profile:
     sizes = {size for weight in model.parameters() for size in weight.shape}
     shape = Shape(*[prime for prime in PRIMES if all(size % prime for size in sizes)][:3])
-    code.narrow_tables(model, dtype)
-    stacks, batch = hollow_out(model, code.find_blocks(model), dtype), _batch(task, shape)
+    code.cast_position_tables(model, dtype)
+    stacks, batch = use_placeholders(model, code.find_blocks(model), dtype), _batch(task, shape)
+    run = code.Evaluator(code.Config(), None)
+    run.model = model
     follow = partial(
-        follow_pass, model, stacks, shape, known.weights.whole.trained, lambda: code.row_losses(model, batch).sum()
+        follow_pass, model, stacks, shape, known.weights.whole.trained, lambda: code.row_losses(run, batch).sum()
     )
-    for tuning in ("lay_out_position_bias", "use_float8"):
-        if hasattr(code, tuning):
-            getattr(code, tuning)(model)
+    for change in ("lay_out_position_bias", "use_float8"):
+        if hasattr(code, change):
+            getattr(code, change)(model)
     if compiled:
         from .fusion import Compiler  # Inductor takes seconds to import.
 
@@ -69,17 +72,12 @@ def _trace(code: Any, model: Any, task: str, known: Profile, dtype: torch.dtype,
     return replace(known, training=training, evaluation=evaluation)
 
 
-def _batch(task: str, shape: Shape) -> dict[str, Tensor]:
+def _batch(task: Task, shape: Shape) -> dict[str, Tensor]:
     ids = torch.full((shape.rows, shape.length), 3)
     mask = torch.ones_like(ids)
     mask[0, -1] = 0  # With no padding at all, transformers would skip the mask.
-    labels = {
-        "causal_lm": ids,
-        "seq2seq": torch.full((shape.rows, shape.target_length), 3),
-        "classification": torch.zeros(shape.rows, dtype=torch.long),
-        "regression": torch.zeros(shape.rows),
-    }
-    return {"input_ids": ids, "attention_mask": mask, "labels": labels[task]}
+    labels = torch.tensor(task.sample_labels(shape.rows, shape.length, shape.target_length))
+    return {"input_ids": ids, "attention_mask": mask, "labels": labels}
 
 
 def _check_growth(moments: list[Moment], shape: Shape) -> None:
@@ -90,11 +88,11 @@ def _check_growth(moments: list[Moment], shape: Shape) -> None:
         raise ValueError("the model pads its rows to a length of its own")
 
 
-def _by_rule_of_thumb(known: Profile, config: Any, task: str) -> Profile:
-    """Generous: 40 numbers for each token, layer and unit of width, and 14 bytes a logit."""
+def _by_rule_of_thumb(known: Profile, config: Any, task: Task) -> Profile:
+    """A generous estimate: 40 numbers for each token, layer and unit of width, and 14 bytes per logit."""
     block = 40 * config.hidden_size * known.itemsize
     logits = {
-        (1, 0, 1) if task == "seq2seq" else (1, 1, 0): 14.0 * config.vocab_size * (task in ("seq2seq", "causal_lm"))
+        (1, 0, 1) if task.labels_per == "target token" else (1, 1, 0): 14.0 * config.vocab_size * (not task.new_head)
     }
 
     def holding(token_bytes: float) -> list[Moment]:
@@ -118,7 +116,7 @@ def _flops(counter: Any) -> Bytes:
     }
 
 
-def _weigh(model: Any, blocks: dict[str, nn.Module]) -> Weights:
+def _count_weights(model: Any, blocks: dict[str, nn.Module]) -> Weights:
     linear = [
         module.weight
         for block in blocks.values()

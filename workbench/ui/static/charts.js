@@ -9,8 +9,8 @@ export function curve(points, name, colour, extra = {}) {
   return { ...points, name, mode, line: { color: colour, width: 1.6 }, marker: { color: colour, size: 6 }, ...extra };
 }
 
-// A level is a line across the chart, named in the margin. The names lean apart, so that two levels close together
-// can both be read.
+// A level is a horizontal line with a label in the margin. The labels are shifted apart, so that both can be read when
+// two levels are close.
 function levelMarks(levels, muted) {
   const drawn = levels.filter(({ value }) => value).sort((a, b) => b.value - a.value);
   return {
@@ -53,12 +53,14 @@ function chartLayout(element, { traces, top, levels = [], legend, hovermode = "x
   };
 }
 
-// `describe` gives a chart for each canvas, or nothing. Returns the function that draws them anew.
-export function liveCharts(kernel, root, canvases, describe) {
+// `describe` returns the charts to draw, each with its `canvas`. Returns the function that redraws them.
+export function liveCharts(kernel, root, describe) {
   let plotly = null;
+  let canvases = [];
   let scheduled = false;
 
-  // However fast data comes, only the newest is drawn; and nothing is drawn while hidden, when there is no width.
+  // However fast data arrives, only the newest is drawn. Nothing is drawn while the charts are hidden and have no
+  // width.
   async function draw() {
     if (scheduled || !root.clientWidth) return;
     scheduled = true;
@@ -66,11 +68,14 @@ export function liveCharts(kernel, root, canvases, describe) {
     await new Promise(requestAnimationFrame);
     scheduled = false;
     if (!root.clientWidth) return;
-    describe()?.forEach((chart, index) => {
-      const [element, traces] = [canvases[index], chart.traces.filter((trace) => trace.x.length)];
+    const [charts, previous] = [describe(), canvases];
+    canvases = charts.map(({ canvas }) => canvas);
+    previous.filter((canvas) => !canvases.includes(canvas)).forEach((canvas) => plotly.purge(canvas));
+    for (const chart of charts) {
+      const [element, traces] = [chart.canvas, chart.traces.filter((trace) => trace.x.length)];
       element.toggleAttribute("data-empty", !traces.length);
       plotly.react(element, traces, chartLayout(element, { ...chart, traces }), { displayModeBar: false });
-    });
+    }
   }
 
   const size = new ResizeObserver(draw);

@@ -1,6 +1,6 @@
 import { h, redraw, table } from "./dom.js";
 
-function card(title, ...children) {
+function panel(title, ...children) {
   return h("div.card", {}, h("div.caption", {}, title), ...children);
 }
 
@@ -11,7 +11,7 @@ function labelCounts({ labels, more_labels: more }) {
     h("div", {}, h("div.label-bar", { style: `width: ${(100 * rows) / most}%` })),
     h("span.muted", {}, rows.toLocaleString("en")),
   ]);
-  return card("Labels", h("div.labels", {}, lines), more > 0 && h("p.muted", {}, `and ${more} more`));
+  return panel("Labels", h("div.labels", {}, lines), more > 0 && h("p.muted", {}, `and ${more} more`));
 }
 
 function tokenLengths({ bars, longest, summary }) {
@@ -20,13 +20,13 @@ function tokenLengths({ bars, longest, summary }) {
     h("div", { style: `height: ${rows && Math.max((100 * rows) / most, 3)}%`, title: `${tokens} tokens: ${rows} rows`, "data-cut": cut }),
   );
   const scale = h("div.spread.scale", {}, h("span", {}, "0"), h("span", {}, longest.toLocaleString("en")));
-  return card("Tokens a row", h("div.histogram", { "aria-hidden": "true" }, columns), scale, h("p.muted", {}, summary));
+  return panel("Tokens per row", h("div.histogram", { "aria-hidden": "true" }, columns), scale, h("p.muted", {}, summary));
 }
 
-function example(stretches) {
-  const text = stretches.map(([stretch, trained]) => (trained ? h("mark", {}, stretch) : stretch));
-  const legend = stretches.some(([, trained]) => trained) && h("p.muted", {}, "It is trained to predict what is ", h("mark", {}, "marked"), ".");
-  return card("One example, as the model sees it", h("pre.example", { tabindex: 0 }, text), legend);
+function example(spans) {
+  const text = spans.map(([span, trained]) => (trained ? h("mark", {}, span) : span));
+  const legend = spans.some(([, trained]) => trained) && h("p.muted", {}, "The loss is computed on the ", h("mark", {}, "highlighted"), " text.");
+  return panel("One example, as the model sees it", h("pre.example", { tabindex: 0 }, text), legend);
 }
 
 function dataPreview(data) {

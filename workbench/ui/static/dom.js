@@ -16,7 +16,8 @@ export function fill(element, ...children) {
   element.replaceChildren(...children.flat(Infinity).filter((child) => child || child === 0));
 }
 
-// Rebuilding what has not changed would lose the user's selection, scroll position and half-made click.
+// Rebuilding an element that has not changed would lose the user's selection, scroll position and any click in
+// progress.
 const lastDrawn = new WeakMap();
 export function redraw(element, data, build) {
   const key = JSON.stringify(data ?? null);

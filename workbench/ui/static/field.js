@@ -1,5 +1,5 @@
-// One row of the form. A control shows its value and, apart from it, what the plan says: a plan that arrives while an
-// entry is on its way to the kernel must not put the old value back.
+// One row of the form. A control shows its value and what the plan says separately, so that a plan that arrives while
+// an entry is on its way to the kernel cannot restore the old value.
 import { h, redraw, uniqueId } from "./dom.js";
 import { pathSuggestions, suggestions } from "./suggest.js";
 
@@ -10,7 +10,8 @@ function choiceControl(kernel, field, ids, explain) {
       type: "radio",
       name: ids.control,
       value: text,
-      // A truly disabled input could take neither focus nor a click, and so could not say why.
+      // An input with the disabled attribute takes neither focus nor a click, so it could not explain why it is
+      // disabled.
       onclick: (event) => obstacles[text]?.disabled && event.preventDefault(),
       onchange: () => kernel.send("type", { key: field.key, text }),
       onfocus: () => explain(obstacles[text]?.disabled && obstacles[text].reason),
@@ -32,7 +33,7 @@ function choiceControl(kernel, field, ids, explain) {
     showPlan(value, settled) {
       for (const { text, element } of choices) {
         const isSettled = value.text === "auto" && text === settled?.text;
-        element.title = obstacles[text]?.reason ?? (isSettled ? "What Auto comes to" : "");
+        element.title = obstacles[text]?.reason ?? (isSettled ? "This is what Auto chose" : "");
         element.toggleAttribute("data-settled", isSettled);
       }
     },

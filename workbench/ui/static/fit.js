@@ -16,7 +16,7 @@ export function fitView(kernel) {
 export function optionsView(kernel) {
   const body = h("div.table");
   const note =
-    "Each at its fastest set-up that fits. Speeds are rough estimates. The most rows a pass and the longest input count on activation checkpointing, unless you have turned it off.";
+    "Each strategy is shown with its fastest settings that fit. Throughput is a rough estimate. The largest micro-batch size and the longest input assume activation checkpointing, unless you have turned it off.";
   const root = h("details.fold.options", {}, h("summary", {}, "Every strategy side by side"), h("p.muted", {}, note), body);
   const row = ({ cells, fits, chosen, changes }) => {
     const use = h("button.link", { onclick: () => kernel.send("change", { changes }), "aria-label": `Use ${cells[0]}` }, "Use");

@@ -1,6 +1,6 @@
 import { h, redraw, uniqueId } from "./dom.js";
 import { fieldView, resetButton } from "./field.js";
-import { keepingView } from "./keeping.js";
+import { settingsFileView } from "./settings-file.js";
 
 function startFrom(kernel) {
   const id = uniqueId();
@@ -42,14 +42,14 @@ export function formView(kernel) {
     sections.filter(({ more }) => !more).map(section),
     h("details.fold", {}, h("summary", {}, "More settings"), folded.map(group)),
     chips,
-    keepingView(kernel),
+    settingsFileView(kernel),
   );
   kernel.watch(["form", "plan"], ({ values }, plan) => {
     for (const [key, view] of views) view.showPlan(values[key], plan.settled?.[key], plan.data?.columns ?? []);
   });
   kernel.watch(["form"], ({ values }) => {
     for (const [key, view] of views) view.showValue(values[key]);
-    // A setting that is folded away must not be able to surprise anyone.
+    // A changed setting is shown even while its group is collapsed, so that it surprises nobody.
     const changed = folded.flatMap(({ fields }) => fields).filter(({ key }) => values[key].changed || values[key].mistake);
     redraw(chips, changed.map(({ key }) => [key, values[key].text]), () => changed.map((field) => chip(field, values[field.key])));
   });

@@ -1,10 +1,11 @@
 import { callout, h, redraw } from "./dom.js";
 
-// The outer box of either widget. Keys typed in it are not the notebook's shortcuts.
+// The outer box of both widgets. Keys that are typed in it do not trigger the notebook's shortcuts.
 export function frame(...children) {
   const root = h("div.root", { "data-lm-suppress-shortcuts": "true" }, ...children);
-  // Lab cancels every line break inside a cell, so Enter would neither confirm an entry nor start a line of the script.
-  root.addEventListener("beforeinput", (event) => event.inputType === "insertLineBreak" && event.stopPropagation(), true);
+  // JupyterLab cancels line breaks, undo and redo inside a cell, so Enter and Ctrl+Z would do nothing in our inputs.
+  const cancelled = ["insertLineBreak", "historyUndo", "historyRedo"];
+  root.addEventListener("beforeinput", (event) => cancelled.includes(event.inputType) && event.stopPropagation(), true);
   return root;
 }
 

@@ -1,15 +1,16 @@
-// One view's line to its Python widget. `close` lets go of everything that the view held.
+// One view's connection to its Python widget. `close` releases everything that the view held.
 
-// anywidget allows a module two seconds to load. If a busy browser took longer, it draws the widget all the same, but
-// drops the kernel's messages for good. By now there is nothing to wait for, so they go straight to ipywidgets' handler.
-async function outlastDeadline(model) {
+// anywidget allows a module two seconds to load. If a busy browser takes longer, anywidget still draws the widget, but
+// drops all later messages from the kernel. The module has loaded by now, so they can go straight to ipywidgets'
+// handler.
+async function recoverFromLoadTimeout(model) {
   const widget = await model.widget_manager?.get_model?.(model.get("_comm_id"));
   const handler = widget && Object.getPrototypeOf(widget.constructor.prototype)._handle_comm_msg;
   if (handler) widget.comm?.on_msg(handler.bind(widget));
 }
 
 export function connect(model) {
-  outlastDeadline(model).catch(console.warn);
+  recoverFromLoadTimeout(model).catch(console.warn);
   model.send({ action: "view", opened: true });
   const cleanups = [() => model.send({ action: "view", opened: false })];
   const listen = (event, callback) => {

@@ -4,7 +4,8 @@ import { plotsView } from "./plots.js";
 import { controlRun } from "./server.js";
 
 function runButtons(kernel) {
-  // Each is about to change or to vanish, and the second half of a double click must not hit what takes its place.
+  // A button changes or vanishes after a click, and the second half of a double click must not hit what takes its
+  // place.
   let resting = false;
   const button = (kind, act) =>
     h(`button.button${kind}`, {
@@ -21,7 +22,7 @@ function runButtons(kernel) {
   report.append("Save report");
   report.title = "Writes this page as one HTML file, in the run's folder";
   save.append("Save now");
-  save.title = "Writes a checkpoint at the end of this step, and goes on";
+  save.title = "Writes a checkpoint at the end of this step, and continues training";
 
   function rest(now) {
     resting = now;
@@ -39,7 +40,7 @@ function runButtons(kernel) {
     resume.classList.toggle("wb-primary", !run.diagnosis?.fix);
     redraw(stop, run.status === "stopping" ? "Kill without saving" : "Stop", String);
     redraw(resume, run.resume, String);
-    stop.title = run.status === "running" ? "Ends the step, saves a checkpoint and the model, and exits" : "";
+    stop.title = run.status === "running" ? "Finishes the step, saves a checkpoint and the model, and exits" : "";
   }
 
   kernel.watch(["monitor", "relaunching"], show);
@@ -66,7 +67,7 @@ function failure(kernel, { folder, error, diagnosis }, relaunching) {
   const onclick = () => kernel.send("fix", { folder });
   return callout(
     "error",
-    h("p", {}, h("strong", {}, diagnosis.cause), "\n", diagnosis.cure),
+    h("p", {}, h("strong", {}, diagnosis.cause), "\n", diagnosis.advice),
     diagnosis.fix && h("button.button.primary", { onclick, disabled: relaunching }, diagnosis.fix),
     h("pre.raw-error", {}, error),
   );

@@ -1,4 +1,4 @@
-// The curves of the runs that are picked, over one another. The swatches in the table are their legend.
+// The curves of the selected runs, overlaid. The swatches in the table are their legend.
 import { COLOURS, curve, liveCharts } from "./charts.js";
 import { h, redraw } from "./dom.js";
 
@@ -18,10 +18,11 @@ export function overlayView(kernel, slots) {
     h("figure.chart", {}, h("figcaption", {}, "Training loss"), canvases[0]),
     h("figure.chart", {}, h("figcaption", {}, "Validation ", metric), canvases[1]),
   );
-  const chart = (pointsOf, extra) => ({
+  const chart = (canvas, pointsOf, extra) => ({
+    canvas,
     traces: kernel.get("overlay").flatMap((run) => {
       const [points, line] = [pointsOf(run), lineStyle(slots.get(run.folder))];
-      // Plotly reads a few tags in a name.
+      // Plotly interprets some HTML tags in a name.
       const name = run.name.replaceAll("&", "&amp;").replaceAll("<", "&lt;");
       return points && slots.has(run.folder) ? [curve(points, name, line.color, { line, ...extra })] : [];
     }),
@@ -29,9 +30,9 @@ export function overlayView(kernel, slots) {
     hovermode: slots.size > 8 ? "closest" : "x unified",
     revision: metric.value,
   });
-  const draw = liveCharts(kernel, root, canvases, () => [
-    chart((run) => run.loss),
-    chart((run) => run.validation[metric.value], { mode: "lines+markers" }),
+  const draw = liveCharts(kernel, root, () => [
+    chart(canvases[0], (run) => run.loss),
+    chart(canvases[1], (run) => Object.hasOwn(run.validation, metric.value) && run.validation[metric.value], { mode: "lines+markers" }),
   ]);
   kernel.watch(["overlay"], (runs) => {
     const [names, chosen] = [[...new Set(runs.flatMap((run) => Object.keys(run.validation)))], metric.value];

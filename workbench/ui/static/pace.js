@@ -11,7 +11,7 @@ export function paceView(kernel) {
     root.hidden = !run.pace;
     profile.hidden = !run.within_reach || run.status !== "running";
     redraw(bar, run.pace, (pace) => pace && meter({ title: "Where a step's time goes", ...pace }));
-    redraw(advice, run.pace?.advice, (text) => (text ? [h("b", {}, "What would help most. "), text] : "No one change would save much."));
+    redraw(advice, run.pace?.advice, (text) => (text ? [h("b", {}, "To go faster: "), text] : "No single change would speed up this run much."));
     redraw(trace, run.trace, (file) => file && ["Open ", h("code", {}, file), " at ui.perfetto.dev"]);
   });
   return root;

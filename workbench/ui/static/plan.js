@@ -2,8 +2,8 @@ import { actionsView } from "./actions.js";
 import { callout, h, redraw } from "./dom.js";
 import { fitView } from "./fit.js";
 
-function verdict(plan, mistyped) {
-  if (mistyped) return ["error", "A setting needs mending"];
+function readiness(plan, mistyped) {
+  if (mistyped) return ["error", "A setting is not valid"];
   if (plan.pending) return ["pending", "Reading the model and the data…"];
   if (plan.elsewhere) return ["ready", "Ready to export"];
   return plan.ready ? ["ready", "Ready to launch"] : ["error", "Cannot launch yet"];
@@ -14,16 +14,16 @@ function pairs(entries) {
 }
 
 export function planView(kernel) {
-  const [heading, problems, details] = [h("div.verdict", { role: "status" }), h("div.stack"), h("div.plan-details")];
-  const problem = ({ severity, message, cures = [] }) => {
-    const buttons = cures.map(({ title, changes }) => h("button.button", { onclick: () => kernel.send("change", { changes }) }, title));
-    return callout(severity, h("p", {}, message), buttons.length > 0 && h("div.cures", {}, buttons));
+  const [heading, problems, details] = [h("div.readiness", { role: "status" }), h("div.stack"), h("div.plan-details")];
+  const problem = ({ severity, message, fixes = [] }) => {
+    const buttons = fixes.map(({ title, changes }) => h("button.button", { onclick: () => kernel.send("change", { changes }) }, title));
+    return callout(severity, h("p", {}, message), buttons.length > 0 && h("div.fixes", {}, buttons));
   };
-  const again = h("button.link", { onclick: () => kernel.send("check"), title: "Read the model and the files anew" }, "Check again");
+  const again = h("button.link", { onclick: () => kernel.send("check"), title: "Read the model and the files again" }, "Check again");
   const root = h("aside.plan", {}, h("div.spread", {}, heading, again), actionsView(kernel), fitView(kernel), problems, details);
   kernel.watch(["plan", "form", "script", "fit"], (plan, form, script, fit) => {
     const mistakes = Object.values(form.values).flatMap(({ mistake }) => (mistake ? [{ severity: "error", message: mistake }] : []));
-    const [state, text] = verdict(plan, mistakes.length > 0);
+    const [state, text] = readiness(plan, mistakes.length > 0);
     root.dataset.state = state;
     again.hidden = Boolean(plan.pending);
     redraw(heading, text, String);

@@ -8,7 +8,7 @@ function labelled(title, control, ...rest) {
 
 export function predictView(kernel) {
   const select = h("select.input", { onchange: () => kernel.send("pick_model", { folder: select.value }) });
-  const [texts, outcome] = [h("div"), h("div.stack")];
+  const [texts, output] = [h("div"), h("div.stack")];
   const file = h("input.input", { type: "text", placeholder: "A file with the same columns", autocomplete: "off" });
   const forText = h("button.button.primary", {
     onclick() {
@@ -26,7 +26,7 @@ export function predictView(kernel) {
     labelled("Run", select),
     h("section.section", {}, h("h4", {}, "Type a text"), texts, h("div.field", {}, h("span"), h("div", {}, forText))),
     h("section.section", {}, h("h4", {}, "Or pick a file"), labelled("File", file, pathSuggestions(kernel, file)), h("div.field", {}, h("span"), h("div", {}, forFile))),
-    outcome,
+    output,
   );
   kernel.watch(["models", "prediction"], (trained, prediction) => {
     body.hidden = !trained.length;
@@ -35,8 +35,8 @@ export function predictView(kernel) {
     if (prediction.folder) select.value = prediction.folder;
     redraw(texts, prediction.inputs ?? [], (names) => names.map((name) => labelled(name, h("textarea.input", { name, rows: 2 }))));
     forText.disabled = forFile.disabled = Boolean(prediction.busy) || !prediction.inputs;
-    redraw(outcome, prediction, ({ busy, inputs, error, table: result }) => [
-      busy && inputs && h("div.verdict", { "data-state": "pending", role: "status" }, "Loading the model in a fresh process…"),
+    redraw(output, prediction, ({ busy, inputs, error, table: result }) => [
+      busy && inputs && h("div.readiness", { "data-state": "pending", role: "status" }, "Loading the model in a fresh process…"),
       error && callout("error", h("pre", {}, error)),
       result?.caption && h("p.muted", {}, result.caption),
       result && table(result.columns, result.rows),

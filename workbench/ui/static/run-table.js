@@ -1,5 +1,5 @@
-// The sortable table of runs. Rows are kept and changed cell by cell, so that a live run's numbers never replace
-// what is being clicked.
+// The sortable table of runs. Rows are kept and updated cell by cell, so that a live run's numbers never replace an
+// element while it is being clicked.
 import { fill, h, redraw, statusBadge } from "./dom.js";
 import { lineStyle } from "./overlay.js";
 

@@ -3,7 +3,7 @@ import { overlayView } from "./overlay.js";
 import { runTable } from "./run-table.js";
 import { clusterView, sweepView } from "./sweep.js";
 
-const MOST_CURVES = 64;
+const MAX_CURVES = 64;
 const runCount = (count) => `${count.toLocaleString("en")} run${count === 1 ? "" : "s"}`;
 
 function drawers(kernel) {
@@ -59,16 +59,16 @@ export function runsView(kernel) {
       else if (!slots.has(folder)) slots.set(folder, slot++);
     }
     fill(question);
-    kernel.send("pick", { folders: [...slots.keys()].slice(0, MOST_CURVES) });
+    kernel.send("pick", { folders: [...slots.keys()].slice(0, MAX_CURVES) });
     draw();
   }
 
   function confirmDeleting() {
-    const doomed = picked();
-    const what = doomed.length === 1 ? doomed[0].name : runCount(doomed.length);
-    const confirm = () => (kernel.send("delete", { folders: folders(doomed) }), fill(question));
+    const chosen = picked();
+    const what = chosen.length === 1 ? chosen[0].name : runCount(chosen.length);
+    const confirm = () => (kernel.send("delete", { folders: folders(chosen) }), fill(question));
     const keep = h("button.button", { onclick: () => fill(question) }, "Keep");
-    const text = h("p", {}, `Delete ${what} for good, with checkpoints and model? A copy in sync_path stays.`);
+    const text = h("p", {}, `Delete ${what} permanently, including checkpoints and the model? A copy in sync_path is kept.`);
     fill(question, callout("warning", text, h("div.buttons", {}, keep, h("button.button.danger", { onclick: confirm }, `Delete ${what}`))));
     keep.focus();
   }
@@ -87,7 +87,7 @@ export function runsView(kernel) {
     toForm.title = toForm.disabled ? "Pick one run that was launched from a spec" : "";
     remove.disabled = !chosen.length || chosen.some(({ active }) => active);
     remove.title = remove.disabled ? "Pick runs that have ended" : "";
-    const cut = chosen.length > MOST_CURVES ? `; the first ${MOST_CURVES} are drawn` : "";
+    const cut = chosen.length > MAX_CURVES ? `; the first ${MAX_CURVES} are drawn` : "";
     redraw(hint, chosen.length ? `${runCount(chosen.length)} picked${cut}` : "Pick runs to compare their curves.", String);
   }
 

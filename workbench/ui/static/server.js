@@ -9,7 +9,7 @@ async function askServer(route, options = {}) {
   return response?.ok ? response : null;
 }
 
-// A refusal goes to the kernel too, which shows its reason.
+// A refused request is also sent to the kernel, which shows the reason.
 export async function controlRun(kernel, action, details) {
   const answered = await askServer(action, { method: "POST", body: JSON.stringify(details) });
   if (!answered) kernel.send(action, details);
@@ -24,12 +24,12 @@ async function plotlySource(kernel) {
   });
 }
 
-// Kept on the page, because anywidget evaluates this module anew for every widget.
+// Cached on the page, because anywidget evaluates this module again for every widget.
 export async function loadPlotly(kernel) {
   if (!globalThis.workbenchPlotly) {
     const source = await plotlySource(kernel);
     if (!globalThis.workbenchPlotly) {
-      // As a CommonJS module, or a page's RequireJS would swallow it.
+      // Loaded as a CommonJS module, because a page's RequireJS would otherwise capture it.
       const module = { exports: {} };
       new Function("module", "exports", "define", source)(module, module.exports);
       globalThis.workbenchPlotly = module.exports;

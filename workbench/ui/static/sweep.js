@@ -2,7 +2,7 @@
 import { callout, h, redraw, uniqueId } from "./dom.js";
 
 function editsWarning(kernel) {
-  const warning = callout("warning", h("p", {}, "This takes the form's job, without your edits to the script."));
+  const warning = callout("warning", h("p", {}, "This uses the job in the form, without your edits to the script."));
   kernel.watch(["script"], ({ edited }) => (warning.hidden = !edited));
   return warning;
 }
@@ -10,7 +10,7 @@ function editsWarning(kernel) {
 export function sweepView(kernel) {
   const { keys } = kernel.get("sweep");
   const known = h("datalist", { id: uniqueId() }, Object.entries(keys).map(([value, { title }]) => h("option", { value }, title)));
-  const [lines, outcome] = [h("div.stack"), h("div.stack")];
+  const [lines, messages] = [h("div.stack"), h("div.stack")];
   const axes = () =>
     [...lines.children].flatMap((line) => {
       const [key, values] = [...line.querySelectorAll("input")].map((input) => input.value.trim());
@@ -37,7 +37,7 @@ export function sweepView(kernel) {
   kernel.watch(["sweep"], ({ size, mistake, doing }) => {
     launch.disabled = !size || Boolean(doing);
     redraw(launch, doing || (size ? `Launch ${size} run${size === 1 ? "" : "s"}` : "Launch"), String);
-    redraw(outcome, mistake, () => mistake && callout("error", h("p", {}, mistake)));
+    redraw(messages, mistake, () => mistake && callout("error", h("p", {}, mistake)));
   });
   addLine();
   return h(
@@ -47,7 +47,7 @@ export function sweepView(kernel) {
     editsWarning(kernel),
     lines,
     known,
-    outcome,
+    messages,
     h("div.spread", {}, h("button.link", { onclick: () => addLine().focus() }, "Add a key"), launch),
   );
 }
@@ -55,10 +55,10 @@ export function sweepView(kernel) {
 export function clusterView(kernel) {
   const folder = h("input.input", { type: "text", value: "cluster-job", spellcheck: "false", "aria-label": "Folder to export to" });
   const write = h("button.button", { onclick: () => kernel.send("export_cluster", { folder: folder.value }) }, "Write the files");
-  const outcome = h("div.stack");
+  const messages = h("div.stack");
   kernel.watch(["cluster"], (cluster) => {
     write.disabled = Boolean(cluster.busy);
-    redraw(outcome, cluster, ({ error, message, commands }) => [
+    redraw(messages, cluster, ({ error, message, commands }) => [
       error && callout("error", h("p", {}, error)),
       message && [h("p", {}, message, " In that folder:"), h("pre.commands", {}, commands)],
     ]);
@@ -66,9 +66,9 @@ export function clusterView(kernel) {
   return h(
     "div.stack.drawer",
     {},
-    h("p.muted", {}, "Writes the job under Set up as train.py, with a batch file for Slurm and the torchrun command for each node. Its nodes and Slurm options are under More settings, Cluster."),
+    h("p.muted", {}, "Writes the job under Set up as train.py, with a batch file for Slurm and the torchrun command for each node. The number of nodes and the Slurm options are in the Cluster group under More settings."),
     editsWarning(kernel),
     h("div.joined", {}, folder, write),
-    outcome,
+    messages,
   );
 }

@@ -25,7 +25,7 @@ function workbenchView(kernel) {
     return { name, button, panel };
   });
 
-  // Switching is the browser's own work, so it does not wait for a busy kernel.
+  // The browser switches tabs by itself, so that it does not wait for a busy kernel.
   function show(chosen) {
     for (const { name, button, panel } of tabs) {
       button.setAttribute("aria-selected", name === chosen);

@@ -1,0 +1,1 @@
+"""Look-ups that need torch. They run the script's own code, in a helper process."""

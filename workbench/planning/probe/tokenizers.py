@@ -1,0 +1,80 @@
+"""Runs in the helper. It loads the job's tokenizer, and checks it against the model."""
+
+from types import SimpleNamespace
+from typing import Any
+
+from ...errors import RefusalError, UserError
+from ...models.shapes import shipped_shape
+from ...script.execute import load_code
+from ...script.job import Job
+from ..problems import Problem
+
+
+def open_tokenizer(job: Job, config: Any, problems: list[Problem]) -> Any:
+    """None for a well-known model's tokenizer that is out of reach: the script may be for a machine that has it."""
+    spec, name = job.spec, job.spec.tokenizer or job.spec.model
+    as_bytes = {"tokenizer": "bytes"} if spec.init == "random" else {}
+    try:
+        tokenizer = _build(job, languages=False)  # The language codes are checked first.
+        # Given a folder with only a config, transformers makes a tokenizer with no vocabulary, and does not complain.
+        if len(tokenizer) <= len(tokenizer.added_tokens_decoder) + 1:
+            raise ValueError("it has no vocabulary")
+    except Exception as error:
+        reason = str(error).strip().partition("\n")[0]
+        if shipped_shape(name):
+            message = (
+                f"This machine cannot download {name}, so the plan is based on its known shape alone. "
+                "To train it here, check the network; a gated model needs `hf auth login`."
+            )
+            problems.append(Problem("error", message, only_here=True))
+            return None
+        message = f"Cannot load a tokenizer from {name!r} ({reason}). Set tokenizer to a hub name, a folder or bytes."
+        raise RefusalError(message, **as_bytes) from None
+    if tokenizer.pad_token_id is None or (tokenizer.eos_token_id is None and job.task.writes_text):
+        raise UserError(f"The tokenizer {name!r} has no end token. Choose another tokenizer.")
+    if len(tokenizer) > (vocabulary := config.get_text_config().vocab_size):
+        message = f"The tokenizer has {len(tokenizer):,} tokens and the model only {vocabulary:,}."
+        if spec.init == "random":
+            overrides = spec.model_overrides | {"vocab_size": len(tokenizer)}
+            raise RefusalError(f"{message} Raise vocab_size in model_overrides.", model_overrides=overrides)
+        raise RefusalError(f"{message} Use the model's own tokenizer.", tokenizer=None)
+    return _with_languages(job, tokenizer)
+
+
+def _build(job: Job, languages: bool) -> Any:
+    code = load_code(job, "job.tokenizing.build_tokenizer", languages=languages)
+    return code.build_tokenizer(code.Config())
+
+
+def _with_languages(job: Job, tokenizer: Any) -> Any:
+    codes = [job.spec.source_language, job.spec.target_language]
+    if not hasattr(tokenizer, "tgt_lang") or job.task.labels_per != "target token":
+        if any(codes):
+            message = "This model takes no language codes. Unset them, and name the languages in the prompt."
+            raise RefusalError(message, source_language=None, target_language=None)
+        return tokenizer
+    known = list(getattr(tokenizer, "lang_code_to_id", None) or tokenizer.all_special_tokens)
+    for key, language in zip(("source_language", "target_language"), codes, strict=True):
+        if language not in known:
+            near = [code for code in known if language and code.startswith(language[:2])] or known[-3:]
+            raise UserError(
+                f"This model needs {key} as one of its codes, such as {', '.join(near[:3])}; not {language!r}."
+            )
+    return _build(job, languages=True)
+
+
+def token_ids(job: Job, config: Any, tokenizer: Any) -> dict[str, Any]:
+    """The special tokens in which the config must follow the tokenizer."""
+    wanted = {}
+    if tokenizer is None:
+        ids = {key: getattr(config, key, None) for key in ("bos_token_id", "eos_token_id", "pad_token_id")}
+        tokenizer = SimpleNamespace(**ids)
+        if tokenizer.pad_token_id is None:
+            tokenizer.pad_token_id = tokenizer.eos_token_id
+    if job.spec.init == "random" and job.spec.tokenizer:
+        wanted = {key: getattr(tokenizer, key) for key in ("bos_token_id", "eos_token_id") if hasattr(config, key)}
+    if job.task.needs_pad_token or (wanted and getattr(config, "pad_token_id", None) is not None):
+        wanted["pad_token_id"] = tokenizer.pad_token_id
+    if job.task.labels_per == "target token" and getattr(config, "decoder_start_token_id", None) is None:
+        wanted["decoder_start_token_id"] = tokenizer.pad_token_id
+    return {key: value for key, value in wanted.items() if getattr(config, key, None) != value}

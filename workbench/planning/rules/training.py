@@ -1,0 +1,56 @@
+"""What a job's training settings settle to, and which of them its model and data rule out."""
+
+from collections.abc import Iterator
+
+from ...data.facts import DataFacts
+from ...models.facts import T5_FAMILY, ModelFacts
+from ...script.job import ADAPTERS, GENERATED_METRICS, Job
+from ...spec import Spec
+from ...strategies import STRATEGIES
+from ...tasks import TASKS
+from ..problems import Problem
+
+NARROWEST_FOR_FP8 = 1536
+
+
+def settle_training(spec: Spec, data: DataFacts) -> Spec:
+    task = TASKS[data.task]
+    wants_text = task.labels_per == "target token" or bool(data.tests) or spec.metric in GENERATED_METRICS
+    return spec.replace(
+        learning_rate=(5e-5 if spec.tuning == "full" else 3e-4) if spec.learning_rate == "auto" else spec.learning_rate,
+        generate=_has_answers(data) and wants_text if spec.generate == "auto" else spec.generate,
+        # An adapter alone would be useless, since its random base exists nowhere else.
+        merge=spec.merge or (spec.init == "random" and spec.tuning.startswith(ADAPTERS)),
+    )
+
+
+def _has_answers(data: DataFacts) -> bool:
+    return TASKS[data.task].writes_text and data.layout in ("answers", "chat")
+
+
+def job_problems(spec: Spec, model: ModelFacts, data: DataFacts) -> Iterator[Problem]:
+    if spec.generate and not _has_answers(data):
+        yield Problem("error", "This data has no answers to generate. Turn generate off.", {"generate": "auto"})
+    metrics = Job(spec, data).metrics
+    if spec.metric not in metrics:
+        yield Problem(
+            "error", f"This job has no {spec.metric}. Set metric to one of {', '.join(metrics)}.", {"metric": "loss"}
+        )
+    held_out = (data.train.rows or 10**9) * spec.validation_share >= (10 if data.layout == "stream" else 1)
+    if not (data.validation or held_out):
+        if spec.keep_best or spec.patience:
+            yield Problem(
+                "error", "keep_best and early stopping need validation rows. Set validation, or raise validation_share."
+            )
+        elif spec.validation_share:
+            yield Problem("note", "There are too few rows to hold any out, so there will be no validation.")
+    if spec.precision == "fp16" and model.architecture.model_type in T5_FAMILY:
+        yield Problem("warning", "T5 models often overflow in fp16. Use bf16 or fp32.", {"precision": "auto"})
+    if spec.precision == "fp8" and model.width % 16:
+        message = f"fp8 needs a width that is a multiple of 16, and this model's is {model.width}. Use bf16."
+        yield Problem("error", message, {"precision": "bf16"})
+    elif spec.precision == "fp8" and model.width < NARROWEST_FOR_FP8:
+        message = f"At a width of {model.width}, casting to fp8 is likely to cost more than it saves."
+        yield Problem("warning", f"{message} Use bf16.", {"precision": "bf16"})
+    if spec.compile and STRATEGIES[spec.strategy].gathers_inside_blocks:
+        yield Problem("note", "Under ZeRO-3 the blocks are not compiled, since DeepSpeed gathers weights inside them.")

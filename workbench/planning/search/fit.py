@@ -1,0 +1,128 @@
+"""The memory and speed of one set-up of a job, beside what the hardware has."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from ...hardware import Gpu, Hardware
+from ...memory.device import DeviceMemory, device_memory
+from ...memory.host import Disk, HostMemory, disk, host_memory
+from ...memory.profile import Profile, Shape
+from ...memory.setup import Setup
+from ...memory.speed import step_seconds
+from ...placement import gpus_used, world_size
+from ...script.job import ADAPTERS, length_multiple
+from ...spec import Checkpointing, Spec
+from ...strategies import STRATEGIES, Packing
+from ...tasks import TASKS
+from ..probe.facts import TokenFacts
+from .packing import plan_packing
+
+
+@dataclass(frozen=True)
+class Fit:
+    setup: Setup
+    device: DeviceMemory
+    capacity: int | None  # None on a CPU, where the host's is the limit.
+    host: HostMemory
+    host_capacity: int | None
+    disk: Disk
+    seconds: float | None  # Roughly how long a step takes. None on a CPU.
+    tokens_per_second: float | None
+
+    @property
+    def fits_device(self) -> bool:
+        return self.capacity is None or self.device.needed <= self.capacity
+
+    @property
+    def fits_host(self) -> bool:
+        return self.host_capacity is None or self.host.peak <= self.host_capacity
+
+    @property
+    def fits(self) -> bool:
+        return self.fits_device and self.fits_host
+
+
+@dataclass(frozen=True)
+class Estimator:
+    """Estimates set-ups of one job. In its spec, only the keys that `setup` takes may still be `auto`."""
+
+    spec: Spec
+    hardware: Hardware
+    profile: Profile
+    tokens: TokenFacts | None
+    model_type: str
+
+    @cached_property
+    def gpus(self) -> list[Gpu]:
+        return gpus_used(self.spec, self.hardware)
+
+    @cached_property
+    def world(self) -> int:
+        return world_size(self.spec, self.hardware)
+
+    @property
+    def share(self) -> int:
+        return self.spec.batch_size // self.world
+
+    @cached_property
+    def limits(self) -> Shape:
+        has_targets = self.spec.task != "auto" and TASKS[self.spec.task].labels_per == "target token"
+        return Shape(1, int(self.spec.max_length), int(self.spec.max_target_length) * has_targets)
+
+    @cached_property
+    def longest(self) -> Shape:
+        """For hardware elsewhere the data here may be only a sample."""
+        return self._within_limits(self.tokens.longest if self.tokens and self.hardware.here else None)
+
+    @cached_property
+    def usual(self) -> Shape:
+        return self._within_limits(self.tokens.usual if self.tokens else None)
+
+    @cached_property
+    def packing(self) -> Packing | None:
+        return plan_packing(self.spec, self.model_type, self.tokens.lengths if self.tokens else [], self.longest.length)
+
+    def _within_limits(self, lengths: list[int] | None) -> Shape:
+        limits = (self.limits.length, self.limits.target_length)
+        padded = [length + -length % length_multiple(self.spec) for length in lengths or limits]
+        return Shape(1, *map(min, limits, padded))
+
+    def setup(self, strategy: str, offload: str, checkpointing: Checkpointing, rows: int) -> Setup:
+        spec, zero = self.spec, self.spec.deepspeed.get("zero_optimization")
+        return Setup(
+            strategy,
+            offload,
+            spec.precision,
+            replace(self.longest, rows=rows),
+            accumulation_steps=max(self.share // rows, 1),
+            world=self.world,
+            nodes=spec.nodes,
+            checkpointing=checkpointing,
+            compile=spec.compile is True,
+            quantize=spec.quantize,
+            evaluates=bool(spec.validation or spec.validation_share or spec.test),
+            generated=(self.longest.length + int(spec.max_target_length)) * (spec.generate is True),
+            zero_settings=zero if isinstance(zero, dict) else {},
+            packing=self.packing if STRATEGIES[strategy].can_pack else None,
+        )
+
+    def estimate(self, setup: Setup) -> Fit:
+        spec, gpus, weights = self.spec, self.gpus, self.profile.weights
+        # On a CPU nothing leaves the device.
+        device = device_memory(
+            self.profile, setup if gpus or setup.offload == "nvme" else replace(setup, offload="none")
+        )
+        saves_whole = spec.merge or not spec.tuning.startswith(ADAPTERS)
+        sharing = max(map(spec.devices.count, spec.devices)) if isinstance(spec.devices, list) else 1
+        seconds = step_seconds(self.profile, setup, gpus[0], self.usual) if gpus else None
+        return Fit(
+            setup,
+            device,
+            min(gpu.memory for gpu in gpus) // sharing if gpus else None,
+            host_memory(weights, setup, None if gpus else device, saves_whole, casts_up=spec.init == "pretrained"),
+            self.hardware.memory,
+            # A new checkpoint is written before the oldest goes.
+            disk(weights, setup, spec.keep_checkpoints + 1, spec.keep_best, saves_whole),
+            seconds,
+            seconds and spec.batch_size * (self.usual.length + self.usual.target_length) / seconds,
+        )

@@ -1,0 +1,61 @@
+"""The tables of a plan as text, for a terminal or a notebook's cell."""
+
+from ..hardware import GIB, gib
+from .search.auto import layout_name
+from .search.comparison import MOST_ROWS, Option
+from .search.fit import Fit
+
+COLUMNS = [
+    "Strategy",
+    "Fits",
+    "Micro-batch",
+    "GPU, GiB",
+    "RAM, GiB",
+    "Tokens/s, est.",
+    "Largest micro-batch",
+    "Longest input",
+]
+PARTS = ("weights", "gradients", "optimizer", "activations", "buffers")
+
+
+def needs(fit: Fit) -> list[list[str]]:
+    disk = fit.disk
+    parts = ", ".join(f"{part} {getattr(fit.device, part) / GIB:.1f}" for part in PARTS)
+    rows = [
+        ["Micro-batch", micro_batch_shape(fit)],
+        ["Peak", f"{gib(fit.device.peak)} per device ({parts})"],
+        [
+            "GPU",
+            f"{gib(fit.device.needed)} of {gib(fit.capacity)}, with the allocator's slack and the CUDA context"
+            if fit.capacity
+            else "",
+        ],
+        ["RAM", gib(fit.host.peak) + (f" of {gib(fit.host_capacity)}" if fit.host_capacity else " per node")],
+        ["Disk", f"{gib(disk.model)} for the model, up to {gib(disk.checkpoints)} for checkpoints"],
+        ["NVMe", f"{gib(disk.nvme)} per node" * bool(disk.nvme)],
+    ]
+    return [row for row in rows if row[1]]
+
+
+def micro_batch_shape(fit: Fit) -> str:
+    shape = fit.setup.shape
+    return f"{shape.rows} × {shape.length:,}{f' + {shape.target_length:,}' * bool(shape.target_length)} tokens"
+
+
+def option_cells(option: Option) -> list[str]:
+    fit, setup = option.fit, option.fit.setup
+    return [
+        layout_name(setup.strategy, setup.offload),
+        "yes" if fit.fits else "no",
+        f"{setup.shape.rows}, {setup.checkpointing_in_words}".removesuffix(", "),
+        f"{fit.device.needed / GIB:,.1f}" if fit.capacity else "–",
+        f"{fit.host.peak / GIB:,.1f}",
+        f"~{float(f'{fit.tokens_per_second:.2g}'):,.0f}" if fit.tokens_per_second and fit.fits else "–",
+        f"{option.largest_micro_batch:,}{'+' * (option.largest_micro_batch == MOST_ROWS)}",
+        f"{option.longest_input:,}",
+    ]
+
+
+def aligned(rows: list[list[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]

@@ -1,0 +1,64 @@
+"""What is settled when a script is generated.
+
+The assembler evaluates every expression that names only `chosen`. Of an `if` on such an expression it keeps the
+branch that is taken, and `if chosen.something and test:` becomes `if test:` or nothing. So a script holds neither
+`chosen` nor any code that its job does not run. No user's text belongs here: that enters a script only through Config.
+"""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Choices:
+    task: str = ""  # A module of job/tasks/.
+    strategy: str = ""  # A module of runtime/strategies/.
+
+    # The data.
+    layout: str = ""
+    readers: tuple[str, ...] = ()
+    converters: tuple[str, ...] = ()
+    prompt_template: bool = False
+    byte_tokenizer: bool = False
+    languages: bool = False
+    validation_file: bool = False
+    test_sets: bool = False
+
+    # The model.
+    pretrained: bool = True
+    new_head: bool = False
+    pooling: str = "auto"  # `auto` is the model's own head.
+    sets_dropout: bool = False
+    remote_code: bool = False
+    full_tuning: bool = True
+    adapter: str = ""
+    peft_task: str = ""
+    trains_biases: bool = False
+    trains_norms: bool = False
+    quantized: bool = False
+    merge: bool = False
+    layerwise_decay: bool = False
+
+    # Speed and memory.
+    compile: bool = False
+    compiled_blocks: bool = False
+    fused_loss: bool = False
+    float8: bool = False
+    position_bias: bool = False
+    activation_checkpointing: bool = False
+    packing: bool = False
+    cuda_graphs: bool = False
+    loads_on_every_rank: bool = True
+    nvme: bool = False
+    deepspeed_settings: bool = False
+    zero2_mixed_precision: bool = False
+
+    # Evaluation and the run's record.
+    generate: bool = False
+    lower_is_better: tuple[str, ...] = ()
+    keep_best: bool = False
+    early_stopping: bool = False
+    logger: bool = False
+    sync: bool = False
+
+
+chosen = Choices()

@@ -1,0 +1,19 @@
+"""Types and constants that the job and the runtime both use."""
+
+from typing import Any, TypeAlias
+
+import torch
+from torch import Tensor
+
+Model: TypeAlias = Any  # Any transformers model. They share conventions, but no typed interface.
+Tokenizer: TypeAlias = Any
+Columns: TypeAlias = dict[str, list[Any]]
+Batch: TypeAlias = dict[str, Tensor]
+Metrics: TypeAlias = dict[str, float]
+Group: TypeAlias = dict[str, Any]  # A parameter group, as torch's optimizers take it.
+
+# The dtype of the weights in each precision. In fp8 they are cast further for each matrix product.
+DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16, "fp8": torch.bfloat16}
+IGNORE = -100  # The label of a token that is not trained on.
+BLOCK = r"(?:(?!\d)\w+\.)+\d+"  # The name of a transformer block, such as model.layers.7.
+HEAD = r"\b(classifier|pre_classifier|classification_head|score)\."  # Matches the weights of a classification head.

@@ -1,1 +1,0 @@
-"""Sharing the work among the devices."""

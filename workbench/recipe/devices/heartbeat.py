@@ -1,3 +1,0 @@
-from threading import Event
-
-heartbeat = Event()  # Set by whatever makes progress, and cleared by the watchdog.

@@ -1,3 +1,0 @@
-from .named import open_tokenizer
-
-__all__ = ["open_tokenizer"]

@@ -1,3 +1,0 @@
-from .likelihood import likelihood
-
-assess = likelihood

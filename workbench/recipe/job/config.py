@@ -1,0 +1,79 @@
+"""The settings. The assembler fills in the job's values and their help, and drops the fields that nothing reads."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Config:
+    """Every field is also a command-line flag, and its comment is that flag's help."""
+
+    model: str = ""
+    model_overrides: dict[str, Any] = field(default_factory=dict)
+    trust_remote_code: bool = False
+    tokenizer: str = ""
+    pooling: str = "mean"
+    dropout: float = 0.0
+    quantize: str = ""
+    lora_rank: int = 0
+    lora_alpha: int = 0
+
+    train: str | list[str] = ""
+    validation: str | list[str] = ""
+    validation_share: float = 0.0
+    test: dict[str, str | list[str]] = field(default_factory=dict)
+    dialects: dict[str, Any] = field(default_factory=dict)
+    text: list[str] = field(default_factory=list)
+    target: str = ""
+    labels: list[str] = field(default_factory=list)
+    prompt: str = ""
+    max_length: int = 0
+    max_target_length: int = 0
+    max_rows: int | None = None
+    source_language: str = ""
+    target_language: str = ""
+
+    batch_size: int = 1
+    learning_rate: float = 0.0
+    lr_decay: float = 1.0
+    schedule: str = ""
+    warmup: float = 0.0
+    weight_decay: float = 0.0
+    adam_beta1: float = 0.0
+    adam_beta2: float = 0.0
+    adam_epsilon: float = 0.0
+    clip: float = 0.0
+    seed: int = 0
+    epochs: int = 1
+    max_steps: int | None = None
+    time_limit: float | None = None
+    eval_every: int | None = None
+    metric: str = ""
+    patience: int = 0
+    keep_best: int = 0
+    average: str = ""
+
+    strategy: str = ""
+    precision: str = ""
+    offload: str = ""
+    devices: int | list[int] = 1
+    nodes: int = 1
+    micro_batch_size: int = 1
+    recomputed_share: float = 0.0
+    nvme_path: str | None = None
+    deepspeed: dict[str, Any] = field(default_factory=dict)
+    fixed_length: bool = False
+    length_multiple: int = 1
+    lane_length: int = 0
+    lanes_per_row: float = 1.0
+
+    out: str = "output"
+    resume: bool = False
+    checkpoint_every: int | None = None
+    keep_checkpoints: int = 1
+    sync_path: str = ""
+    hang_timeout: float = 0.0
+    logger: str = ""
+    logger_options: dict[str, Any] = field(default_factory=dict)

@@ -1,0 +1,47 @@
+"""What the tasks share that put a new head on a model, and get one vector of logits for each row."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from transformers import AutoModelForSequenceClassification, AutoModelForTokenClassification
+
+from ..choices import chosen
+from ..common import Batch
+from ..runtime.run import Runtime
+from .config import Config
+
+if chosen.pooling == "auto":
+    AutoModel: Any = AutoModelForSequenceClassification
+else:
+    AutoModel = AutoModelForTokenClassification
+
+
+def configure_head(cfg: Config, config: Any) -> None:
+    config.id2label = dict(enumerate(cfg.labels))
+    config.label2id = {label: index for index, label in enumerate(cfg.labels)}
+    config.use_cache = False  # A decoder would otherwise keep its keys and values, as for generating.
+    config.problem_type = "single_label_classification" if len(cfg.labels) > 1 else "regression"
+    if chosen.pooling != "auto":
+        config.pooling = cfg.pooling  # In the config, it is saved with the model.
+
+
+def row_logits(run: Runtime, batch: Batch) -> Tensor:
+    inputs = {name: batch[name] for name in ("input_ids", "attention_mask", "token_type_ids") if name in batch}
+    if chosen.pooling == "auto":
+        return run.model(**inputs).logits.float()
+    else:
+        # Sequence packing, in training only. T5's positions are relative, so a mask keeps the rows apart.
+        if chosen.packing and "row_ids" in batch:
+            inputs["attention_mask"] = batch["row_ids"][:, None, :, None] == batch["row_ids"][:, None, None, :]
+        # A linear head commutes with pooling, so a token classifier serves, which plain transformers can load.
+        # For T5 it holds the encoder alone.
+        logits, mask = run.model(**inputs).logits.float(), batch["attention_mask"]
+        if chosen.packing and "row_ids" in batch:
+            places = batch["starts"][:, None] + torch.arange(logits.size(1), device=logits.device) * mask
+            logits = logits.flatten(0, 1).index_select(0, places.flatten()).unflatten(0, places.shape)
+        if run.model.config.pooling == "cls":
+            mask = mask * (mask.cumsum(1) == 1)
+        elif run.model.config.pooling == "last":
+            mask = mask * (mask.cumsum(1) == mask.sum(1, keepdim=True))
+        return (logits * mask[..., None]).sum(1) / mask.sum(1, keepdim=True)

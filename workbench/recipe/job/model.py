@@ -1,0 +1,66 @@
+"""The model as training starts from it."""
+
+import re
+from typing import Any
+
+import torch
+from torch import nn
+from transformers import CONFIG_MAPPING, AutoConfig, PreTrainedConfig
+from transformers.dynamic_module_utils import get_class_from_dynamic_module
+
+from ..choices import chosen
+from ..common import Model
+from .config import Config
+from .tasks import AutoModel, configure_head
+
+
+def register_remote_code(cfg: Config, name: str) -> None:
+    """The model's own classes then load like those of transformers, and their files are saved with the weights."""
+    classes = PreTrainedConfig.get_config_dict(name)[0].get("auto_map", {})
+    if cfg.trust_remote_code and AutoModel.__name__ in classes:
+        config: Any = get_class_from_dynamic_module(classes["AutoConfig"], name)
+        model: Any = get_class_from_dynamic_module(classes[AutoModel.__name__], name)
+        config.register_for_auto_class()
+        model.register_for_auto_class(AutoModel.__name__)
+        AutoConfig.register(config.model_type, config, exist_ok=True)
+        AutoModel.register(config, model, exist_ok=True)
+
+
+def build_model(cfg: Config, **options: Any) -> Model:
+    """The model on the CPU, in fp32. The seed decides the values of its new weights."""
+    torch.manual_seed(cfg.seed)
+    if chosen.pretrained:
+        settings = PreTrainedConfig.get_config_dict(cfg.model)[0]
+    else:
+        is_architecture = cfg.model in CONFIG_MAPPING
+        settings = {"model_type": cfg.model} if is_architecture else PreTrainedConfig.get_config_dict(cfg.model)[0]
+    # The overrides go in before the config is made, so that the values derived from them follow.
+    config = AutoConfig.for_model(**settings | cfg.model_overrides)
+    if chosen.new_head:
+        configure_head(cfg, config)
+    if chosen.sets_dropout:
+        for name, value in config.to_dict().items():
+            if re.search("dropout|pdrop", name) and not isinstance(value, bool | str | list):
+                setattr(config, name, cfg.dropout)
+    if chosen.pretrained:
+        options = {"dtype": torch.float32, "ignore_mismatched_sizes": True, "output_loading_info": True, **options}
+        loaded: Any = AutoModel.from_pretrained(cfg.model, config=config, **options)
+        model, report = loaded
+        new = {*report["missing_keys"], *(name for name, *_ in report["mismatched_keys"])}
+        if lost := sorted(name for name in new if re.search(r"\.\d+\.|embed|shared|wte|wpe", name)):
+            fix = "Undo the changes to its config, or export the script with random weights."
+            raise ValueError(f"{cfg.model} has no weights that fit {lost[0]}. {fix}")
+        if not chosen.full_tuning:
+            model.new_weights = new
+    else:
+        model = AutoModel.from_config(config, dtype=torch.float32, **options)
+        head, tied = model.get_output_embeddings(), (settings | cfg.model_overrides).get("tie_word_embeddings", True)
+        if not tied and head is not None and head.weight is model.get_input_embeddings().weight:
+            # transformers ties the head of Flan-T5 and mT5, whatever their configs say.
+            head.weight = nn.Parameter(torch.randn_like(head.weight) * head.in_features**-0.5)
+        if chosen.pooling != "auto":
+            new = set(model.state_dict())
+    # T5 draws this head with a standard deviation of 1, so it would start out sure of wrong answers.
+    if chosen.pooling != "auto" and "classifier.weight" in new:
+        nn.init.normal_(model.classifier.weight, std=0.02)
+    return model

@@ -1,0 +1,101 @@
+"""A decoder, on running text, on rows of text, on prompts with their answers, or on conversations."""
+
+from typing import Any
+
+from datasets import Dataset
+from torch import Tensor
+from torch.nn.functional import pad
+from transformers import AutoModelForCausalLM
+
+from ...choices import chosen
+from ...common import IGNORE, Batch, Columns, Metrics, Tokenizer
+from ...runtime.run import Runtime
+from ..config import Config
+from ..conversations import chat_prompt, label_answers, last_answers
+from ..language_modeling import decode_answers, generate_greedily, perplexity, text_metrics, token_losses
+from ..tokenizing import input_texts, text_blocks
+
+AutoModel: Any = AutoModelForCausalLM
+
+
+def input_tokens(rows: Columns, cfg: Config, tokenizer: Tokenizer) -> list[list[int]]:
+    """Each row's text, after the BOS token if the tokenizer uses one, and with no end token."""
+    start = [token for token in tokenizer("a").input_ids[:1] if token == tokenizer.bos_token_id]
+    texts = tokenizer(*input_texts(cfg, rows), add_special_tokens=False, verbose=False).input_ids
+    return [start + ids for ids in texts]
+
+
+def truncate(cfg: Config, examples: list[tuple[list[int], list[int]]]) -> Columns:
+    """Cut (tokens, labels) to max_length. A long prompt loses its start, so that some of the answer always remains."""
+    inputs, trained = [], []
+    for ids, labels in examples:
+        answer = next(index for index, label in enumerate(labels) if label != IGNORE)
+        start = max(0, min(answer - cfg.max_length // 2, len(ids) - cfg.max_length))
+        inputs.append(ids[start : start + cfg.max_length])
+        trained.append([IGNORE, *labels[start + 1 : start + cfg.max_length]])
+    return {"input_ids": inputs, "labels": trained, "targets": [len(row) - row.count(IGNORE) for row in trained]}
+
+
+def encode(rows: Columns, cfg: Config, tokenizer: Tokenizer) -> Columns:
+    """Tokenize a batch of rows. `targets` is the number of labels in each, which the loss is averaged over."""
+    if chosen.layout == "chat":
+        examples = [label_answers(tokenizer, chat) for chat in rows[cfg.text[0]]]
+        return truncate(cfg, examples)
+    elif chosen.layout == "answers":
+        # Only the answer is trained on, with the end token, from which the model learns to stop.
+        answers = tokenizer(rows[cfg.target], add_special_tokens=False, verbose=False).input_ids
+        answers = [[*answer, tokenizer.eos_token_id] for answer in answers]
+        pairs = zip(input_tokens(rows, cfg, tokenizer), answers, strict=True)
+        return truncate(cfg, [(prompt + answer, [IGNORE] * len(prompt) + answer) for prompt, answer in pairs])
+    else:
+        if chosen.layout == "stream":
+            inputs = text_blocks(rows, tokenizer, cfg.max_length)
+        else:
+            inputs = [[*ids, tokenizer.eos_token_id][: cfg.max_length] for ids in input_tokens(rows, cfg, tokenizer)]
+        labels = [[IGNORE, *ids[1:]] for ids in inputs]  # Nothing precedes the first token, so it cannot be predicted.
+        return {"input_ids": inputs, "labels": labels, "targets": [len(ids) - 1 for ids in inputs]}
+
+
+def row_losses(run: Runtime, batch: Batch) -> Tensor:
+    """One loss for each row of the micro-batch, summed over its tokens."""
+    next_tokens = pad(batch["labels"][:, 1:], (0, 1), value=IGNORE)
+    # Padding comes last, where no real token attends to it. With no attention mask, the fastest kernel runs.
+    if chosen.fused_loss:
+        return run.fused_loss(token_losses, next_tokens, input_ids=batch["input_ids"]).sum(1)
+    else:
+        logits = run.model(input_ids=batch["input_ids"], use_cache=False).logits
+        return token_losses(logits, next_tokens).sum(1)
+
+
+def answer_tokens(run: Runtime, batch: Batch) -> Tensor:
+    order = batch["attention_mask"].argsort(dim=1, stable=True)  # A decoder needs its prompts padded on the left.
+    ids, mask = batch["input_ids"].gather(1, order), batch["attention_mask"].gather(1, order)
+    tokens = generate_greedily(run, ids, mask, min(run.cfg.max_target_length, run.cfg.max_length // 2))
+    return tokens[:, ids.size(1) :]
+
+
+def predict(run: Runtime, rows: Dataset) -> Columns:
+    cfg = run.cfg
+    if chosen.layout == "chat":
+        prompts = [chat_prompt(run.tokenizer, chat) for chat in rows[:][cfg.text[0]]]
+    elif chosen.layout == "answers":
+        prompts = input_tokens(rows[:], cfg, run.tokenizer)
+    else:
+        prompts = [ids or [run.tokenizer.eos_token_id] for ids in input_tokens(rows[:], cfg, run.tokenizer)]
+    kept = max(cfg.max_length - cfg.max_target_length, cfg.max_length // 2)  # A long prompt keeps its end.
+    return {"prediction": decode_answers(run, answer_tokens, [ids[-kept:] for ids in prompts])}
+
+
+def evaluate(run: Runtime, rows: Dataset) -> tuple[Metrics, Columns]:
+    """The metrics, and a table of results for the rows."""
+    if chosen.generate:
+        table = predict(run, rows)
+        references = last_answers(rows[:][run.cfg.text[0]]) if chosen.layout == "chat" else rows[:].get(run.cfg.target)
+        if not references:  # A test set may have no answers.
+            return {"rows": len(rows)}, table
+        examples = run.tokenize(rows, encode)
+        metrics, _ = perplexity(run.each_row(row_losses, examples), examples)
+        return metrics | text_metrics(table["prediction"], references), table
+    else:
+        examples = run.tokenize(rows, encode)
+        return perplexity(run.each_row(row_losses, examples), examples)

@@ -1,0 +1,52 @@
+"""One class for each text or pair of texts."""
+
+import torch
+from datasets import Dataset
+from torch import Tensor
+from torch.nn.functional import cross_entropy
+from torchmetrics.functional.classification import multiclass_auroc, multiclass_f1_score
+
+from ...common import Batch, Columns, Metrics, Tokenizer
+from ...runtime.run import Runtime
+from ..config import Config
+from ..heads import AutoModel, configure_head, row_logits
+from ..tokenizing import input_texts
+
+__all__ = ["AutoModel", "configure_head", "encode", "evaluate", "predict", "row_losses"]
+
+
+def encode(rows: Columns, cfg: Config, tokenizer: Tokenizer) -> Columns:
+    """Tokenize a batch of rows. `targets` is the number of labels in each, which the loss is averaged over."""
+    tokens = tokenizer(*input_texts(cfg, rows), truncation=True, max_length=cfg.max_length, return_attention_mask=False)
+    count = len(tokens["input_ids"])
+    # A test set may have no labels.
+    labels = [cfg.labels.index(label) for label in rows[cfg.target]] if cfg.target in rows else [0] * count
+    return {**tokens, "labels": labels, "targets": [1] * count}
+
+
+def row_losses(run: Runtime, batch: Batch) -> Tensor:
+    """One loss for each row of the micro-batch."""
+    logits = row_logits(run, batch)
+    return cross_entropy(logits, batch["labels"], reduction="none")
+
+
+def evaluate(run: Runtime, rows: Dataset) -> tuple[Metrics, Columns]:
+    """The metrics and the predictions. F1 and ROC-AUC are macro averages over the classes."""
+    classes, examples = run.cfg.labels, run.tokenize(rows, encode)
+    logits, labels = run.each_row(row_logits, examples), torch.tensor(examples[:]["labels"])
+    probabilities, predicted = logits.softmax(1), logits.argmax(1)
+    metrics: Metrics = {"rows": len(rows)}
+    if run.cfg.target in rows.column_names:
+        areas = multiclass_auroc(probabilities.nan_to_num(), labels, len(classes), average="none")[labels.unique()]
+        metrics |= {
+            "loss": cross_entropy(logits, labels).item(),
+            "accuracy": (predicted == labels).double().mean().item(),
+            "f1": multiclass_f1_score(predicted, labels, len(classes), average="macro").item(),
+            "roc_auc": areas.mean().item() if len(areas) > 1 else torch.nan,
+        }
+    names = [classes[index] for index in predicted.tolist()]
+    return metrics, {"prediction": names, "probability": probabilities.amax(1).tolist()}
+
+
+def predict(run: Runtime, rows: Dataset) -> Columns:
+    return evaluate(run, rows)[1]

@@ -1,0 +1,77 @@
+"""An encoder-decoder, on texts with their answers or on text alone."""
+
+from typing import Any
+
+from datasets import Dataset
+from torch import Tensor
+from torch.nn.functional import pad
+from transformers import AutoModelForSeq2SeqLM
+
+from ...choices import chosen
+from ...common import IGNORE, Batch, Columns, Metrics, Tokenizer
+from ...runtime.run import Runtime
+from ..config import Config
+from ..language_modeling import decode_answers, generate_greedily, perplexity, text_metrics, token_losses
+from ..tokenizing import input_texts, text_blocks
+
+AutoModel: Any = AutoModelForSeq2SeqLM
+
+
+def encode(rows: Columns, cfg: Config, tokenizer: Tokenizer) -> Columns:
+    """Tokenize a batch of rows. `targets` is the number of labels in each, which the loss is averaged over."""
+    if chosen.layout == "answers":
+        labels = tokenizer(text_target=rows[cfg.target], truncation=True, max_length=cfg.max_target_length).input_ids
+        inputs = tokenizer(*input_texts(cfg, rows), truncation=True, max_length=cfg.max_length).input_ids
+    else:
+        # Prefix language modelling: the encoder reads the start of a passage, and the decoder writes the rest.
+        room, whole = cfg.max_length - 1, cfg.max_length + cfg.max_target_length - 2
+        if chosen.layout == "stream":
+            passages = text_blocks(rows, tokenizer, whole)
+        else:
+            passages = tokenizer(*input_texts(cfg, rows), add_special_tokens=False, verbose=False).input_ids
+        inputs, labels = [], []
+        for ids in passages:
+            ids = ids[:whole]
+            middle = max(1, len(ids) * room // whole)
+            inputs.append([*ids[:middle], tokenizer.eos_token_id])
+            labels.append([*ids[middle:], tokenizer.eos_token_id])
+    return {"input_ids": inputs, "labels": labels, "targets": list(map(len, labels))}
+
+
+def row_losses(run: Runtime, batch: Batch) -> Tensor:
+    """One loss for each row of the micro-batch, summed over its tokens."""
+    model, labels = run.model, batch["labels"]
+    if hasattr(model, "prepare_decoder_input_ids_from_labels"):
+        shifted = model.prepare_decoder_input_ids_from_labels(labels)
+    else:
+        shifted = pad(labels[:, :-1], (1, 0), value=model.config.decoder_start_token_id)
+        shifted = shifted.masked_fill(shifted == IGNORE, model.config.pad_token_id)
+    inputs = {"input_ids": batch["input_ids"], "attention_mask": batch["attention_mask"], "decoder_input_ids": shifted}
+    if chosen.fused_loss:
+        return run.fused_loss(token_losses, labels, **inputs).sum(1)
+    else:
+        return token_losses(model(**inputs, use_cache=False).logits, labels).sum(1)
+
+
+def answer_tokens(run: Runtime, batch: Batch) -> Tensor:
+    tokens = generate_greedily(run, batch["input_ids"], batch["attention_mask"], run.cfg.max_target_length)
+    return tokens[:, 1:]  # The first is the decoder's start token.
+
+
+def predict(run: Runtime, rows: Dataset) -> Columns:
+    prompts = run.tokenizer(*input_texts(run.cfg, rows[:]), truncation=True, max_length=run.cfg.max_length).input_ids
+    return {"prediction": decode_answers(run, answer_tokens, prompts)}
+
+
+def evaluate(run: Runtime, rows: Dataset) -> tuple[Metrics, Columns]:
+    """The metrics, and a table of results for the rows."""
+    if chosen.generate:
+        table = predict(run, rows)
+        if run.cfg.target not in rows.column_names:  # A test set may have no answers.
+            return {"rows": len(rows)}, table
+        examples = run.tokenize(rows, encode)
+        metrics, _ = perplexity(run.each_row(row_losses, examples), examples)
+        return metrics | text_metrics(table["prediction"], rows[:][run.cfg.target]), table
+    else:
+        examples = run.tokenize(rows, encode)
+        return perplexity(run.each_row(row_losses, examples), examples)

@@ -1,1 +1,0 @@
-"""The model, and which of its weights train."""

@@ -1,5 +1,0 @@
-"""A language model's loss at each position."""
-
-from .plain import token_losses
-
-__all__ = ["token_losses"]

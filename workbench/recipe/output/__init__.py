@@ -1,1 +1,0 @@
-"""What the run leaves behind."""

@@ -1,3 +1,0 @@
-from .adapter_files import save_adapter
-
-save_weights = save_adapter

@@ -1,0 +1,17 @@
+"""Which rows share a packed sequence. The planner packs a sample with this too, so it imports no library."""
+
+from bisect import bisect_left, insort
+
+
+def best_fit(lengths: list[int], capacity: int) -> list[list[int]]:
+    """Best-fit decreasing: from the longest down, each row joins the fullest sequence that has room for it."""
+    sequences: list[list[int]] = []
+    rooms: list[tuple[int, int]] = []
+    for row in sorted(range(len(lengths)), key=lambda row: -lengths[row]):
+        place = bisect_left(rooms, (lengths[row], 0))
+        room, number = rooms.pop(place) if place < len(rooms) else (capacity, len(sequences))
+        if number == len(sequences):
+            sequences.append([])
+        sequences[number].append(row)
+        insort(rooms, (room - lengths[row], number))
+    return sequences

@@ -1,0 +1,76 @@
+"""Which checkpoints a run has, and what must stay the same for it to resume."""
+
+import contextlib
+import hashlib
+import json
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from datasets import Dataset
+
+from ...choices import chosen
+from ...common import Metrics
+from ...job.config import Config
+
+State: TypeAlias = dict[str, Any]
+History: TypeAlias = dict[int, Metrics]  # The validations, by step.
+
+JOB = {"task": chosen.task, "layout": chosen.layout, "pooling": chosen.pooling}
+# These settings leave the result as it is. The data may move, since the rows themselves are compared.
+MAY_CHANGE = [
+    "out", "resume", "train", "validation", "test", "dialects", "strategy", "offload", "devices", "nodes",
+    "micro_batch_size", "nvme_path", "checkpoint_every", "keep_checkpoints", "sync_path", "hang_timeout", "logger",
+    "logger_options", "length_multiple", "recomputed_share", "fixed_length", "lane_length", "lanes_per_row",
+]  # fmt: skip
+LOSS_SCALE_KEYS = ("cur_scale", "cur_iter", "last_overflow_iter")
+
+
+@dataclass
+class Progress:
+    """The loop's own state. A step's rows, learning rate and dropout follow from its number."""
+
+    data: str  # The rows' fingerprint.
+    step: int = 0
+    seconds: float = 0.0
+    history: History = field(default_factory=dict)
+    reason: str | None = None  # Why training ends early.
+
+
+def checkpoint_folder(cfg: Config, step: int) -> Path:
+    return Path(cfg.out, "checkpoints", f"step-{step}")
+
+
+def whole_checkpoints(cfg: Config) -> list[State]:
+    """Newest first. One that has since lost a file, or a part of one, is passed over."""
+    states = []
+    for folder in Path(cfg.out, "checkpoints").glob("step-*"):
+        with contextlib.suppress(OSError, ValueError, KeyError):
+            state = json.loads((folder / "state.json").read_bytes())
+            if state["format"] > 1:
+                raise SystemExit(f"A newer script wrote {folder}. Resume with that one.")
+            intact = all((folder / name).stat().st_size == size for name, size in state["files"].items())
+            if intact and folder == checkpoint_folder(cfg, state["step"]):
+                states.append(state)
+    return sorted(states, key=lambda state: -state["step"])
+
+
+def fixed_settings(cfg: Config) -> dict[str, Any]:
+    """Those that are off or empty are left out, so that a script with more settings can still resume."""
+    settings = {name: value for name, value in (JOB | asdict(cfg)).items() if name not in MAY_CHANGE}
+    as_stored = json.loads(json.dumps(settings, default=str))  # A field of the user's own may be a tuple or a path.
+    return {name: value for name, value in as_stored.items() if value or type(value) in (int, float)}
+
+
+def require_same_settings(cfg: Config, state: State) -> None:
+    then, now = state["settings"], fixed_settings(cfg)
+    free = {*MAY_CHANGE, "optimizer_class"}  # That one is compared once the optimizer is built.
+    if changed := [name for name in then | now if name not in free and then.get(name) != now.get(name)]:
+        told = "; ".join(f"{name} was {then.get(name)!r} and is now {now.get(name)!r}" for name in changed)
+        raise SystemExit(f"Cannot resume with other settings: {told}. Change that back, or start a new run.")
+
+
+def fingerprint(*splits: Dataset | None) -> str:
+    """A hash of each split's length and a thousand or so of its rows, evenly spaced."""
+    samples = [(len(rows), rows[:: len(rows) // 1000 + 1]) for rows in splits if rows]
+    return hashlib.sha256(json.dumps(samples, sort_keys=True).encode()).hexdigest()

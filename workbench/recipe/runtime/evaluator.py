@@ -1,0 +1,72 @@
+"""The part of the runtime that scoring and predicting need."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Self
+
+import torch
+from datasets import Dataset
+from lightning.fabric import Fabric
+from torch import Tensor
+
+from ..choices import chosen
+from ..common import Batch, Model, Tokenizer
+from ..job.config import Config
+from .batching import padded_batch, to_device
+from .compiling import fused_head_losses
+from .signals import heartbeat
+from .splits import Encoder, encode_all
+from .strategies.engine import Engine
+
+
+class Evaluator:
+    """Runs the model on rows, without training it."""
+
+    model: Model
+    tokenizer: Tokenizer
+
+    def __init__(self, cfg: Config, fabric: Fabric) -> None:
+        self.cfg, self.fabric = cfg, fabric
+        self._engine: Engine
+        self._tokenized: dict[tuple[Dataset, Encoder], Dataset] = {}
+
+    def tokenize(self, rows: Dataset, encoder: Encoder) -> Dataset:
+        """The rows as examples. One process on each node fills the cache on disk, and the others then read it."""
+        if (rows, encoder) not in self._tokenized:  # A look-up in that cache would hash the whole tokenizer.
+            with self.fabric.rank_zero_first(local=True):
+                self._tokenized[rows, encoder] = encode_all(self.cfg, self.tokenizer, rows, encoder)
+        return self._tokenized[rows, encoder]
+
+    @torch.no_grad()
+    @torch.compiler.set_stance("force_eager")
+    def each_row(self, function: Callable[[Self, Batch], Tensor], examples: Dataset) -> Tensor:
+        """The function's result for every example, exactly once and in order, on every rank."""
+        engine, table, indices, results = self._engine, examples.with_format("arrow"), list(range(len(examples))), []
+        engine.module.eval()
+        with self.model.register_forward_hook(lambda *_: heartbeat.set()):  # Each generated token counts as progress.
+            for number in range(math.ceil(len(indices) / (engine.micro_batch_size * self.fabric.world_size))):
+                batch = to_device(padded_batch(engine, table, indices, number), self.fabric.device)
+                results.append(engine.gather(engine.module(partial(function, self), batch)).flatten(0, 1).cpu())
+        engine.module.train()
+        return torch.cat(results)[: len(indices)]
+
+    if chosen.fused_loss:
+
+        def fused_loss(self, loss: Callable[[Tensor, Tensor], Tensor], labels: Tensor, **inputs: Tensor) -> Tensor:
+            """The same as `loss(model(**inputs).logits, labels)`, with the head and the loss compiled as one."""
+            head, addresses = self.model.get_output_embeddings(), []
+
+            def losses_for_logits(hidden: Tensor) -> Tensor:
+                losses = fused_head_losses(loss, hidden, head.weight, head.bias, labels)
+                addresses.append(losses.data_ptr())
+                return losses
+
+            head.forward = losses_for_logits  # All that the model does before its head still runs.
+            try:
+                returned = self.model(**inputs, use_cache=False).logits
+            finally:
+                del head.forward
+            if addresses != [returned.data_ptr()]:
+                raise ValueError("This model changes its logits after its head. Export the script again for it.")
+            return returned

@@ -1,0 +1,90 @@
+"""The folder model/, which loads without this script."""
+
+import copy
+import json
+import re
+import tempfile
+from collections.abc import Callable
+from dataclasses import asdict
+from pathlib import Path
+
+import torch
+from peft import PeftModel
+from safetensors.torch import save_file
+
+from ..choices import chosen
+from ..common import HEAD, Model, Tokenizer
+from ..job.config import Config
+from .checkpoints.state import JOB
+from .folders import discard, publish
+from .strategies.engine import TrainingEngine
+
+MODEL_CARD = ""  # The assembler writes the job's own.
+# The settings that `workbench predict` needs in order to feed the model as it was trained.
+INPUT_SETTINGS = (
+    "text", "target", "labels", "prompt", "max_length", "max_target_length", "pooling", "quantize", "precision",
+)  # fmt: skip
+
+
+def save_whole(engine: TrainingEngine, folder: Path) -> None:
+    model = engine.model
+    if weights := engine.collect_weights(trained_only=False):
+        # A tied weight goes in as one tensor under each of its names, which is how transformers knows it for one.
+        first_names = {id(weight): name for name, weight in model.named_parameters()}
+        weights |= {name: weights[first_names[id(w)]] for name, w in model.named_parameters(remove_duplicate=False)}
+        model.save_pretrained(folder, state_dict=model.state_dict() | weights)
+        model.config.dtype = torch.float32
+        model.config.save_pretrained(folder)
+
+
+def save_adapter(engine: TrainingEngine, folder: Path) -> None:
+    """Every trained weight, under peft's names. peft loads a head, biases and norms along with the adapter."""
+    if weights := engine.collect_weights(trained_only=True):
+        config = copy.copy(engine.model.peft_config["default"])
+        config.base_model_name_or_path, config.task_type = engine.cfg.model, chosen.peft_task
+        config.modules_to_save = sorted({head[1] for name in weights if (head := re.search(HEAD, name))}) or None
+        config.inference_mode = True
+        config.save_pretrained(folder)
+        renamed = {"base_model.model." + name.replace(".default", ""): value for name, value in weights.items()}
+        save_file(renamed, folder / "adapter_model.safetensors", {"format": "pt"})
+        # The base's config lies apart, since transformers takes a folder with a config.json for a whole model.
+        base = copy.copy(engine.model.config)
+        vars(base).pop("quantization_config", None)  # With it, the base's files would be taken for quantized ones.
+        base.save_pretrained(folder / "base")
+        if engine.model.can_generate():
+            engine.model.generation_config.to_json_file(folder / "base" / "generation_config.json")
+
+
+def save_merged(engine: TrainingEngine, folder: Path, build_base: Callable[[Config], Model]) -> None:
+    """The adapter is merged into a fresh fp32 base, since the one in training is sharded, rounded or quantized."""
+    with tempfile.TemporaryDirectory() as adapter:
+        save_adapter(engine, Path(adapter))
+        if engine.fabric.is_global_zero:
+            model = PeftModel.from_pretrained(build_base(engine.cfg), adapter, torch_device="cpu").merge_and_unload()
+            if model.can_generate():
+                model.generation_config = engine.model.generation_config
+            model.save_pretrained(folder)
+
+
+def save_model(engine: TrainingEngine, tokenizer: Tokenizer, build_base: Callable[[Config], Model] | None) -> None:
+    """It is written aside and then renamed, so that a model/ which exists is complete."""
+    cfg = engine.cfg
+    folder = Path(cfg.out, "model.partial")
+    if engine.fabric.is_global_zero:
+        discard(folder)
+    if chosen.merge:
+        assert build_base, "To merge the adapter, run.finish needs the function that builds the base."
+        save_merged(engine, folder, build_base)
+    elif chosen.adapter:
+        save_adapter(engine, folder)
+    else:
+        save_whole(engine, folder)
+    if engine.fabric.is_global_zero:
+        tokenizer.save_pretrained(folder)
+        (folder / "README.md").write_text(MODEL_CARD, encoding="utf-8")
+        inputs = {"format": 1, **JOB, **{key: value for key, value in asdict(cfg).items() if key in INPUT_SETTINGS}}
+        inputs["trust_remote_code"] = cfg.trust_remote_code
+        inputs["columns"] = list(cfg.dialects["train"]["convert"])
+        (folder / "inputs.json").write_text(json.dumps(inputs, indent=2))
+        publish(folder)
+    engine.fabric.barrier()

@@ -1,0 +1,255 @@
+"""The one object that the job talks to."""
+
+import math
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import asdict
+from functools import partial
+from typing import Self
+
+import torch
+from datasets import Dataset
+from lightning.fabric import Fabric
+from torch import Tensor
+
+from ..choices import chosen
+from ..common import Batch, Columns, Group, Metrics, Model, Tokenizer
+from ..job.config import Config
+from .checkpoints.best import discard_best, keep_if_best, out_of_patience, restore_best
+from .checkpoints.restoring import restore_checkpoint
+from .checkpoints.saving import save_checkpoint
+from .checkpoints.state import fingerprint
+from .compiling import compile_blocks, report_compile_failure
+from .cuda_graphs import GraphedForward
+from .evaluator import Evaluator
+from .float8 import use_float8
+from .gpu_peaks import peak_tflops
+from .layers import checkpoint_activations, lay_out_position_bias
+from .loading import load_on_rank_zero
+from .model_folder import save_model
+from .sampling import Loader, seed_dropout
+from .signals import SAVE, STOP, heartbeat, listen, take_request
+from .splits import read_splits
+from .step import Step
+from .strategies import Strategy
+from .strategies.nvme import build_disk_op, clear_swap
+from .strategies.optimizers import OptimizerBuilder, named_groups
+from .sync import sync_files
+from .telemetry.events import EventLog, plain_numbers
+from .telemetry.flops import FlopCounter
+from .telemetry.profiling import Profiler
+from .telemetry.timing import Utilization
+from .testing import score_test_sets
+
+CHECKPOINT_SECONDS = 1800  # The time between checkpoints, where checkpoint_every is unset.
+
+
+class Runtime(Evaluator):
+    """Every rank has one, and all ranks must call its methods in the same order. Only `log` is exempt."""
+
+    def __init__(self, cfg: Config, fabric: Fabric, events: EventLog, flags: set[str]) -> None:
+        super().__init__(cfg, fabric)
+        self._events, self._flags, self._profiler = events, flags, Profiler(events)
+        self._engine: Strategy
+        self._step: Step | None = None
+        self._stopping = False
+
+    def load_tokenizer(self, build: Callable[[Config], Tokenizer]) -> None:
+        self._events.phase("Downloading and loading the tokenizer")
+        with self.fabric.rank_zero_first(local=True):  # Each node downloads it once.
+            self.tokenizer = build(self.cfg)
+        if len(self.tokenizer) <= len(self.tokenizer.added_tokens_decoder) + 1:  # transformers does not complain.
+            raise ValueError("The tokenizer has no vocabulary. Pass --tokenizer with a folder that holds its files.")
+
+    def read_data(self) -> tuple[Dataset, Dataset | None]:
+        """The training rows and the validation rows, if there are any."""
+        self._events.phase("Downloading and reading the data")
+        with self.fabric.rank_zero_first(local=True):
+            rows, validation = read_splits(self.cfg)
+        wanted = self._flags & {"eval_every", "validation_share"}
+        if chosen.keep_best or chosen.early_stopping:
+            wanted |= {"keep_best", "patience"}
+        if not validation and (idle := [name for name, value in asdict(self.cfg).items() if value and name in wanted]):
+            raise ValueError(f"There are no validation rows, so {idle[-1]} has no effect. Raise validation_share.")
+        self._events.phase("Tokenizing")
+        return rows, validation
+
+    def load_model(self, build: Callable[[Config], Model]) -> Model:
+        if chosen.nvme:
+            self._events.phase("Building DeepSpeed's disk op, which takes some minutes the first time")
+            build_disk_op()
+            clear_swap(self.cfg, self.fabric)
+        self._events.phase("Downloading and loading the model")
+        if chosen.loads_on_every_rank:
+            with self.fabric.rank_zero_first(local=True):
+                self.model = build(self.cfg)
+        else:
+            self.model = load_on_rank_zero(self.cfg, self.fabric, build)
+        return self.model
+
+    def distribute(self, make_optimizer: OptimizerBuilder, groups: list[Group]) -> None:
+        """Place the model on the devices. The optimizer gets the groups' fp32 master weights, or their shards."""
+        cfg, model = self.cfg, self.model
+        self._flop_counter = FlopCounter(model)
+        self._sizes = {"parameters": model.num_parameters(), "trainable_parameters": model.num_parameters(True)}
+        if chosen.activation_checkpointing:
+            checkpoint_activations(model, cfg.recomputed_share)
+        if chosen.position_bias:
+            lay_out_position_bias(model)
+        if chosen.float8:
+            use_float8(model)
+        if chosen.compiled_blocks:
+            compile_blocks(model, dynamic=not cfg.fixed_length)
+        self._events.phase("Placing the model on the devices")
+        self._engine = Strategy(cfg, self.fabric, model, make_optimizer, named_groups(model, groups))
+        if chosen.cuda_graphs and self.fabric.device.type == "cuda" and self.fabric.world_size == 1:
+            model.forward = GraphedForward(model)
+
+    def steps(
+        self, examples: Dataset, validation: Dataset | None, scorer: Callable[[Self, Dataset], tuple[Metrics, Columns]]
+    ) -> Iterator[Step]:
+        """The steps that are left. In fp16, one that overflows comes again at half the loss scale, with its rows."""
+        cfg = self.cfg
+        self._validation, self._score = validation, partial(scorer, self)
+        self._steps_per_epoch = math.ceil(len(examples) / cfg.batch_size)
+        self._total_steps = cfg.max_steps or cfg.epochs * self._steps_per_epoch
+        progress = self._progress = restore_checkpoint(self._engine, self._events, fingerprint(examples, validation))
+        self._start(len(examples))
+        self._validate_if_due()  # A stop does not wait for a validation, so a resumed run makes it up.
+        self._events.phase("Compiling" if chosen.compiled_blocks or chosen.fused_loss else "Taking the first step")
+        self._loader = Loader(self._engine, examples, progress.step)
+        while progress.step < self._total_steps and not progress.reason and not self._stopping:
+            seed_dropout(cfg, progress.step + 1, self.fabric.global_rank)
+            self._profiler.before(progress.step + 1)
+            step = self._step = Step(progress.step + 1, self._total_steps, self._loader.upcoming, self.fabric.device)
+            yield step
+            for _ in range(15 if cfg.precision == "fp16" else 0):
+                if not step.updated:
+                    step.restart()
+                    yield step
+            self._end_step(step)
+
+    def forward(self, function: Callable[[Self, Batch], Tensor], batch: Batch) -> Tensor:
+        """Call `function(run, batch)` where the strategy gathers the weights and prepares to sync the gradients."""
+        step = self._current_step()
+        step.forward_calls += 1
+        losses = self._engine.forward(partial(function, self), batch, last=step.forward_calls == len(step.batches))
+        if losses.shape != batch["weight"].shape:
+            raise ValueError(f"The loss has the shape {tuple(losses.shape)}. Return one value for each row, unreduced.")
+        return losses
+
+    def backward(self, loss: Tensor) -> None:
+        """Add the gradient of a micro-batch's share of the step's loss."""
+        step = self._current_step()
+        step.backward_calls += 1
+        if step.backward_calls != step.forward_calls:  # The gradients would not be synced.
+            raise RuntimeError("Each run.backward must follow one run.forward, inside which the model is called.")
+        step.clock.follow(loss)
+        self._engine.backward(loss, last=step.backward_calls == len(step.batches))
+        step.loss_sum += loss.detach()
+        # After a backward pass the gradients are sent to the other ranks, or else only summed or offloaded.
+        step.clock.mark("communication" if self.fabric.world_size > 1 else "optimizer")
+
+    def update(self, lr: float, clip: float) -> None:
+        """Clip the gradient's global norm, unless `clip` is 0, take the optimizer's step, and zero the gradients."""
+        step = self._current_step()
+        if step.backward_calls != len(step.batches) or step.grad_norm is not None:
+            raise RuntimeError("run.update must come once in a step, after run.backward on each of its micro-batches.")
+        # The host does this while the GPU still works on the backward pass.
+        step.counts = [sum(column) for column in zip(*map(self._flop_counter, step.batches), strict=True)]
+        if self._loader.upcoming is step.batches:
+            self._loader.read_ahead()
+        step.clock.mark("data")
+        for group in self._engine.optimizer.param_groups:
+            group["lr"] = lr * group.get("lr_scale", 1.0)
+        step.lr, step.grad_norm = lr, self._engine.step(clip)
+        step.clock.mark("optimizer")
+
+    def log(self, /, **metrics: Tensor | float) -> None:
+        """Add metrics to this step's event. Each is the mean of all the numbers logged under its name, on all ranks."""
+        if self.model.training:  # A loss function that logs also runs in evaluation.
+            for name, value in metrics.items():
+                self._current_step().logged[name].append(torch.as_tensor(value).detach().double().flatten())
+
+    def finish(self, build_base: Callable[[Config], Model] | None = None) -> None:
+        if self._step:  # The loop was left by `break`.
+            self._progress.reason = "the training loop was left early"
+            self._end_step(self._step)
+        self._profiler.finish()
+        if chosen.keep_best:
+            restore_best(self._engine, self._events, self._validate, self._progress.history)
+        self._events.phase("Saving the model")
+        save_model(self._engine, self.tokenizer, build_base)
+        if chosen.keep_best:
+            discard_best(self._engine)
+        if chosen.test_sets and not self._stopping:
+            score_test_sets(self.cfg, self.fabric, self._events, self._score)
+        if chosen.sync:
+            sync_files(self._events)
+        ending = {"status": "stopped"} if self._stopping else {"status": "finished", "reason": self._progress.reason}
+        self._events.emit("end", step=self._progress.step, **ending)
+
+    def _current_step(self) -> Step:
+        if not self._step:
+            raise RuntimeError("Call this inside the loop over run.steps. A validation returns its metrics instead.")
+        return self._step
+
+    def _start(self, train_rows: int) -> None:
+        cfg, device, settings = self.cfg, self.fabric.device, asdict(self.cfg)
+        listen(STOP, "SIGTERM", "SIGINT")  # Until here there was nothing to save, and these ended the process at once.
+        gpu = torch.cuda.get_device_properties(device) if device.type == "cuda" else None
+        self._peak_tflops = peak_tflops(gpu.name) if gpu and cfg.precision != "fp32" else None
+        self._events.emit(
+            "start", format=1, step=self._progress.step, world_size=self.fabric.world_size,
+            total_steps=self._total_steps, train_rows=train_rows, passes=self._engine.accumulation_steps, **self._sizes,
+            device=gpu.name if gpu else "CPU", capacity=gpu and gpu.total_memory,
+            seconds_allowed=cfg.time_limit and cfg.time_limit - self._progress.seconds, precision=cfg.precision,
+            offload=settings.get("offload", "none"), activation_checkpointing=settings.get("recomputed_share", 0.0),
+            compiled=chosen.compile,
+        )  # fmt: skip
+        self._utilization = Utilization(device)
+        self._began, self._last_saved = time.monotonic() - self._progress.seconds, time.monotonic()
+        heartbeat.set()
+
+    def _end_step(self, step: Step) -> None:
+        cfg, progress, self._step = self.cfg, self._progress, None
+        if not step.updated:
+            fix = "The model overflows in fp16: use bf16 or fp32" if cfg.precision == "fp16" else "Lower learning_rate"
+            raise FloatingPointError(f"The loss or its gradient is not finite. {fix}.")
+        every, waited = cfg.checkpoint_every, step.started - self._last_saved
+        due = step.number % every == 0 if every else waited >= CHECKPOINT_SECONDS
+        # The ranks decide together whether to save and go on, or some would wait for ever on those that had left.
+        figures, request, age = step.settle(self._engine, max(take_request(), SAVE * due), step.started - self._began)
+        figures["mfu"] = self._peak_tflops and figures["tflops"] / self._peak_tflops
+        figures["utilization"] = self._utilization.since_last_asked()
+        progress.step = self._events.step = step.number
+        if chosen.compiled_blocks or chosen.fused_loss:
+            report_compile_failure(self._events)
+        self._events.emit("step", **figures)
+        if cfg.time_limit and age >= cfg.time_limit:
+            progress.reason = "the time limit was reached"
+        self._stopping = request == STOP
+        if not self._stopping:
+            self._validate_if_due()
+        if request:
+            self._profiler.finish()
+            progress.seconds = time.monotonic() - self._began
+            save_checkpoint(self._engine, self._events, progress)
+            self._last_saved = time.monotonic()
+
+    def _validate(self) -> Metrics:
+        assert self._validation
+        return plain_numbers(self._score(self._validation)[0])
+
+    def _validate_if_due(self) -> None:
+        cfg, progress, step = self.cfg, self._progress, self._progress.step
+        due = step % (cfg.eval_every or self._steps_per_epoch) == 0 or step == self._total_steps or progress.reason
+        if self._validation and due and step and step not in progress.history:
+            self._profiler.finish()
+            self._events.phase("Validating")
+            progress.history[step] = self._validate()
+            self._events.emit("eval", step=step, split="validation", **progress.history[step])
+            if chosen.keep_best:
+                keep_if_best(self._engine, progress.history)
+            if chosen.early_stopping:
+                progress.reason = progress.reason or out_of_patience(cfg, progress.history)

@@ -1,0 +1,28 @@
+"""Sizes that the script works out. The planner needs the same ones, so this module imports no library."""
+
+
+def largest_micro_batch(rows_per_device: int, at_most: int) -> int:
+    """The largest micro-batch size that divides a device's share of the global batch."""
+    sizes = range(1, min(rows_per_device, at_most) + 1)
+    return max((rows for rows in sizes if rows_per_device % rows == 0), default=1)
+
+
+def sums_gradients_in_fp32(accumulation_steps: int) -> bool:
+    """For DDP in 16 bits. One 16-bit addition rounds no more than each gradient is rounded already. Many would."""
+    return accumulation_steps > 2
+
+
+def zero_bucket_size(parameters: int) -> int:
+    """How many gradients ZeRO reduces together, and how many weights ZeRO-3 updates together."""
+    return min(parameters, 200_000_000)
+
+
+# Under ZeRO-1 and 2 with offload, each parameter group gets pinned buffers, which torch rounds up to a power of two.
+# A rank's share of a group is kept just short of this many numbers, which wastes the least.
+PINNED_GROUP_SIZE = 2**29
+NVME_BUFFERS = 16  # There must be one for each weight in flight.
+
+
+def nvme_buffer_size(largest_weight: int) -> int:
+    """A buffer must hold any one weight, with room to align it."""
+    return largest_weight + 2**20

@@ -1,0 +1,43 @@
+"""The training and validation rows, and their tokens."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TypeAlias
+
+from datasets import Dataset
+
+from ..choices import chosen
+from ..common import Columns, Tokenizer
+from ..job.config import Config
+from .readers.rows import read_rows
+
+Encoder: TypeAlias = Callable[[Columns, Config, Tokenizer], Columns]
+
+
+def read_splits(cfg: Config) -> tuple[Dataset, Dataset | None]:
+    rows = read_rows(cfg.train, cfg.dialects["train"], cfg.max_rows)
+    if chosen.validation_file:
+        return rows, read_rows(cfg.validation, cfg.dialects["validation"])
+    elif chosen.layout == "stream":
+        # The end of the text is held out, since lines picked at random would tear both parts.
+        kept = len(rows) - int(len(rows) * cfg.validation_share)
+        if len(rows) - kept < 10:  # A few lines tell nothing.
+            return rows, None
+        return rows.select(range(kept)), rows.select(range(kept, len(rows)))
+    else:
+        if held_out := int(len(rows) * cfg.validation_share):
+            parts = rows.train_test_split(test_size=held_out, seed=cfg.seed)
+            return parts["train"], parts["test"]
+        return rows, None
+
+
+def rows_at_once(rows: Dataset) -> int:
+    """About half a million characters. Running text ends each such piece with a short row, so they must be long."""
+    sample = rows[:1000]
+    return min(max(2**19 * min(len(rows), 1000) // len(ascii(sample)), 1), 2**15)
+
+
+def encode_all(cfg: Config, tokenizer: Tokenizer, rows: Dataset, encoder: Encoder) -> Dataset:
+    """The settings are part of the key to the cached tokens, so those that differ between attempts are blanked."""
+    arguments, size = {"cfg": replace(cfg, out="", resume=False), "tokenizer": tokenizer}, rows_at_once(rows)
+    return rows.map(encoder, batched=True, batch_size=size, fn_kwargs=arguments, remove_columns=rows.column_names)

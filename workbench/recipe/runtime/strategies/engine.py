@@ -1,0 +1,100 @@
+"""What every strategy has in common."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from itertools import chain
+from typing import Any, TypeAlias
+
+import torch
+import torch.distributed as dist
+from lightning.fabric import Fabric
+from torch import Tensor, nn
+
+from ...choices import chosen
+from ...common import DTYPES, Batch, Model
+from ...job.config import Config
+from ..layers import cast_position_tables, keep_quantized_layout
+from ..signals import heartbeat
+from ..sizes import largest_micro_batch
+
+Work: TypeAlias = Callable[[Batch], Tensor]
+
+
+class Root(nn.Module):
+    """Runs any function of the model inside one `forward`, which is where a strategy syncs and gathers weights."""
+
+    def __init__(self, model: Model) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, work: Work, batch: Batch) -> Tensor:
+        return work(batch)
+
+
+class Engine:
+    """The model on its devices."""
+
+    def __init__(self, cfg: Config, fabric: Fabric, model: Model) -> None:
+        self.cfg, self.fabric, self.model = cfg, fabric, model
+        self.module: Any = Root(model).train()  # from_pretrained leaves dropout off.
+        cast_position_tables(model, DTYPES[cfg.precision])
+        if chosen.quantized:
+            keep_quantized_layout(model)
+        share = cfg.batch_size // fabric.world_size
+        self.micro_batch_size = largest_micro_batch(share, cfg.micro_batch_size)
+        self.accumulation_steps = share // self.micro_batch_size
+
+    def gather(self, tensor: Tensor) -> Tensor:
+        """Every rank's tensor, stacked by rank."""
+        if self.fabric.world_size == 1:
+            return tensor[None]
+        parts = [torch.empty_like(tensor.contiguous()) for _ in range(self.fabric.world_size)]
+        dist.all_gather(parts, tensor.contiguous())
+        return torch.stack(parts)
+
+
+class TrainingEngine(Engine, ABC):
+    """The model and its optimizer on their devices."""
+
+    weights: dict[str, Any]
+    optimizer: torch.optim.Optimizer
+    loss_scale: Any = None
+
+    def forward(self, work: Work, batch: Batch, last: bool) -> Tensor:
+        """`last` says whether this is the step's last micro-batch."""
+        return self.module(work, batch)
+
+    @abstractmethod
+    def backward(self, loss: Tensor, last: bool) -> None:
+        """Add the loss's gradient to the step's."""
+
+    @abstractmethod
+    def step(self, clip: float) -> float:
+        """Make the update, unless the gradient is not finite. Returns its norm before clipping."""
+
+    def trained(self) -> Iterator[str]:
+        """The trained weights' names. The methods below may be used on each one while it is the current one."""
+        return (name for name, weight in self.weights.items() if weight.requires_grad)
+
+    def master(self, name: str) -> Tensor:
+        """The tensor through which the optimizer updates this weight."""
+        return self.weights[name]
+
+    @abstractmethod
+    def read(self, name: str, key: str | None = None) -> Tensor:
+        """A whole weight in fp32; or, by its key, a whole tensor of that weight's optimizer state."""
+
+    @abstractmethod
+    def write(self, name: str, value: Tensor, key: str | None = None) -> None:
+        """Set what `read` gives."""
+
+    def collect_weights(self, *, trained_only: bool) -> dict[str, Tensor]:
+        """Whole fp32 weights, gathered one at a time. Every rank takes part, and only rank 0 keeps them."""
+        frozen = [name for name, weight in self.weights.items() if not (weight.requires_grad or trained_only)]
+        weights = {}
+        for name in chain(self.trained(), frozen):
+            value = self.read(name)
+            if self.fabric.is_global_zero:
+                weights[name] = value.to("cpu", copy=True)
+            heartbeat.set()
+        return weights

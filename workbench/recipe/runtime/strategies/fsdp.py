@@ -1,0 +1,89 @@
+"""FSDP2."""
+
+import math
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from lightning.fabric import Fabric
+from torch import Tensor
+from torch.distributed.device_mesh import DeviceMesh
+from torch.distributed.fsdp import CPUOffloadPolicy, MixedPrecisionPolicy, OffloadPolicy, fully_shard
+from torch.distributed.tensor import DTensor, Shard
+
+from ...common import DTYPES, Group, Model
+from ...job.config import Config
+from ..layers import find_blocks
+from .engine import TrainingEngine
+from .loss_scale import LossScale
+from .optimizers import OptimizerBuilder, checked_optimizer, clip_and_step, is_fused_adamw, total_norm
+
+
+def shard_blocks(cfg: Config, root: Any, mesh: DeviceMesh) -> None:
+    """Send out rank 0's weights and shard them, one block at a time. Tied weights stay together, in the root."""
+    dtype, gpu = DTYPES[cfg.precision], mesh.device_type == "cuda"
+    precision = MixedPrecisionPolicy(param_dtype=dtype, reduce_dtype=torch.float32, cast_forward_inputs=False)
+    offload = CPUOffloadPolicy(pin_memory=gpu) if cfg.offload == "all" else OffloadPolicy()
+    for unit in [*find_blocks(root.model).values(), root]:
+        for weight in unit.parameters():
+            if not isinstance(weight, DTensor):
+                weight.data = weight.data.to(mesh.device_type, torch.float32 if weight.requires_grad else dtype)
+                dist.broadcast(weight.data, 0)
+        fully_shard(unit, mesh=mesh, mp_policy=precision, offload_policy=offload)
+
+
+def require_dtensor_support(cfg: Config, make: OptimizerBuilder, groups: list[Group], mesh: DeviceMesh) -> None:
+    """FSDP's weights are DTensors, which lack some operations, such as the masked assignment in Rprop."""
+    weights = [DTensor.from_local(torch.ones(8, 6), mesh, [Shard(0)]).requires_grad_() for _ in groups]
+    optimizer = make(cfg, [group | {"params": [weight]} for group, weight in zip(groups, weights, strict=True)])
+    for weight in weights:
+        weight.grad = torch.ones_like(weight)
+    try:
+        optimizer.step()
+    except RuntimeError as error:
+        fix = "Export the script with the strategy ddp or a ZeRO stage, or choose another optimizer."
+        raise ValueError(f"{type(optimizer).__name__} uses an operation that FSDP's weights lack. {fix}") from error
+
+
+class Strategy(TrainingEngine):
+    """FSDP: each device holds a shard of the fp32 weights, and gathers a block only while that block runs."""
+
+    def __init__(self, cfg: Config, fabric: Fabric, model: Model, make: OptimizerBuilder, groups: list[Group]) -> None:
+        super().__init__(cfg, fabric, model)
+        assert dist.group.WORLD
+        mesh = DeviceMesh.from_group(dist.group.WORLD, fabric.device.type)
+        shard_blocks(cfg, self.module, mesh)
+        self.weights = dict(model.named_parameters())
+        self.optimizer = checked_optimizer(self, make, groups, self.weights, sharded=True)
+        if not is_fused_adamw(self.optimizer):
+            require_dtensor_support(cfg, make, groups, mesh)
+        self.loss_scale = LossScale(cfg)
+
+    def backward(self, loss: Tensor, last: bool) -> None:
+        """Every micro-batch syncs: holding the gradients back would keep them whole on each device."""
+        (loss * self.loss_scale.cur_scale).backward()
+
+    def step(self, clip: float) -> float:
+        """The host clips, since a factor that is still on its way from the GPU would race with offloaded shards."""
+        shards = [weight.grad.to_local() for weight in self.weights.values() if weight.grad is not None]
+        norm = self.gather(total_norm(shards).to(self.fabric.device)).norm().item() / self.loss_scale.cur_scale
+        clip_and_step(self.optimizer, shards, norm, clip, self.loss_scale.cur_scale)
+        self.optimizer.zero_grad()
+        self.loss_scale.update(norm)
+        return norm
+
+    def sharded(self, name: str, key: str | None) -> DTensor:
+        return self.optimizer.state[self.weights[name]][key] if key else self.weights[name].detach()
+
+    def read(self, name: str, key: str | None = None) -> Tensor:
+        weight = self.sharded(name, key)
+        local = weight.to_local().to(self.fabric.device)
+        missing = math.ceil(len(weight) / self.fabric.world_size) - len(local)  # The last shards may be shorter.
+        shards = self.gather(torch.cat([local, local.new_zeros(missing, *local.shape[1:])]))
+        return shards.flatten(0, 1)[: len(weight)].float()
+
+    def write(self, name: str, value: Tensor, key: str | None = None) -> None:
+        self.module.reshard()  # An evaluation leaves the root's old weights gathered.
+        local = self.sharded(name, key).to_local()
+        start = self.fabric.global_rank * math.ceil(len(value) / self.fabric.world_size)
+        local.copy_(value[start : start + len(local)])

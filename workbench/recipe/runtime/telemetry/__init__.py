@@ -1,0 +1,1 @@
+"""Events, timings and traces."""

@@ -1,0 +1,83 @@
+"""The run's record: events.jsonl for programs, and the same in words for people."""
+
+import contextlib
+import json
+import math
+import pkgutil
+import shutil
+import time
+from pathlib import Path
+from typing import Any
+
+from lightning.fabric import Fabric
+
+from ...choices import chosen
+from ...common import Metrics
+from ...job.config import Config
+from .loggers import LOGGERS
+
+
+class EventLog:
+    """Appends to events.jsonl, which the workbench's monitor follows, and prints the same for people."""
+
+    def __init__(self, cfg: Config, fabric: Fabric, step: int) -> None:
+        self.fabric, self.step = fabric, step
+        self.path = Path(cfg.out, "events.jsonl")
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        self.path.with_name("error.txt").unlink(missing_ok=True)
+        shutil.rmtree(self.path.with_name("stacks"), ignore_errors=True)
+        fabric.barrier()
+
+    def emit(self, event: str, /, **values: Any) -> None:
+        if self.fabric.is_global_zero:
+            self.write(event, **values)
+            if chosen.logger:
+                send_to_logger(self.fabric, event, values)
+
+    def phase(self, message: str) -> None:
+        self.emit("phase", message=message)
+
+    def note(self, message: str) -> None:
+        self.emit("note", message=message)
+
+    def write(self, event: str, /, **values: Any) -> None:
+        rounded = {key: f"{value:.4g}" for key, value in values.items() if isinstance(value, float)}
+        shown = [f"{key}={value}" for key, value in (values | rounded).items() if isinstance(value, str | int)]
+        shown = [pair for pair in shown if "_seconds=" not in pair] if event == "step" else [event, *shown]
+        print(values["message"] if event in ("phase", "note") else " ".join(shown), flush=True)
+        # JSON has no NaN.
+        values |= {key: None for key, value in values.items() if isinstance(value, float) and not math.isfinite(value)}
+        with self.path.open("a") as file:
+            file.write(json.dumps({"event": event, "time": time.time(), **values}) + "\n")
+
+    def fail(self, error: str, trace: str, stacks: list[str]) -> None:
+        """Of the ranks that share a disk, the first to come writes. A full disk must not hide the error."""
+        with contextlib.suppress(OSError), self.path.with_name("error.txt").open("x") as file:
+            file.write(trace)
+            file.flush()
+            for rank, stack in enumerate(stacks):
+                self.path.with_name("stacks").mkdir(exist_ok=True)
+                (self.path.with_name("stacks") / f"rank-{rank}.txt").write_text(stack)
+            self.write("end", step=self.step, status="failed", error=error)
+
+
+def plain_numbers(metrics: dict[str, Any]) -> Metrics:
+    """A metric of the user's own may be a tensor or one of numpy's numbers, which JSON does not take."""
+    return {name: value if isinstance(value, int) else float(value) for name, value in metrics.items()}
+
+
+def attach_logger(cfg: Config, fabric: Fabric) -> None:
+    logger = pkgutil.resolve_name(LOGGERS.get(cfg.logger, cfg.logger))
+    # Fabric's own loggers take a folder first. The others differ, and get theirs from the options.
+    folder = {"root_dir": cfg.out} if logger.__module__.startswith("lightning.fabric") else {}
+    fabric.loggers.append(logger(**folder | cfg.logger_options))
+
+
+def send_to_logger(fabric: Fabric, event: str, values: dict[str, Any]) -> None:
+    if event in ("step", "eval"):
+        split = values["split"] if event == "eval" else "train"
+        numbers = {f"{split}/{key}": value for key, value in values.items() if isinstance(value, float)}
+        fabric.log_dict(numbers, step=values["step"])
+    elif event == "end":
+        for logger in fabric.loggers:
+            logger.finalize("success")

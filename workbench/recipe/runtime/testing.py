@@ -1,0 +1,33 @@
+"""The test sets, scored with the final model."""
+
+import json
+import math
+from collections.abc import Callable
+from pathlib import Path
+
+from datasets import Dataset
+from lightning.fabric import Fabric
+
+from ..common import Columns, Metrics
+from ..job.config import Config
+from .readers.rows import read_rows
+from .tables import beside_inputs, write_csv
+from .telemetry.events import EventLog, plain_numbers
+
+
+def score_test_sets(
+    cfg: Config, fabric: Fabric, events: EventLog, score: Callable[[Dataset], tuple[Metrics, Columns]]
+) -> None:
+    scores, folder = {}, Path(cfg.out, "predictions")
+    for name, location in cfg.test.items():
+        events.phase(f"Testing on {name}")
+        with fabric.rank_zero_first(local=True):
+            rows = read_rows(location, cfg.dialects["test"][name])
+        metrics, predictions = score(rows)
+        metrics = plain_numbers(metrics)
+        events.emit("eval", step=events.step, split=name, **metrics)
+        scores[name] = {key: value if math.isfinite(value) else None for key, value in metrics.items()}
+        if fabric.is_global_zero:
+            folder.mkdir(exist_ok=True)
+            write_csv(folder / f"{name}.csv", beside_inputs(rows[:], predictions))
+            Path(cfg.out, "test_metrics.json").write_text(json.dumps(scores, indent=2))

@@ -1,0 +1,1 @@
+"""What a run's events and output say about it."""

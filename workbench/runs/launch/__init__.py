@@ -1,0 +1,1 @@
+"""Starting, supervising, stopping and resuming runs, on this machine or through Slurm."""

@@ -1,0 +1,31 @@
+"""The script's own functions, loaded for the planner. They import torch, so this runs only in the helper."""
+
+import sys
+from dataclasses import replace
+from types import ModuleType
+from typing import Any
+
+from ..models.shapes import shipped_shape
+from .job import Job
+from .settings import with_config
+
+
+def load_code(job: Job, *entry_points: str, **changed_choices: Any) -> Any:
+    """A module with those entry points. It builds the model from its config alone, in fp32 and not quantized."""
+    choices = replace(job.choices(), pretrained=False, quantized=False, **changed_choices)
+    values: dict[str, Any] = job.values() | {"precision": "fp32"}
+    if shape := shipped_shape(job.spec.model):
+        values |= {"model": shape["model_type"], "model_overrides": shape | values["model_overrides"]}
+    module = sys.modules["inspected_script"] = ModuleType("inspected_script")
+    exec(with_config(choices, values, entry_points).text(), module.__dict__)  # noqa: S102 - our own code
+    return module
+
+
+def load_model_code(job: Job, *entry_points: str) -> Any:
+    """The same with `build`, which makes the model as the job trains it."""
+    builder = "job.model.build_model" if job.spec.tuning == "full" else "job.tuning.build_tuned_model"
+    code = load_code(job, builder, "job.model.register_remote_code", "runtime.layers.find_blocks", *entry_points)
+    if job.spec.trust_remote_code:
+        code.register_remote_code(code.Config(), job.spec.model)
+    code.build = getattr(code, builder.rpartition(".")[2])
+    return code

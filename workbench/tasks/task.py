@@ -1,0 +1,73 @@
+"""The facts that describe a task. Nothing here imports torch."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Literal
+
+Kind = Literal["encoder", "decoder", "encoder_decoder"]
+# The shapes of data. `labels`, `numbers` and `answers` are texts that each have a class, a number or another text.
+# `chat` is a conversation in each row, and `documents` a text with no target. `stream` is plain text files, whose lines
+# run on from one to the next.
+Layout = Literal["labels", "numbers", "answers", "chat", "documents", "stream"]
+WITH_TARGET = {"labels", "numbers", "answers"}
+
+
+@dataclass(frozen=True)
+class Usage:
+    """What the model card's example depends on."""
+
+    layout: Layout
+    pooled: bool
+    byte_tokenizer: bool
+    forces_language: bool  # The target language's code must be passed to `generate`.
+
+
+@dataclass(frozen=True)
+class Task:
+    title: str  # As the form shows it.
+    product: str  # What is trained, as in "Train a classifier".
+
+    # The data and the models that it takes. `task = "auto"` becomes the first task that takes both.
+    layouts: tuple[Layout, ...]
+    model_kinds: tuple[Kind, ...]
+
+    # Its metrics beside the loss, each with whether a higher value is better.
+    metrics: dict[str, bool]
+
+    # Whether there is one label for each row, one for each token of the input, or a sequence of its own.
+    labels_per: Literal["row", "input token", "target token"]
+    # The labels of a sample batch for the planner, given its rows, input length and target length.
+    sample_labels: Callable[[int, int, int], list[Any]]
+
+    # The transformers class that loads the result, peft's name for it, and the model card's lines that use it.
+    auto_class: str
+    peft_task: str
+    example: Callable[[Usage], list[str]]
+
+    default_for: Kind | None = None  # The kind of model for which it is the natural task.
+    new_head: bool = False  # It adds a head that gives one vector of logits for each row, and takes `pooling`.
+    writes_text: bool = False  # It generates answers, and its loss can be fused into the model's head.
+    answers_with_labels: bool = False  # Without a prompt, it still learns to write a column of class names.
+    needs_pad_token: bool = True
+    # How rows to predict on are read, where that differs from the layout that was trained on.
+    prompt_layout: Layout | None = None
+
+    @property
+    def needs_target(self) -> bool:
+        return WITH_TARGET.issuperset(self.layouts)
+
+    @property
+    def takes_target(self) -> bool:
+        return not WITH_TARGET.isdisjoint(self.layouts)
+
+    def classes(self, pooled: bool) -> tuple[str, str]:
+        """The transformers class and peft's task. A pooled head is saved as a token classifier."""
+        return ("AutoModelForTokenClassification", "TOKEN_CLS") if pooled else (self.auto_class, self.peft_task)
+
+
+def logits_example(usage: Usage) -> list[str]:
+    """The model card's lines that give one text's logits."""
+    lines = ['inputs = tokenizer("Your text", return_tensors="pt")', "logits = model(**inputs).logits[0]"]
+    if usage.pooled:
+        lines.append('logits = {"cls": logits[0], "mean": logits.mean(0), "last": logits[-1]}[model.config.pooling]')
+    return lines
