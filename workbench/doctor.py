@@ -104,9 +104,8 @@ def check_host_memory(needed: int) -> Check:
     return Check("Memory", "warning", finding, "End other programs, such as idle kernels.")
 
 
-_compiled: set[tuple[str, str]] = (
-    set()
-)  # It holds only successes, since the user may install what is missing and ask again.
+# Only successes are remembered, since the user may install what is missing and ask again.
+_compiled: set[tuple[str, str]] = set()
 
 
 def _compiles(source: str) -> bool:

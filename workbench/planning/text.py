@@ -42,6 +42,11 @@ def micro_batch_shape(fit: Fit) -> str:
     return f"{shape.rows} × {shape.length:,}{f' + {shape.target_length:,}' * bool(shape.target_length)} tokens"
 
 
+def rough_throughput(fit: Fit) -> str:
+    """Tokens per second, to the two digits that the estimate is good for. Empty on a CPU, or if it does not fit."""
+    return f"{float(f'{fit.tokens_per_second:.2g}'):,.0f}" if fit.tokens_per_second and fit.fits else ""
+
+
 def option_cells(option: Option) -> list[str]:
     fit, setup = option.fit, option.fit.setup
     return [
@@ -50,7 +55,7 @@ def option_cells(option: Option) -> list[str]:
         f"{setup.shape.rows}, {setup.checkpointing_in_words}".removesuffix(", "),
         f"{fit.device.needed / GIB:,.1f}" if fit.capacity else "–",
         f"{fit.host.peak / GIB:,.1f}",
-        f"~{float(f'{fit.tokens_per_second:.2g}'):,.0f}" if fit.tokens_per_second and fit.fits else "–",
+        f"~{speed}" if (speed := rough_throughput(fit)) else "–",
         f"{option.largest_micro_batch:,}{'+' * (option.largest_micro_batch == MOST_ROWS)}",
         f"{option.longest_input:,}",
     ]

@@ -6,7 +6,7 @@ from ..hardware import GIB, gib
 from ..planning.plan import Plan
 from ..planning.search.auto import settings_of
 from ..planning.search.fit import Fit
-from ..planning.text import COLUMNS, PARTS, micro_batch_shape, option_cells
+from ..planning.text import COLUMNS, PARTS, micro_batch_shape, option_cells, rough_throughput
 
 TITLES = {"optimizer": "optimizer state"}
 
@@ -34,8 +34,8 @@ def fit_view(fit: Fit | None) -> dict[str, Any]:
         ("Largest micro-batch", micro_batch_shape(fit)),
         ("Disk", disk + f", {gib(fit.disk.nvme)} on NVMe" * bool(fit.disk.nvme)),
     ]
-    if fit.tokens_per_second and fit.fits:
-        facts.append(("Throughput", f"about {float(f'{fit.tokens_per_second:.2g}'):,.0f} tokens/s (estimate)"))
+    if speed := rough_throughput(fit):
+        facts.append(("Throughput", f"about {speed} tokens/s (estimate)"))
     return {"fits": fit.fits, "bars": bars, "facts": facts}
 
 

@@ -54,9 +54,8 @@ def request_save(folder: Path) -> None:
         slurm.cancel(record.slurm_job, "USR2")
         return
     processes = RunProcesses.of(folder)
-    ranks = (
-        ranks_of(processes.torchrun) if processes.torchrun else processes.ranks
-    )  # The supervisor's list may lag behind.
+    # The supervisor's list may lag behind.
+    ranks = ranks_of(processes.torchrun) if processes.torchrun else processes.ranks
     if not ranks or not all(handles(rank, signal.SIGUSR2) for rank in ranks):
         raise UserError(f"The script of {folder.name} cannot save on request: it does not handle SIGUSR2.")
     try:
