@@ -123,6 +123,10 @@ def test_a_logged_metric_is_the_mean_over_ranks_and_the_monitor_plots_it(spec, r
     assert all(text in plots for text in ("loss_per_row", "bits_per_token", f"{first:.5g}"))
 
 
+def test_the_monitor_takes_none_of_the_scripts_own_keys_for_a_custom_metric(runs):
+    assert Feed(runs[0] / "Another loss").update().plots()["custom"] == []
+
+
 def test_one_rank_alone_may_log_and_after_the_update(runs):
     assert Result(runs[0] / "one_rank_logs").series("rank") == [1] * 4
 
