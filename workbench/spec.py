@@ -93,6 +93,10 @@ class Spec(BaseModel):
         None, "Data", "Target column",
         'The column with the label, number or answer. If unset, it is proposed from the data, and "" means none.')
     prompt: str = _key("", "Data", "Prompt", "A prefix for the text, or a template with {column} in it.")
+    chat_template: Auto | bool | Name = _key(
+        "auto", "Data", "Chat template",
+        "The chat template, in Jinja, that lays out each row. Auto uses the model's own, for conversations and for "
+        "prompt and answer columns. It may also be true, false or a template's file.")
     max_length: Auto | Annotated[int, Field(ge=2)] = _key(
         "auto", "Data", "Max length",
         "The most tokens in a row; longer rows are truncated. Auto is 512, or the model's limit if that is lower.")
@@ -125,6 +129,14 @@ class Spec(BaseModel):
         "Quantize the frozen weights to 8 or 4 bits. It needs an adapter, and nf4 with LoRA is QLoRA.")
     lora_rank: Count = _key(8, "Tuning", "LoRA rank", "The rank of LoRA's matrices.")
     lora_alpha: Count = _key(16, "Tuning", "LoRA alpha", "LoRA's update is scaled by alpha / rank.")
+    lora_targets: Columns = _key(
+        [], "Tuning", "LoRA targets",
+        "The names of the layers that get LoRA, such as q_proj. If unset, every linear layer of every block does.")
+    lora_dropout: float = _key(
+        0.0, "Tuning", "LoRA dropout", "The dropout on the input of LoRA's matrices.", ge=0, lt=1)
+    lora_variant: Literal["plain", "rslora", "dora"] = _key(
+        "plain", "Tuning", "LoRA variant",
+        "The variant of LoRA. rsLoRA scales the update by alpha / √rank, and DoRA also trains each weight's magnitude.")
     merge: bool = _key(False, "Tuning", "Merge adapter", "Merge the adapter into its base, and save one whole model.")
 
     strategy: Literal["auto", "ddp", "fsdp", "zero1", "zero2", "zero3"] = _key(
@@ -259,7 +271,7 @@ class Spec(BaseModel):
         return cls(**values)
 
 
-PATH_KEYS = {"model", "tokenizer", "train", "validation", "test", "nvme_path"}
+PATH_KEYS = {"model", "tokenizer", "train", "validation", "test", "chat_template", "nvme_path"}
 SpecLike = Spec | dict[str, Any] | str | os.PathLike[str]
 
 
@@ -296,7 +308,7 @@ def anchor_paths(value: Any, folder: Path) -> Any:
         return [anchor_paths(item, folder) for item in value]
     if isinstance(value, dict):
         return {name: anchor_paths(item, folder) for name, item in value.items()}
-    if isinstance(value, str) and value:
+    if isinstance(value, str) and value not in ("", "auto"):
         path = folder / os.path.expanduser(value)  # noqa: PTH111 - Path.expanduser raises on an unknown user
         if os.path.exists(path):  # noqa: PTH110 - Path.exists raises on a name that is too long
             return str(path.absolute())
@@ -325,7 +337,7 @@ def parse_value(key: str, text: str) -> Any:
     readings = [literal, text]
     if text.strip().lower() == "none":
         readings.insert(0, None)
-    if "," in text and isinstance(literal, str) and key in ("text", "devices"):
+    if "," in text and isinstance(literal, str) and key in ("text", "devices", "lora_targets"):
         readings.insert(0, [item.strip() for item in text.split(",")])
     for reading in readings:
         try:

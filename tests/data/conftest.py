@@ -42,7 +42,8 @@ def values():
     """Returns a function that reads a split as the script does, and gives each row as a tuple."""
 
     def values(split):
-        rows = [tuple(row.values()) for row in convert_records(split.location, json.loads(json.dumps(split.dialect)))]
+        dialect = json.loads(json.dumps(split.dialect))
+        rows = [tuple(row.values()) for _, row in convert_records(split.location, dialect)]
         assert len(rows) == split.rows
         return rows
 

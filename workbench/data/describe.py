@@ -17,7 +17,7 @@ from .splits import SharedSplitState, check_split, split_of
 from .targets import target_layout
 
 
-def describe(spec: Spec, kind: Kind) -> DataFacts:
+def describe(spec: Spec, kind: Kind, has_template: bool = False) -> DataFacts:
     """Decide the task, the columns and each split's dialect, or raise a `UserError` that says what to fix."""
     placeholders = list(dict.fromkeys(re.findall(r"\{([^{}]+)\}", spec.prompt)))
     train = open_source(spec.train, "train", spec, [*spec.text, *placeholders, *filter(None, [spec.target])])
@@ -72,6 +72,7 @@ def describe(spec: Spec, kind: Kind) -> DataFacts:
         first_rows=first_rows(train),
         label_counts=shared.label_counts(),
         warnings=list(dict.fromkeys(shared.warnings)),
+        templated=layout == "chat",
     )
 
 

@@ -1,6 +1,6 @@
 """What is known about a job's data after it has been validated. This module imports no large library."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from ..spec import TaskName
@@ -27,3 +27,7 @@ class DataFacts:
     first_rows: list[dict[str, str]]  # A preview of those columns, with long values shortened.
     label_counts: dict[str, int]  # In the order of the model's outputs. Empty unless the layout is labels.
     warnings: list[str]
+    notes: list[str] = field(default_factory=list)
+    templated: bool = False  # Whether the rows go through a chat template.
+    # For each of system, history, tools and reasoning that the training data has beside its turns, the column's name.
+    context: dict[str, str] = field(default_factory=dict)

@@ -1,5 +1,6 @@
 """Validates every row of a split, using the script's own readers and converters."""
 
+import json
 from collections import Counter
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -7,8 +8,9 @@ from itertools import islice
 from typing import Any
 
 from ..errors import UserError
+from ..recipe.runtime.readers.messages import as_chat
 from ..recipe.runtime.readers.rows import CONVERTERS, follow_keys
-from ..recipe.runtime.readers.values import as_chat, as_label, as_optional
+from ..recipe.runtime.readers.values import as_label, as_optional
 from . import limits
 from .records import read_records
 from .source import Keys, Source
@@ -141,7 +143,7 @@ def _text(result: Scan, source: Source, keys: Keys, value: Any) -> str:
 
 
 def _chat_text(result: Scan, place: str, value: Any) -> str:
-    messages = as_chat(value)
+    messages = json.loads(as_chat(value))
     if not any(message["role"] == "assistant" for message in messages):
         result.unanswered.add(place)
     text = "".join(message["content"] for message in messages)

@@ -18,6 +18,7 @@ class Choices:
     readers: tuple[str, ...] = ()
     converters: tuple[str, ...] = ()
     prompt_template: bool = False
+    chat_template: str = ""  # Whose it is: `model`, `file` or `plain`. It is empty if the rows go through none.
     byte_tokenizer: bool = False
     languages: bool = False
     validation_file: bool = False
@@ -31,6 +32,9 @@ class Choices:
     remote_code: bool = False
     full_tuning: bool = True
     adapter: str = ""
+    lora_targets: bool = False
+    lora_dropout: bool = False
+    lora_variant: str = "plain"
     peft_task: str = ""
     trains_biases: bool = False
     trains_norms: bool = False

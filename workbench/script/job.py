@@ -9,6 +9,7 @@ from ..spec import Spec, checkpointed_share
 from ..strategies import STRATEGIES, Packing
 from ..tasks import TASKS
 from ..tasks.task import Task
+from .chat_format import ChatFormat
 
 ADAPTERS = ("lora", "ia3")
 GENERATED_METRICS = {"bleu": True, "chrf": True}
@@ -22,6 +23,8 @@ class Job:
     plain_head: bool = False
     position_bias: bool = False
     packing: Packing | None = None
+    revisions: dict[str, str] = field(default_factory=dict)  # The commit of the model and the tokenizer, by hub name.
+    chat: ChatFormat = field(default_factory=ChatFormat)
 
     @property
     def task(self) -> Task:
@@ -55,6 +58,9 @@ class Job:
             "resume": False,
             "model_overrides": self.config_changes | spec.model_overrides,
             "tokenizer": spec.tokenizer or spec.model,
+            "revisions": self.revisions,
+            "chat_template": self.chat.text,
+            "stop_tokens": self.chat.stop_tokens,
             "train": data.train.location,
             "validation": data.validation and data.validation.location,
             "test": {name: split.location for name, split in data.tests.items()},
@@ -79,6 +85,7 @@ class Job:
             strategy="ddp_mixed" if module == "ddp" and spec.precision != "fp32" else module,
             layout=data.layout,
             **reading_choices([data.train, *filter(None, [data.validation]), *data.tests.values()], spec.prompt),
+            chat_template=self.chat.source,
             byte_tokenizer=spec.tokenizer == "bytes",
             languages=bool(spec.target_language),
             validation_file=bool(data.validation),
@@ -90,6 +97,9 @@ class Job:
             remote_code=spec.trust_remote_code,
             full_tuning=spec.tuning == "full",
             adapter=self.adapter,
+            lora_targets=bool(spec.lora_targets),
+            lora_dropout=bool(spec.lora_dropout),
+            lora_variant=spec.lora_variant,
             peft_task=self.task.classes(pooled=spec.pooling != "auto")[1],
             trains_biases=spec.tuning.endswith(("_bias", "_norm", "_fit")),
             trains_norms="norm" in spec.tuning,

@@ -27,7 +27,13 @@ ENTRY_POINTS = ("job.train.train", "runtime.main.main")
 # The job's sections, in order. Each holds these functions, after whatever they use that no earlier section holds.
 SECTIONS = {
     "From rows to tokens": ["build_tokenizer", "encode"],
-    "The model": ["register_remote_code", "build_model", "build_tuned_model", "force_target_language"],
+    "The model": [
+        "register_remote_code",
+        "build_model",
+        "build_tuned_model",
+        "force_target_language",
+        "stop_as_trained",
+    ],
     "The loss": ["row_losses"],
     "The optimizer and the schedule": ["parameter_groups", "build_optimizer", "learning_rate"],
     "The metrics": ["evaluate"],

@@ -21,6 +21,8 @@ DERIVED = {
     "out": "The folder for the events, checkpoints, model and predictions.",
     "resume": "Resume from the newest checkpoint, if there is one.",
     "dialects": "How each split is read: its file format, and which columns are taken as what.",
+    "revisions": "The commit of each model on the hub, so that a resumed run gets the same files.",
+    "stop_tokens": "The tokens that end an answer in the chat template.",
     "labels": "The names of the head's outputs.",
     "fixed_length": "Pad every micro-batch to max_length, so that one shape is compiled.",
     "recomputed_share": "The share of the blocks that use activation checkpointing.",

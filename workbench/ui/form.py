@@ -33,7 +33,7 @@ LABELS: dict[str, str] = {
     "lora": "LoRA", "lora_bias": "LoRA + bias", "lora_norm": "LoRA + norm", "bit_fit": "Bias", "norm_fit": "Norm",
     "ia3": "IA3", "ia3_bias": "IA3 + bias", "ia3_norm": "IA3 + norm", "nvme": "NVMe",
     "true": "Yes", "false": "No", "cls": "CLS", "csv": "CSV", "json": "JSON", "roc_auc": "ROC-AUC", "rmse": "RMSE",
-    "bleu": "BLEU", "chrf": "chrF", "f1": "F1", ".": "Point", ",": "Comma",
+    "rslora": "rsLoRA", "dora": "DoRA", "bleu": "BLEU", "chrf": "chrF", "f1": "F1", ".": "Point", ",": "Comma",
     **{name: name for name in ("fp32", "bf16", "fp16", "fp8", "int8", "nf4", "xlsx")},
 }  # fmt: skip
 

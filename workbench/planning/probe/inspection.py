@@ -5,28 +5,24 @@ import pkgutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any
-
-import torch
 
 from ...data.describe import describe
-from ...errors import RefusalError, UserError, gist
+from ...errors import UserError
 from ...memory.profile import Profile
 from ...memory.tracing.profiling import profile_model
 from ...models.architecture import read_config, summarize
-from ...models.facts import Architecture, ModelFacts
-from ...models.head import has_plain_head
 from ...recipe.runtime.telemetry.loggers import LOGGERS
 from ...script.execute import load_model_code
 from ...script.job import Job
 from ...spec import Spec
 from ..problems import Problem
 from ..rules.task import settle_task, stand_in_data
+from .chat_format import has_chat_template, settle_chat_format
 from .facts import JobFacts
+from .model import measure_model
 from .tokenizers import open_tokenizer, token_ids
 from .tokens import measure_tokens
 
-DATA_POINTS = ("job.tasks.encode", "runtime.splits.read_splits", "runtime.splits.rows_at_once")
 TRACED_POINTS = (
     "job.tasks.row_losses",
     "common.DTYPES",
@@ -57,13 +53,16 @@ def _inspect(spec: Spec, facts: JobFacts) -> None:
     config = read_config(spec)
     architecture = summarize(config)
     with _as_problem(facts):
-        facts.data = describe(spec, architecture.kind)
+        facts.data = describe(spec, architecture.kind, has_chat_template(spec, architecture))
         facts.problems += [Problem("warning", warning) for warning in facts.data.warnings]
+        facts.problems += [Problem("note", note) for note in facts.data.notes]
     data = facts.data or stand_in_data(spec, architecture)
     facts.settled = settle_task(spec, architecture, data)
     job, tokenizer = Job(spec.replace(**facts.settled), data), None
     with _as_problem(facts):
         tokenizer = open_tokenizer(job, config, facts.problems)
+    with _as_problem(facts):
+        job = replace(job, chat=settle_chat_format(job, tokenizer, facts.problems))
     facts.config_changes = token_ids(job, config, tokenizer)
     if layerdrop := [key for key in architecture.layerdrop_keys if key not in spec.model_overrides]:
         facts.config_changes |= dict.fromkeys(layerdrop, 0.0)
@@ -71,11 +70,11 @@ def _inspect(spec: Spec, facts: JobFacts) -> None:
     elif architecture.layerdrop_keys:
         raise UserError("With LayerDrop each device would skip different layers. Take it out of model_overrides.")
     job = replace(job, config_changes=facts.config_changes)
-    code = load_model_code(job, *DATA_POINTS)
-    facts.model = _measure_model(code, job, architecture, facts.problems)
+    code = load_model_code(job)
+    facts.model = measure_model(code, job, architecture, facts.problems)
     facts.job = replace(job, plain_head=facts.model.plain_head, position_bias=facts.model.position_bias)
     if facts.data and tokenizer is not None:
-        facts.tokens = measure_tokens(code, job, tokenizer, facts.problems)
+        facts.tokens = measure_tokens(job, tokenizer, facts.problems)
 
 
 def profile(job: Job, kernels: str) -> Profile:
@@ -94,35 +93,3 @@ def _check_logger(spec: Spec) -> None:
                 f"Cannot import the logger {spec.logger!r}: {error}. "
                 "Give tensorboard, csv, or a class such as lightning.pytorch.loggers.WandbLogger."
             ) from None
-
-
-def _measure_model(code: Any, job: Job, architecture: Architecture, problems: list[Problem]) -> ModelFacts:
-    spec = job.spec
-    try:
-        with torch.device("meta"):
-            model = code.build(code.Config())
-    except Exception as error:
-        reason = gist(error)
-        raise UserError(
-            f"A {architecture.model_type} model cannot be built for {spec.task} with {spec.tuning} tuning: {reason} "
-            "Change the task, pooling, tuning or model_overrides."
-        ) from None
-    blocks = code.find_blocks(model)
-    if not any(weight.requires_grad for block in blocks.values() for weight in block.parameters()):
-        message = (
-            f"{spec.tuning} finds nothing to train inside a {architecture.model_type} model. Use norm_fit or lora."
-        )
-        raise RefusalError(message, tuning="norm_fit")
-    if spec.tuning.endswith("_bias") and not any("bias" in name for name, _ in model.named_parameters()):
-        problems.append(Problem("warning", f"This model has no biases, so {spec.tuning} trains only the adapter."))
-    config = model.config.get_text_config()
-    return ModelFacts(
-        architecture,
-        parameters=model.num_parameters(),
-        trainable_parameters=model.num_parameters(only_trainable=True),
-        layers=len(blocks),
-        width=config.hidden_size,
-        vocabulary=config.vocab_size,
-        position_bias=any(".relative_attention_bias." in name for name in model.state_dict()),
-        plain_head=job.task.writes_text and has_plain_head(model),
-    )

@@ -14,6 +14,8 @@ from .facts import JobFacts
 RELEVANT_KEYS = {key for key in Spec.model_fields if group_of(key) in ("Model", "Data", "Reading files")} | {
     "tuning",
     "lora_rank",
+    "lora_targets",
+    "lora_variant",
     "logger",
 }
 

@@ -11,7 +11,8 @@ from . import helper
 from .lookup import file_stamps
 
 MODEL_KEYS = {"model", "model_overrides", "task", "pooling", "trust_remote_code"}
-TRACED_KEYS = MODEL_KEYS | {"dropout", "tuning", "lora_rank", "precision", "compile"}
+LORA_KEYS = {"lora_rank", "lora_targets", "lora_dropout", "lora_variant"}
+TRACED_KEYS = MODEL_KEYS | LORA_KEYS | {"dropout", "tuning", "precision", "compile"}
 REMEMBERED = 64
 
 _profiles: dict[str, Profile] = {}

@@ -7,6 +7,7 @@ from typing import Any
 
 from ...errors import UserError
 from ...recipe.common import IGNORE
+from ...script.execute import load_code
 from ...script.job import Job
 from ..problems import Problem
 from .facts import TokenFacts
@@ -18,7 +19,8 @@ LONGEST_MARGIN = 1.1  # The rows with the most characters need not be those with
 UNCUT = 10**9
 
 
-def measure_tokens(code: Any, job: Job, tokenizer: Any, problems: list[Problem]) -> TokenFacts:
+def measure_tokens(job: Job, tokenizer: Any, problems: list[Problem]) -> TokenFacts:
+    code = load_code(job, "job.tasks.encode", "runtime.splits.read_splits", "runtime.splits.rows_at_once")
     cfg, data = code.Config(), job.data
     rows = code.read_rows(cfg.train, cfg.dialects["train"], min(SAMPLE_ROWS, cfg.max_rows or SAMPLE_ROWS))[:]
     try:
@@ -64,7 +66,7 @@ def _longest(code: Any, job: Job, tokenizer: Any) -> list[int] | None:
         return None
     longest = [0, 0]
     for split in splits:
-        rows = list(islice(code.convert_records(split.location, split.dialect), split.rows))
+        rows = [row for _, row in islice(code.convert_records(split.location, split.dialect), split.rows)]
         measures = [_characters(list(rows[0])), *(_characters([column]) for column in rows[0])]
         picked = [row for measure in measures for row in heapq.nlargest(LONGEST_ROWS, rows, key=measure)]
         try:

@@ -11,6 +11,7 @@ class Config:
     """Every field is also a command-line flag, and its comment is that flag's help."""
 
     model: str = ""
+    revisions: dict[str, str] = field(default_factory=dict)
     model_overrides: dict[str, Any] = field(default_factory=dict)
     trust_remote_code: bool = False
     tokenizer: str = ""
@@ -19,6 +20,8 @@ class Config:
     quantize: str = ""
     lora_rank: int = 0
     lora_alpha: int = 0
+    lora_targets: list[str] = field(default_factory=list)
+    lora_dropout: float = 0.0
 
     train: str | list[str] = ""
     validation: str | list[str] = ""
@@ -29,6 +32,8 @@ class Config:
     target: str = ""
     labels: list[str] = field(default_factory=list)
     prompt: str = ""
+    chat_template: str = ""
+    stop_tokens: list[str] = field(default_factory=list)
     max_length: int = 0
     max_target_length: int = 0
     max_rows: int | None = None

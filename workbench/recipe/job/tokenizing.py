@@ -21,7 +21,8 @@ def build_tokenizer(cfg: Config) -> Tokenizer:
         # It makes a token of each byte of UTF-8, and needs no files.
         tokenizer: Tokenizer = ByT5Tokenizer()
     else:
-        tokenizer = AutoTokenizer.from_pretrained(cfg.tokenizer, trust_remote_code=cfg.trust_remote_code)
+        options = {"revision": cfg.revisions.get(cfg.tokenizer), "trust_remote_code": cfg.trust_remote_code}
+        tokenizer = AutoTokenizer.from_pretrained(cfg.tokenizer, **options)
         tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
     if chosen.languages:
         tokenizer.src_lang, tokenizer.tgt_lang = cfg.source_language, cfg.target_language
@@ -30,6 +31,20 @@ def build_tokenizer(cfg: Config) -> Tokenizer:
     if chosen.layout == "chat":
         tokenizer.chat_template = tokenizer.chat_template or PLAIN_CHAT_TEMPLATE
     return tokenizer
+
+
+def stop_tokens(cfg: Config, tokenizer: Tokenizer) -> list[str]:
+    if unknown := [token for token in cfg.stop_tokens if token not in tokenizer.added_tokens_encoder]:
+        raise ValueError(f"This tokenizer has no token {unknown[0]}. Set --stop-tokens to those of its chat template.")
+    return cfg.stop_tokens or [tokenizer.eos_token]
+
+
+def stop_as_trained(cfg: Config, model: Model, tokenizer: Tokenizer) -> None:
+    """A base model's generation config lacks the token that ends a turn in its chat template."""
+    own, trained = model.generation_config.eos_token_id, tokenizer.convert_tokens_to_ids(stop_tokens(cfg, tokenizer))
+    own = own if isinstance(own, list) else [] if own is None else [own]
+    if not set(trained) <= set(own):
+        model.generation_config.eos_token_id = list(dict.fromkeys(trained + own))
 
 
 def force_target_language(model: Model, tokenizer: Tokenizer) -> None:

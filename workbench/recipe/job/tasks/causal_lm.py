@@ -1,5 +1,6 @@
 """A decoder, on running text, on rows of text, on prompts with their answers, or on conversations."""
 
+import json
 from typing import Any
 
 from datasets import Dataset
@@ -39,7 +40,7 @@ def truncate(cfg: Config, examples: list[tuple[list[int], list[int]]]) -> Column
 def encode(rows: Columns, cfg: Config, tokenizer: Tokenizer) -> Columns:
     """Tokenize a batch of rows. `targets` is the number of labels in each, which the loss is averaged over."""
     if chosen.layout == "chat":
-        examples = [label_answers(tokenizer, chat) for chat in rows[cfg.text[0]]]
+        examples = [label_answers(tokenizer, json.loads(chat)) for chat in rows[cfg.text[0]]]
         return truncate(cfg, examples)
     elif chosen.layout == "answers":
         # Only the answer is trained on, with the end token, from which the model learns to stop.

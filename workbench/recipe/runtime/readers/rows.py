@@ -10,20 +10,11 @@ from .delimited import read_csv, read_csv_lines
 from .files import Dialect, Records, list_files
 from .hub import read_hub, read_saved
 from .json_files import read_json_array, read_json_document, read_json_lines
+from .messages import as_assistant_turn, as_chat, as_history, as_tools, as_user_turn
 from .parquet import read_parquet
 from .plain import read_aligned, read_lines, read_pydoc
 from .sheets import read_xlsx
-from .values import (
-    as_chat,
-    as_comma_number,
-    as_grouped_number,
-    as_label,
-    as_line,
-    as_number,
-    as_optional,
-    as_text,
-    as_user_turn,
-)
+from .values import as_comma_number, as_grouped_number, as_label, as_line, as_number, as_optional, as_text
 
 READERS: dict[str, Callable[[Any, Dialect], Records]] = {
     "csv": read_csv,
@@ -49,6 +40,9 @@ CONVERTERS: dict[str, Callable[[Any], Any]] = {
     "comma_number": as_comma_number,
     "chat": as_chat,
     "user_turn": as_user_turn,
+    "assistant_turn": as_assistant_turn,
+    "history": as_history,
+    "tools": as_tools,
 }
 
 
@@ -61,7 +55,7 @@ def follow_keys(value: Any, keys: list[Any]) -> Any:
     return value
 
 
-def convert_records(location: str | list[str], dialect: Dialect) -> Iterator[dict[str, Any]]:
+def convert_records(location: str | list[str], dialect: Dialect) -> Records:
     keys, unlabelled = dialect.get("keys", {}), dialect.get("drop_unlabelled")
     for place, record in READERS[dialect["reader"]](location, dialect):
         row = {}
@@ -71,14 +65,14 @@ def convert_records(location: str | list[str], dialect: Dialect) -> Iterator[dic
             except ValueError as error:
                 raise ValueError(f"{place}, column {column!r}: {error}") from None
         if row.get(unlabelled) != "-1":
-            yield row
+            yield place, row
 
 
 def read_rows(location: str | list[str], dialect: dict[str, Any], limit: int | None = None) -> Dataset:
     """The first `limit` rows, or all. They are cached on disk until a file or the dialect changes."""
 
     def generate(stamps: str) -> Iterator[dict[str, Any]]:  # The stamps are here for the cache's key alone.
-        yield from islice(convert_records(location, dialect), limit)
+        yield from (row for _, row in islice(convert_records(location, dialect), limit))
 
     files = [list_files(part, dialect) for part in ([location] if isinstance(location, str) else location)]
     return Dataset.from_generator(generate, gen_kwargs={"stamps": repr(files)})

@@ -1,6 +1,5 @@
 """From a value as the file has it to the text that the job takes."""
 
-import json
 import math
 import re
 import unicodedata
@@ -49,25 +48,3 @@ def as_comma_number(value: Any) -> str:
     if not re.fullmatch(r"[+-]?(\d*|[1-9]\d{0,2}([.'\s]\d{3})+)(,\d*)?([eE][+-]?\d+)?", value.strip()):
         raise ValueError(f"{value!r:.60} is not a number with a decimal comma")
     return as_number(re.sub(r"[.'\s]", "", value).replace(",", "."))
-
-
-def as_chat(value: Any) -> list[dict[str, str]]:
-    """Messages with a role and a content, from those or from ShareGPT's turns."""
-    roles = {"human": "user", "gpt": "assistant", "chatgpt": "assistant", "bot": "assistant", "model": "assistant"}
-    turns = json.loads(value) if isinstance(value, str) else value
-    if not turns or not isinstance(turns, list) or not all(isinstance(turn, dict) for turn in turns):
-        raise ValueError(f"{value!r:.60} is not a list of messages")
-    messages = []
-    for turn in turns:
-        role = str(turn.get("role") or turn.get("from")).strip().lower()
-        content = turn.get("content", turn.get("value"))
-        if roles.get(role, role) not in ("system", "user", "assistant"):
-            raise ValueError(f"the role {role!r} is none of system, user and assistant")
-        parts = content if isinstance(content, list) else [content]
-        content = "".join(as_text(part.get("text") if isinstance(part, dict) else part) for part in parts)
-        messages.append({"role": roles.get(role, role), "content": content})
-    return messages
-
-
-def as_user_turn(value: Any) -> list[dict[str, str]]:
-    return [{"role": "user", "content": as_optional(value)}]
