@@ -23,13 +23,14 @@ from .runtime.tables import beside_inputs
 
 def load_saved_model(cfg: Config) -> Model:
     if chosen.adapter:
-        settings, base_name = Path(cfg.model, "base"), PeftConfig.from_pretrained(cfg.model).base_model_name_or_path
+        settings, adapter = Path(cfg.model, "base"), PeftConfig.from_pretrained(cfg.model)
+        base_name = adapter.base_model_name_or_path
         if chosen.remote_code:
             register_remote_code(cfg, str(base_name))
         options: dict[str, Any] = {"config": AutoConfig.from_pretrained(settings), "dtype": torch.float32}
         if chosen.quantized:
             options |= quantization_options(cfg)
-        base = AutoModel.from_pretrained(base_name, ignore_mismatched_sizes=True, **options)
+        base = AutoModel.from_pretrained(base_name, revision=adapter.revision, ignore_mismatched_sizes=True, **options)
         if base.can_generate():
             base.generation_config = GenerationConfig.from_pretrained(settings)
         return PeftModel.from_pretrained(base, cfg.model).get_base_model()

@@ -15,7 +15,7 @@ from ..script.settings import with_config
 from ..spec import Spec
 from ..tasks import TASKS
 
-FORMAT = 1
+FORMAT = 2
 MICRO_BATCH_SIZE = 16
 
 

@@ -23,6 +23,7 @@ MODEL_CARD = ""  # The assembler writes the job's own.
 # The settings that `workbench predict` needs in order to feed the model as it was trained.
 INPUT_SETTINGS = (
     "text", "target", "labels", "prompt", "max_length", "max_target_length", "pooling", "quantize", "precision",
+    "stop_tokens",
 )  # fmt: skip
 
 
@@ -42,6 +43,7 @@ def save_adapter(engine: TrainingEngine, folder: Path) -> None:
     if weights := engine.collect_weights(trained_only=True):
         config = copy.copy(engine.model.peft_config["default"])
         config.base_model_name_or_path, config.task_type = engine.cfg.model, chosen.peft_task
+        config.revision = engine.cfg.revisions.get(engine.cfg.model)
         config.modules_to_save = sorted({head[1] for name in weights if (head := re.search(HEAD, name))}) or None
         config.inference_mode = True
         config.save_pretrained(folder)
@@ -82,8 +84,9 @@ def save_model(engine: TrainingEngine, tokenizer: Tokenizer, build_base: Callabl
     if engine.fabric.is_global_zero:
         tokenizer.save_pretrained(folder)
         (folder / "README.md").write_text(MODEL_CARD, encoding="utf-8")
-        inputs = {"format": 1, **JOB, **{key: value for key, value in asdict(cfg).items() if key in INPUT_SETTINGS}}
-        inputs["trust_remote_code"] = cfg.trust_remote_code
+        inputs = {"format": 2, **JOB, **{key: value for key, value in asdict(cfg).items() if key in INPUT_SETTINGS}}
+        inputs["chat_template"] = chosen.chat_template != ""  # The template itself is saved with the tokenizer.
+        inputs["revisions"], inputs["trust_remote_code"] = cfg.revisions, cfg.trust_remote_code
         inputs["columns"] = list(cfg.dialects["train"]["convert"])
         (folder / "inputs.json").write_text(json.dumps(inputs, indent=2))
         publish(folder)
