@@ -9,6 +9,8 @@ from workbench.errors import UserError
 from workbench.recipe.runtime.readers.rows import convert_records
 from workbench.spec import Spec
 
+JSON_CONVERTERS = ("chat", "user_turn", "assistant_turn", "history", "tools")
+
 
 @pytest.fixture(autouse=True)
 def _private_folders(tmp_path, monkeypatch):
@@ -34,20 +36,31 @@ def write():
 @pytest.fixture
 def facts():
     """Returns a function that describes the data of a spec, as the planner does."""
-    return lambda train, kind="decoder", **keys: describe(Spec(train=train, **keys), kind)
+
+    def facts(train, kind="decoder", has_template=False, **keys):
+        return describe(Spec(train=train, **keys), kind, has_template)
+
+    return facts
 
 
 @pytest.fixture
-def values():
-    """Returns a function that reads a split as the script does, and gives each row as a tuple."""
+def rows():
+    """Returns a function that reads a split as the script does, and parses the columns that are kept as JSON."""
 
-    def values(split):
+    def rows(split):
         dialect = json.loads(json.dumps(split.dialect))
-        rows = [tuple(row.values()) for _, row in convert_records(split.location, dialect)]
+        is_plain = {name: kind not in JSON_CONVERTERS for name, kind in dialect["convert"].items()}
+        rows = [row for _, row in convert_records(split.location, dialect)]
         assert len(rows) == split.rows
-        return rows
+        return [{name: text if is_plain[name] else json.loads(text) for name, text in row.items()} for row in rows]
 
-    return values
+    return rows
+
+
+@pytest.fixture
+def values(rows):
+    """Like `rows`, but gives each row as a tuple."""
+    return lambda split: [tuple(row.values()) for row in rows(split)]
 
 
 @pytest.fixture

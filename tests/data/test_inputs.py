@@ -38,3 +38,15 @@ def test_plain_text_becomes_a_prompt_to_continue_or_a_user_message(write, values
     asked = [{"role": "user", "content": "Hello"}]
     for name in ("a.txt", write("a.jsonl", [{"messages": asked}])):
         assert values(describe_inputs(name, "chat", ["conversations"], Spec())) == [(asked,)]
+
+
+def test_a_chat_model_takes_texts_conversations_and_prompt_lists_with_their_context(write, rows):
+    asked = [{"role": "user", "content": "Hello"}]
+    context = {"system_prompt": "Be kind.", "reasoning": "Greet."}
+    for record in ({"question": "Hello", "id": 1}, {"conversations": asked}, {"prompt": asked, "completion": "Hi"}):
+        write("a.jsonl", [record | context])
+        assert rows(describe_inputs("a.jsonl", "chat", ["messages"], Spec())) == [{"messages": asked}]
+        split = describe_inputs("a.jsonl", "chat", ["messages"], Spec(), with_context=True)
+        assert rows(split) == [{"messages": asked, "system": "Be kind."}]
+    split = describe_inputs(write("b.csv", "system,query\nBe kind.,Hello\n"), "answers", ["query"], Spec(), True)
+    assert rows(split) == [{"query": "Hello", "system": "Be kind."}]

@@ -66,34 +66,6 @@ def test_rows_that_are_too_long_or_too_deeply_nested_are_refused(write, refusal)
         assert "line 2: the row is longer" in refusal(write(name, start + "x" * (limits.ROW_CHARACTERS + 1)))
 
 
-MESSAGES = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello"}]
-
-
-@pytest.mark.parametrize(
-    "record",
-    [
-        {"messages": MESSAGES},
-        {"id": "x", "conversations": [{"from": "human", "value": "Hi"}, {"from": "gpt", "value": "Hello"}]},
-        {"messages": [{"role": "user", "content": [{"type": "text", "text": "Hi"}]}, MESSAGES[1]]},
-        {"chat": json.dumps(MESSAGES)},
-    ],
-)
-def test_every_conversation_format_gives_the_same_messages(record, write, facts, values):
-    found = facts(write("a.jsonl", [record]))
-    assert (found.task, found.layout, found.target, values(found.train)) == ("causal_lm", "chat", None, [(MESSAGES,)])
-
-
-def test_an_invalid_conversation_is_refused(write, refusal):
-    for turns, cause in ((MESSAGES[:1], "no answer"), ([{"role": "tool", "content": "4"}], "'tool'")):
-        message = refusal(write("a.jsonl", [{"messages": MESSAGES}, {"messages": turns}]))
-        assert "line 2" in message and cause in message
-    assert "decoder" in refusal("a.jsonl", "encoder")
-
-
-def test_an_unused_system_column_is_reported(write, facts):
-    assert "system is not used" in facts(write("a.jsonl", [{"system": "Be kind.", "messages": MESSAGES}])).warnings[0]
-
-
 def test_pandas_split_orientation_is_refused(write, refusal):
     assert "orient='records'" in refusal(write("a.json", '{"columns": ["text", "y"], "data": [["a", 0], ["b", 1]]}'))
 

@@ -1,6 +1,7 @@
 """Lists the columns of a source, and finds the column that a name refers to."""
 
 import json
+import math
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -9,21 +10,12 @@ from ..errors import UserError
 from ..recipe.runtime.readers.rows import follow_keys
 from ..spec import suggestion
 from . import limits
-from .names import normalized
+from .conversations import is_chat
+from .names import context_kind, normalized
 from .source import Keys, Source
 
 PREVIEW_ROWS = 5
 PREVIEW_CHARACTERS = 200
-
-
-def is_message(value: Any) -> bool:
-    return isinstance(value, dict) and ({"role", "content"} <= value.keys() or {"from", "value"} <= value.keys())
-
-
-def is_chat(value: Any) -> bool:
-    if isinstance(value, str):  # A cell of a table may hold a conversation as JSON.
-        return bool(re.match(r'\s*\[\s*\{\s*"(role|content|from)"\s*:', value))
-    return isinstance(value, list) and any(map(is_message, value[:3]))
 
 
 def list_columns(sample: list[dict[str, Any]], spellings: dict[str, str]) -> dict[str, Keys]:
@@ -43,17 +35,41 @@ def list_columns(sample: list[dict[str, Any]], spellings: dict[str, str]) -> dic
 
 
 def _leaves(value: Any, keys: Keys) -> Iterator[Keys]:
-    if isinstance(value, dict) and len(keys) < limits.COLUMN_DEPTH:
+    if not isinstance(value, dict | list) or (keys and _is_one_value(value, keys)):
+        yield keys
+    elif isinstance(value, dict):
         for key, item in value.items():
             yield from _leaves(item, (*keys, key))
-    elif isinstance(value, list) and value and not is_chat(value) and len(keys) < limits.COLUMN_DEPTH:
-        yield from _leaves(value[0], (*keys, 0))
     else:
-        yield keys
+        yield from _leaves(value[0], (*keys, 0))
+
+
+def _is_one_value(value: dict[str, Any] | list[Any], keys: Keys) -> bool:
+    """Whether a list or an object is one column, and not a column for each of its items."""
+    is_tools_or_history = len(keys) == 1 and context_kind(str(keys[0])) in ("tools", "history")
+    is_context = is_tools_or_history and (isinstance(value, list) or not value.keys().isdisjoint(("name", "function")))
+    return not value or len(keys) >= limits.COLUMN_DEPTH or is_context or is_chat(value)
 
 
 def sample_values(source: Source, keys: Keys) -> list[Any]:
-    return [follow_keys(record, list(keys)) for record in source.sample]
+    return [follow_keys(record, keys) for record in source.sample]
+
+
+def is_empty(value: Any) -> bool:
+    if isinstance(value, str):
+        return value.strip() in ("", "[]")
+    return value is None or value in ([], {}) or (isinstance(value, float) and math.isnan(value))
+
+
+def filled_values(source: Source, column: str) -> list[Any]:
+    return [value for value in sample_values(source, source.columns[column]) if not is_empty(value)]
+
+
+def holds_chat(source: Source, keys: Keys) -> bool:
+    """Among texts, one that happens to be a conversation in JSON does not make the column one of conversations."""
+    values = [value for value in sample_values(source, keys) if not is_empty(value)]
+    chats = [value for value in values if is_chat(value)]
+    return len(chats) * 2 >= len(values) > 0 or any(not isinstance(value, str) for value in chats)
 
 
 def find_column(source: Source, name: str) -> Keys | None:
@@ -81,7 +97,7 @@ def no_such_column(source: Source, name: str, fix: str) -> UserError:
 
 def first_rows(source: Source) -> list[dict[str, str]]:
     return [
-        {name: _shown(follow_keys(record, list(keys))) for name, keys in source.columns.items()}
+        {name: _shown(follow_keys(record, keys)) for name, keys in source.columns.items()}
         for record in source.sample[:PREVIEW_ROWS]
     ]
 

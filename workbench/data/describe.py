@@ -6,14 +6,16 @@ from ..errors import UserError
 from ..spec import Spec, TaskName, suggestion
 from ..tasks import TASKS, natural_task
 from ..tasks.task import WITH_TARGET, Kind, Layout
-from .columns import find_column, first_rows, is_chat, no_such_column, sample_values
+from . import names
+from .columns import find_column, first_rows, holds_chat, no_such_column, sample_values
+from .context import CONTEXT_CONVERTERS, context_columns, verdict_column
 from .facts import DataFacts, Split
-from .matching import match_columns, match_inputs
+from .matching import match_chat_input, match_columns, match_inputs
 from .opening import open_source
-from .proposal import propose_columns
-from .scan import scan
+from .proposal import propose_columns, starts_conversations
+from .scan import Reading, scan
 from .source import Keys, Role, Source
-from .splits import SharedSplitState, check_split, split_of
+from .splits import SharedSplitState, check_split, reading_of, split_of
 from .targets import target_layout
 
 
@@ -37,14 +39,12 @@ def describe(spec: Spec, kind: Kind, has_template: bool = False) -> DataFacts:
             f"The target {target!r} is also an input, so the model would see the answer. Change text or target."
         )
 
-    layout = _layout(train, inputs, targets, spec, kind)
+    takes_template = _takes_template(spec, kind, has_template)
+    layout = _layout(train, inputs, targets, spec, kind, takes_template)
     task = _task(train, layout, spec, kind)
-    shared = SharedSplitState(spec, layout, target)
+    templated = layout == "chat" or (layout == "answers" and takes_template)
+    shared = SharedSplitState(spec, layout, target, templated)
     shared.warnings += _prompt_warnings(train, placeholders, in_prompt) + _list_warnings(train, inputs | targets)
-    if layout == "chat" and find_column(train, "system"):
-        shared.warnings.append(
-            "The column system is not used. To train on it, make it the first message of each conversation."
-        )
     train_split = check_split(shared, train, "train", inputs | targets)
 
     def other(location: str | list[str], role: Role) -> Split:
@@ -72,39 +72,77 @@ def describe(spec: Spec, kind: Kind, has_template: bool = False) -> DataFacts:
         first_rows=first_rows(train),
         label_counts=shared.label_counts(),
         warnings=list(dict.fromkeys(shared.warnings)),
-        templated=layout == "chat",
+        templated=templated,
+        context=shared.context,
     )
 
 
-def describe_inputs(location: str | list[str], layout: Layout, columns: list[str], settings: Spec) -> Split:
+def describe_inputs(
+    location: str | list[str], layout: Layout, columns: list[str], settings: Spec, with_context: bool = False
+) -> Split:
     """Describe a file to predict on. No row is skipped, not even a blank one, so predictions line up with it."""
     source = open_source(location, "inputs", settings, columns)
-    keys = match_inputs(source, columns)
-    is_plain_prompt = layout == "chat" and not any(map(is_chat, sample_values(source, keys[columns[0]])))
-    scanned = scan(source, tuple(keys.values()), None, layout == "chat" and not is_plain_prompt, None)
-    # A text to be continued gets no line break at its end. For a chat model, a plain text becomes a user message.
-    converter = "user_turn" if is_plain_prompt else "chat" if layout == "chat" else "text"
-    return split_of(source, keys, dict.fromkeys(keys, converter), scanned, scanned.rows)
+    if layout == "chat":  # For a chat model, a plain text becomes a user message.
+        keys = {columns[0]: match_chat_input(source, columns[0])}
+        convert = {columns[0]: "chat" if holds_chat(source, keys[columns[0]]) else "user_turn"}
+    else:  # A text to be continued gets no line break at its end.
+        keys = match_inputs(source, columns)
+        convert = dict.fromkeys(keys, "text")
+    inputs = list(keys)
+    if with_context:
+        for kind, column in context_columns(source, keys, with_reasoning=False).items():
+            keys[kind], convert[kind] = source.columns[column], CONTEXT_CONVERTERS[kind]
+    scanned = scan(source, reading_of(keys, convert, inputs, None, None), None)
+    return split_of(source, keys, convert, scanned, scanned.rows)
 
 
-def _keys(source: Source, names: list[str]) -> dict[str, Keys]:
+def _keys(source: Source, columns: list[str]) -> dict[str, Keys]:
     found = {}
-    for name in names:
+    for name in columns:
         if (keys := find_column(source, name)) is None:
             raise no_such_column(source, name, "Set text and target to columns that it has.")
         found[name] = keys
     return found
 
 
-def _layout(train: Source, inputs: dict[str, Keys], targets: dict[str, Keys], spec: Spec, kind: Kind) -> Layout:
-    if any(is_chat(value) for keys in inputs.values() for value in sample_values(train, keys)):
-        if len(inputs) > 1 or targets:
-            raise UserError(f"{train.name} holds conversations. Set text to that column only, and leave target unset.")
+def _takes_template(spec: Spec, kind: Kind, has_template: bool) -> bool:
+    """Whether prompt and answer columns would go through a chat template."""
+    is_wanted = (has_template and not spec.prompt) if spec.chat_template == "auto" else bool(spec.chat_template)
+    return is_wanted and "chat" in natural_task(spec.task, kind).layouts
+
+
+def _layout(
+    train: Source, inputs: dict[str, Keys], targets: dict[str, Keys], spec: Spec, kind: Kind, takes_template: bool
+) -> Layout:
+    if any(holds_chat(train, keys) for keys in (inputs | targets).values()):
+        _check_chat_columns(train, inputs, targets)
         return "chat"
     for target, keys in targets.items():
-        scanned = scan(train, tuple(inputs.values()), keys, False, train.limit)
-        return target_layout(scanned, train, target, spec, kind)
+        if spec.task != "auto":
+            return next((layout for layout in TASKS[spec.task].layouts if layout in WITH_TARGET), "answers")
+        if names.last_part(target) in names.ANSWER_NAMES:
+            has_verdict = kind == "decoder" and verdict_column(train, [*inputs.values(), keys], beside_chat=False)
+            if takes_template or has_verdict:
+                return "answers"
+        return target_layout(scan(train, Reading(tuple(inputs.values()), keys), train.limit), train, target, kind)
     return "stream" if train.is_plain_text else "documents"
+
+
+def _check_chat_columns(train: Source, inputs: dict[str, Keys], targets: dict[str, Keys]) -> None:
+    if len(inputs) > 1:
+        raise UserError(f"{train.name} holds conversations. Set text to one column only, and name no other in prompt.")
+    for target, keys in targets.items():
+        if not holds_chat(train, keys):
+            if names.last_part(target) in (*names.CLASS_NAMES, *names.NUMBER_NAMES, *names.VERDICT_NAMES):
+                raise UserError(
+                    f"{train.name} holds conversations, so the target must be the assistant's answer, which "
+                    f"{target!r} is not. Leave target unset to train on the conversations."
+                )
+        elif starts_conversations(train, target):
+            raise UserError(
+                f"{train.name}: {target!r} holds whole conversations, with their prompts. "
+                f"Set text to {target!r}, and leave target unset."
+            )
 
 
 def _task(train: Source, layout: Layout, spec: Spec, kind: Kind) -> TaskName:

@@ -7,8 +7,9 @@ from typing import Any
 from ..errors import UserError
 from ..recipe.runtime.readers.files import Dialect, open_files
 from . import limits
-from .columns import is_chat, is_message
+from .conversations import is_chat, is_message
 from .hub import SPLIT_NAMES
+from .names import context_kind
 from .source import Role, Sniffed
 
 ROW_FIELDS = ("data", "rows", "records", "examples", "items")
@@ -22,7 +23,7 @@ def sniff_json(name: str, head: str, dialect: Dialect, role: Role) -> Sniffed:
     """`head` is the start of the file: either all of it, or more characters than the longest row allowed."""
     text = head.lstrip()
     first, _, rest = text.partition("\n")
-    if rest.strip() and _parses(first):
+    if _parses(first) if rest.strip() else _is_one_conversation(first):
         return Sniffed(dialect | {"reader": "json_lines"})
     if not text.startswith("{"):
         is_array = text.startswith("[")
@@ -43,6 +44,10 @@ def _parses(text: str) -> bool:
     except ValueError:
         return False
     return True
+
+
+def _is_one_conversation(line: str) -> bool:
+    return bool(re.match(r'\[\s*\{\s*"(role|content|from|value)"', line)) and _parses(line) and is_chat(line)
 
 
 def _whole_document(name: str, dialect: Dialect) -> Any:
@@ -68,13 +73,16 @@ def _table_in(name: str, document: dict[str, Any], role: Role) -> dict[str, str]
     tables = [key for key, value in document.items() if isinstance(value, list) and value and _is_row(value[0])]
     if named := [key for key in (*SPLIT_NAMES[role], *ROW_FIELDS) if key in tables]:
         return {"field": named[0]}
+    if any(isinstance(value, list) and is_chat(value) for value in values):
+        return None
+    tables = [key for key in tables if context_kind(key) is None or len(document) == 1]
     if len(tables) > 1:
         raise UserError(
             f"{name} holds several lists of rows: {', '.join(tables)}. Save the one that you want in its own file."
         )
     if tables:
         return {"field": tables[0]}
-    if values and all(isinstance(value, list) and not is_chat(value) for value in values):
+    if values and all(isinstance(value, list) for value in values):
         return {}
     is_by_index = all(isinstance(value, dict) and list(value) == list(values[0]) for value in values)
     if values and is_by_index and all(key.isdigit() for key in values[0]):

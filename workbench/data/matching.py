@@ -62,6 +62,17 @@ def match_inputs(source: Source, columns: list[str]) -> dict[str, Keys]:
     raise no_such_column(source, missing, f"Give it a header that names {', '.join(columns)}.")
 
 
+def match_chat_input(source: Source, column: str) -> Keys:
+    """The column that a chat model answers: conversations or prompts as messages, or else a plain text."""
+    if keys := find_column(source, column):
+        return keys
+    if len(source.columns) > 1 and not source.is_unnamed:
+        text, _ = propose_columns(source, Spec(task="causal_lm"), "decoder", [])
+        if len(text) == 1:
+            return source.columns[text[0]]
+    return match_inputs(source, [column])[column]
+
+
 def _is_text(source: Source, column: str) -> bool:
     stats = column_stats(source, column)
     return not stats.is_numeric and not (stats.is_categorical and len(source.sample) >= 10)

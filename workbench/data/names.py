@@ -4,7 +4,23 @@ import re
 
 CLASS_NAMES = ["label", "labels", "class", "gold_label", "category", "sentiment", "intent", "topic", "polarity"]
 NUMBER_NAMES = ["score", "rating", "stars", "similarity", "price", "value"]
-ANSWER_NAMES = ["output", "response", "completion", "answer", "summary", "highlights", "translation", "tgt", "solution"]
+REPLY_NAMES = ["output", "response", "completion", "answer", "assistant", "assistant_response", "assistant_message"]
+ANSWER_NAMES = [*REPLY_NAMES, "summary", "highlights", "translation", "tgt", "solution"]
+CHAT_NAMES = ["messages", "conversations", "conversation", "prompt"]
+VERDICT_NAMES = ["kto_tag", "label"]
+# These are compared without their spaces, hyphens and underscores.
+CONTEXT_NAMES = {
+    "system": [
+        *["system", "systemprompt", "systemmessage", "systeminstruction", "systeminstructions", "systemmsg"],
+        *["systemtext", "systemcontent", "sysprompt", "sysmsg", "sys", "developerprompt", "developermessage"],
+    ],
+    "history": ["history", "chathistory", "conversationhistory", "dialoguehistory", "dialoghistory", "messagehistory"],
+    "tools": ["tools", "functions", "availabletools", "tooldefinitions"],
+    "reasoning": [
+        *["reasoning", "reasoningcontent", "thinking", "thought", "thoughts", "think", "cot", "complexcot"],
+        *["chainofthought", "reasoningtrace"],
+    ],
+}
 TARGET_NAMES = [*CLASS_NAMES[:4], "target", "target_text", "y", *ANSWER_NAMES, *CLASS_NAMES[4:], *NUMBER_NAMES]
 DOCUMENT_NAMES = ["text", "content", "body", "document", "article"]
 TEXT_NAMES = [
@@ -27,12 +43,21 @@ PAIRS = [
 _METADATA = re.compile(
     r"(.*[_ ])?(id|idx|index|uid|uuid|guid|url|date|time|timestamp|split|lang|language|source|license)|unnamed.*|__.*"
 )
-_KNOWN = {*TARGET_NAMES, *TEXT_NAMES, *(name for pair in PAIRS for name in pair), "id", "idx", "source", "messages"}
+_CONTEXT_KINDS = {alias: kind for kind, aliases in CONTEXT_NAMES.items() for alias in aliases}
+_KNOWN = {*TARGET_NAMES, *TEXT_NAMES, *(name for pair in PAIRS for name in pair), "id", "idx", "source", *CHAT_NAMES}
 
 
 def normalized(name: str) -> str:
     """The form in which names are compared, which ignores letter case and extra spaces."""
     return " ".join(name.lower().split())
+
+
+def squeezed(name: str) -> str:
+    return re.sub(r"[\s_-]", "", name.lower())
+
+
+def context_kind(column: str) -> str | None:
+    return _CONTEXT_KINDS.get(squeezed(column))
 
 
 def last_part(column: str) -> str:

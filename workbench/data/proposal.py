@@ -1,6 +1,7 @@
 """Proposes the text and target columns from their names and from a sample of rows."""
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 
 from ..errors import UserError
@@ -8,9 +9,11 @@ from ..spec import Spec
 from ..tasks import TASKS, natural_task
 from ..tasks.task import Kind
 from . import names
-from .columns import find_column, is_chat, sample_values
+from .columns import filled_values, find_column, holds_chat, sample_values
+from .context import context_columns, verdict_column
+from .conversations import messages_in, role_of
 from .headers import is_numeral
-from .source import Source
+from .source import Keys, Source
 
 _NOT_FREE_TEXT = re.compile(r"https?://\S+|\d{4}-\d\d-\d\d\S*( [\d:.+]+)?|[\w-]*\d[\w-]*", re.ASCII)
 
@@ -29,14 +32,14 @@ class ColumnStats:
 
 
 def column_stats(source: Source, column: str) -> ColumnStats:
-    values = [value for value in sample_values(source, source.columns[column]) if value not in (None, "")]
+    values = filled_values(source, column)
     texts = [str(value).strip() for value in values if not isinstance(value, list | dict | bytes)]
     count, distinct = len(texts), len(set(texts))
     length = sum(map(len, texts)) / max(count, 1)
     numeric = sum(map(is_numeral, texts)) > count / 2
     whole = [int(text) for text in texts if text.isdecimal() and len(text) < 19]
     return ColumnStats(
-        is_chat=any(map(is_chat, values)),
+        is_chat=holds_chat(source, source.columns[column]),
         is_numeric=numeric,
         is_counter=len(whole) == count == distinct > 2 and whole == sorted(whole),
         is_categorical=0 < distinct <= min(max(2, count / 2), 100) and length <= 30,
@@ -52,22 +55,78 @@ def propose_columns(source: Source, spec: Spec, kind: Kind, given: list[str]) ->
         return given or ["text"], spec.target or None
     taken = {find_column(source, name) for name in [*given, spec.target] if name}
     unused = {name: column_stats(source, name) for name, keys in source.columns.items() if keys not in taken}
-    needs_value = natural_task(spec.task, kind).needs_target
-    chats = [name for name, column in unused.items() if column.is_chat]
-    if chats and not given and not spec.target:
-        return [names.first_named(["messages", "conversations"], chats) or chats[0]], None
     if source.dialect["reader"] == "aligned":
         return given or ["source"], spec.target or ("target" if spec.target is None and "target" in unused else None)
+    context = context_columns(source, {name: keys for name in given if (keys := find_column(source, name))}).values()
+    others = {name: column for name, column in unused.items() if name not in context}
+    if len(others) < len(unused):
+        with suppress(UserError):  # A context column is the text or the target only where no other column can be.
+            text, target = _propose(source, others, spec, kind, given)
+            is_whole = holds_chat(source, _keys(source, text[0])) or names.first_named(names.DOCUMENT_NAMES, text)
+            if target or spec.target == "" or (is_whole and not natural_task(spec.task, kind).needs_target):
+                return text, target
+    return _propose(source, unused, spec, kind, given)
+
+
+def _keys(source: Source, name: str) -> Keys:
+    return find_column(source, name) or ()
+
+
+def _propose(
+    source: Source, unused: dict[str, ColumnStats], spec: Spec, kind: Kind, given: list[str]
+) -> tuple[list[str], str | None]:
+    task = natural_task(spec.task, kind)
+    chats = [name for name, column in unused.items() if column.is_chat]
+    unused = {name: column for name, column in unused.items() if column.distinct and not column.is_chat}
+    if chat := _propose_chat(source, chats, unused, spec, given):
+        return chat
     if not given and spec.target is None and (pair := _language_pair(list(unused), spec)):
         return [pair[0]], pair[1]
-    if given and any(map(is_chat, sample_values(source, find_column(source, given[0]) or ()))):
-        return given, spec.target or None
-    unused = {name: column for name, column in unused.items() if column.distinct and not column.is_chat}
     target = spec.target or None
-    if spec.target is None and natural_task(spec.task, kind).takes_target:
-        target = _target(source, unused, spec, given, needs_value)
+    if spec.target is None and task.takes_target:
+        has_reply = names.first_named([*names.REPLY_NAMES, "solution"], list(unused)) and len(unused) + len(given) > 2
+        if has_reply and (task.writes_text if spec.task != "auto" else kind == "decoder"):
+            verdict = verdict_column(source, (), beside_chat=False)
+            unused = {name: column for name, column in unused.items() if name != verdict}
+        target = _target(source, unused, spec, given, task.needs_target)
     rest = {name: column for name, column in unused.items() if name != target}
     return given or _text(source, rest, pair=target is not None), target
+
+
+def _propose_chat(
+    source: Source, chats: list[str], plain: dict[str, ColumnStats], spec: Spec, given: list[str]
+) -> tuple[list[str], str | None] | None:
+    """The columns of a whole conversation, or of a prompt and its completion. None if neither holds messages."""
+    target = spec.target or None
+    is_chat_target = target is not None and holds_chat(source, _keys(source, target))
+    if target and is_chat_target and not given and starts_conversations(source, target):
+        return [target], None
+    completions = [name for name in chats if not starts_conversations(source, name)]
+    prompts = [name for name in chats if name not in completions]
+    if target and not is_chat_target:  # Beside a target such as a label, a conversation is the input only if need be.
+        prompts = [name for name in prompts if not plain or "assistant" not in _roles_at(source, name, -1)]
+    text = given or ([names.first_named(names.CHAT_NAMES, prompts) or prompts[0]] if prompts else [])
+    is_chat_text = bool(text) and holds_chat(source, _keys(source, text[0]))
+    is_answered = is_chat_text and _roles_at(source, text[0], -1).count("assistant") * 2 > len(source.sample)
+    if spec.target is None and not (is_answered and names.last_part(text[0]) != "prompt"):
+        answers = [*completions, *plain] if is_chat_text else completions
+        target = names.first_named([*names.ANSWER_NAMES, "target"], answers) or next(iter(completions), None)
+        is_chat_target = target in completions
+    if not text and is_chat_target:
+        return (_text(source, plain, pair=False), target) if plain or spec.target else ([completions[0]], None)
+    return (text, target) if is_chat_text or is_chat_target else None
+
+
+def _roles_at(source: Source, column: str, index: int) -> list[str | None]:
+    chats = map(messages_in, sample_values(source, _keys(source, column)))
+    return [role_of(messages[index]) for messages in chats if messages]
+
+
+def starts_conversations(source: Source, column: str) -> bool:
+    """Whether a column's messages open a conversation, where those of a completion go on with one."""
+    roles = _roles_at(source, column, 0)
+    is_named = names.last_part(column) in names.CHAT_NAMES
+    return is_named or not roles or roles.count("assistant") * 2 <= len(roles)
 
 
 def _language_pair(columns: list[str], spec: Spec) -> tuple[str, str] | None:

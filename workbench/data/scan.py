@@ -1,17 +1,15 @@
 """Validates every row of a split, using the script's own readers and converters."""
 
-import json
 from collections import Counter
 from dataclasses import dataclass, field
 from functools import lru_cache
-from itertools import islice
 from typing import Any
 
 from ..errors import UserError
-from ..recipe.runtime.readers.messages import as_chat
 from ..recipe.runtime.readers.rows import CONVERTERS, follow_keys
-from ..recipe.runtime.readers.values import as_label, as_optional
+from ..recipe.runtime.readers.values import as_label, as_optional, is_rejected
 from . import limits
+from .columns import is_empty
 from .records import read_records
 from .source import Keys, Source
 
@@ -81,7 +79,7 @@ class Targets:
 class Scan:
     rows: int = 0
     blank: Places = field(default_factory=Places)  # Rows whose inputs are all empty.
-    unanswered: Places = field(default_factory=Places)  # Conversations with no assistant message.
+    rejected: Places = field(default_factory=Places)  # Rows with a false verdict, which `rows` does not count.
     incomplete_columns: set[Keys] = field(default_factory=set)  # Columns in which some row has no value.
     targets: Targets = field(default_factory=Targets)
     last_place: str = ""
@@ -92,41 +90,57 @@ class Scan:
         return self.rows - self.targets.labels[UNLABELLED]
 
 
+@dataclass(frozen=True)
+class Reading:
+    """The columns that are read from a split."""
+
+    inputs: tuple[Keys, ...]
+    target: Keys | None = None
+    context: tuple[Keys, ...] = ()
+    structured: tuple[tuple[Keys, str], ...] = ()  # Those that hold messages or tools, each with its converter.
+    verdict: Keys | None = None
+
+
 @lru_cache(maxsize=32)
-def scan(
-    source: Source,
-    inputs: tuple[Keys, ...],
-    target: Keys | None,
-    chat: bool,
-    limit: int | None,
-    kept: int | None = None,
-) -> Scan:
+def scan(source: Source, reading: Reading, limit: int | None, kept: int | None = None) -> Scan:
     """Read up to `limit` rows, or until `kept` of them have a label other than -1."""
-    result = Scan()
-    columns = [(keys, list(keys)) for keys in inputs]
-    for place, record in islice(read_records(source.found, source.dialect), limit):
-        result.rows += 1
+    result, structured = Scan(), dict(reading.structured)
+
+    def text_of(keys: Keys, value: Any) -> str:
+        if keys not in structured:
+            return _text(result, source, keys, value)
+        text: str = "" if keys == reading.target and is_empty(value) else CONVERTERS[structured[keys]](value)
+        text.encode()
+        return text
+
+    for place, record in read_records(source.found, source.dialect):
         size, filled = 0, False
         try:
-            for keys, path in columns:
-                value = follow_keys(record, path)
-                text = _chat_text(result, place, value) if chat else _text(result, source, keys, value)
+            if (keys := reading.verdict) and is_rejected(follow_keys(record, keys)):
+                result.rejected.add(place)
+                continue
+            result.rows += 1
+            for keys in reading.inputs:
+                text = text_of(keys, follow_keys(record, keys))
                 size, filled = size + len(text), filled or bool(text.strip())
-            if target is not None:
-                keys, value = target, follow_keys(record, list(target))
-                text = _text(result, source, keys, value)
+            for keys in reading.context:
+                size += len(text_of(keys, follow_keys(record, keys)))
+            if keys := reading.target:
+                value = follow_keys(record, keys)
+                text = text_of(keys, value)
                 size += len(text)
-                result.targets.add(result.rows, place, value, text)
+                result.targets.add(result.rows, place, text if keys in structured else value, text)
         except ValueError as error:
-            column = ".".join(map(str, keys))
+            column = ".".join(map(str, keys or ()))
             reason = "it contains an unpaired Unicode surrogate" if isinstance(error, UnicodeError) else error
-            raise UserError(f"{place}, column {column!r}: {reason}. Fix that row, or change text or target.") from None
+            fix = ", or change text or target" if keys in (*reading.inputs, reading.target) else ""
+            raise UserError(f"{place}, column {column!r}: {reason}. Fix that row{fix}.") from None
         if size > limits.ROW_CHARACTERS:
             raise limits.row_too_long(place)
         if not filled:
             result.blank.add(place)
         result.last_place, result.last_record = place, record
-        if kept and result.labelled == kept:
+        if result.rows == limit or (kept and result.labelled == kept):
             break
     return result
 
@@ -139,13 +153,4 @@ def _text(result: Scan, source: Source, keys: Keys, value: Any) -> str:
         result.incomplete_columns.add(keys)
     if not text.isascii():
         text.encode()  # Raises on an unpaired surrogate, which JSON allows but Arrow cannot store.
-    return text
-
-
-def _chat_text(result: Scan, place: str, value: Any) -> str:
-    messages = json.loads(as_chat(value))
-    if not any(message["role"] == "assistant" for message in messages):
-        result.unanswered.add(place)
-    text = "".join(message["content"] for message in messages)
-    text.encode()
     return text

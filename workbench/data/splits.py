@@ -7,11 +7,12 @@ from ..errors import UserError
 from ..spec import Spec
 from ..tasks.task import Layout
 from . import limits
-from .columns import no_such_column
+from .columns import holds_chat, no_such_column
+from .context import CONTEXT_CONVERTERS, context_columns, verdict_column
 from .facts import Split
 from .headers import is_numeral
 from .names import normalized
-from .scan import UNLABELLED, Scan, scan
+from .scan import UNLABELLED, Reading, Scan, scan
 from .source import Keys, Role, Source
 from .targets import check_labels, label_warnings, number_style, ordered
 
@@ -25,6 +26,8 @@ class SharedSplitState:
     spec: Spec
     layout: Layout
     target: str | None
+    templated: bool
+    context: dict[str, str] = field(default_factory=dict)  # The training split's context columns.
     labels: dict[str, int] = field(default_factory=dict)
     class_order: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
@@ -43,24 +46,67 @@ def check_split(shared: SharedSplitState, source: Source, role: Role, columns: d
     # To avoid downloading a streamed dataset twice, only a sample is checked, unless all its targets are needed.
     is_sampled = target is None and source.dialect.get("take", 0) > limits.SAMPLE_ROWS
     limit = limits.SAMPLE_ROWS if is_sampled else source.limit
-    scanned = scan(source, tuple(inputs.values()), target, shared.layout == "chat", limit)
+    convert = {name: _converter(shared, source, name, keys, is_sampled) for name, keys in columns.items()}
+    own = columns | ({shared.target: ()} if shared.target and target is None else {})
+    context = context_columns(source, own, with_reasoning=shared.layout == "answers") if shared.templated else {}
+    columns = columns | {kind: source.columns[column] for kind, column in context.items()}
+    convert |= {kind: CONTEXT_CONVERTERS[kind] for kind in context}
+    has_answers = shared.layout == "chat" or (shared.layout == "answers" and target is not None)
+    verdict = verdict_column(source, columns.values(), shared.layout == "chat") if has_answers else None
+    reading = reading_of(columns, convert, list(inputs), target, source.columns[verdict] if verdict else None)
+    scanned = scan(source, reading, limit)
     drops = shared.layout == "labels" and _has_unlabelled_rows(shared, source, role, scanned)
     if drops and limit:  # `max_rows` counts the rows that are kept.
-        scanned = scan(source, tuple(inputs.values()), target, False, None, limit)
+        scanned = scan(source, reading, None, limit)
     shared.warnings += source.warnings
+    if role == "train":
+        shared.context = context
+    if verdict:
+        _report_rejected(shared, source, scanned, verdict)
     _check_inputs(shared, source, scanned, list(inputs))
-    converter = {"chat": "chat", "stream": "line"}.get(shared.layout, "optional" if is_sampled else "text")
-    convert = dict.fromkeys(inputs, converter)
-    if shared.target and _is_scored(shared, source, role, scanned, target):
-        convert[shared.target] = "label" if shared.layout == "labels" else "text"
-        if shared.layout == "numbers":
-            convert[shared.target] = number_style(scanned, source, shared.target, shared.spec)
-        elif shared.layout == "labels":
-            _add_labels(shared, source, role, scanned, shared.target, drops)
+    if shared.target and not _is_scored(shared, source, role, scanned, convert.get(shared.target)):
+        convert.pop(shared.target, None)
+    elif shared.target and shared.layout == "numbers":
+        convert[shared.target] = number_style(scanned, source, shared.target, shared.spec)
+    elif shared.target and shared.layout == "labels":
+        _add_labels(shared, source, role, scanned, shared.target, drops)
     split = split_of(source, columns, convert, scanned, None if is_sampled else scanned.rows)
     if drops:
         return Split(split.location, split.dialect | {"drop_unlabelled": shared.target}, scanned.labelled)
+    if reading.verdict:
+        return Split(split.location, split.dialect | {"drop_rejected": list(reading.verdict)}, split.rows)
     return split
+
+
+def _converter(shared: SharedSplitState, source: Source, name: str, keys: Keys, is_sampled: bool) -> str:
+    if shared.layout == "chat":
+        if shared.target is None or holds_chat(source, keys):
+            return "chat"
+        return "assistant_turn" if name == shared.target else "user_turn"
+    if name == shared.target:
+        return "label" if shared.layout == "labels" else "text"
+    return "line" if shared.layout == "stream" else "optional" if is_sampled else "text"
+
+
+def reading_of(
+    columns: dict[str, Keys], convert: dict[str, str], inputs: list[str], target: Keys | None, verdict: Keys | None
+) -> Reading:
+    context = tuple(keys for name, keys in columns.items() if name not in inputs and keys != target)
+    structured = tuple((columns[name], kind) for name, kind in convert.items() if kind in ("chat", "history", "tools"))
+    return Reading(tuple(columns[name] for name in inputs), target, context, structured, verdict)
+
+
+def _report_rejected(shared: SharedSplitState, source: Source, scanned: Scan, verdict: str) -> None:
+    if not scanned.rows:
+        raise UserError(
+            f"{source.name}: {verdict!r} is false in every row, which marks each answer as one to avoid. "
+            "Use data with good answers, or remove that column if it means something else."
+        )
+    if rejected := scanned.rejected:
+        shared.warnings.append(
+            f"{rejected}: {verdict!r} is false, which marks an answer to avoid, so {rejected.count:,} of "
+            f"{scanned.rows + rejected.count:,} rows are left out. If it means something else, rename the column."
+        )
 
 
 def split_of(
@@ -94,11 +140,6 @@ def _own_classes(source: Source, target: str) -> list[str]:
 def _check_inputs(shared: SharedSplitState, source: Source, scanned: Scan, names: list[str]) -> None:
     if scanned.blank.count == scanned.rows:
         raise UserError(f"{source.name}: {' and '.join(names)} is empty in every row. Set text to another column.")
-    if scanned.unanswered:
-        raise UserError(
-            f"{scanned.unanswered}: the conversation has no assistant message, so there is no answer to train on. "
-            "Add one, or remove the row."
-        )
     if shared.layout == "stream" and scanned.incomplete_columns:
         raise UserError(f"{scanned.blank}: there is no text. Remove such rows.")
     cells = [normalized(str(value)).rstrip(":") for value in scanned.last_record.values() if value != ""]
@@ -112,17 +153,18 @@ def _check_inputs(shared: SharedSplitState, source: Source, scanned: Scan, names
         )
 
 
-def _is_scored(shared: SharedSplitState, source: Source, role: Role, scanned: Scan, target: Keys | None) -> bool:
+def _is_scored(shared: SharedSplitState, source: Source, role: Role, scanned: Scan, converter: str | None) -> bool:
     """Whether the split keeps its target column. Only a test set may have none."""
     targets = scanned.targets
+    may_be_empty = shared.layout == "answers" or converter == "assistant_turn"
     is_mark = UNLABELLED not in shared.labels and (shared.layout == "labels" or set(targets.labels) == {UNLABELLED})
     unlabelled = targets.empty.count + (targets.labels[UNLABELLED] if is_mark else 0)
-    if role == "test" and (target is None or unlabelled == scanned.rows):
+    if role == "test" and (converter is None or unlabelled == scanned.rows):
         shared.warnings.append(
             f"{source.name} has no {shared.target!r} values to score against, so it gets predictions only."
         )
         return False
-    if role == "test" and unlabelled and shared.layout != "answers":
+    if role == "test" and unlabelled and not may_be_empty:
         first = targets.empty.first[0] if targets.empty else targets.label_places[UNLABELLED]
         shared.warnings.append(
             f"{first}: {unlabelled:,} of {scanned.rows:,} rows are unlabelled (empty or -1), so this test set gets "
@@ -132,7 +174,7 @@ def _is_scored(shared: SharedSplitState, source: Source, role: Role, scanned: Sc
     if unlabelled == scanned.rows:
         fix = "Set target to another column" if role == "train" else "Set validation to labelled data"
         raise UserError(f"{source.name}: {shared.target!r} is empty or -1 (unlabelled) in every row. {fix}.")
-    if targets.empty and shared.layout != "answers":
+    if targets.empty and not may_be_empty:
         raise UserError(f"{targets.empty}: {shared.target!r} is empty. Fill it in, or remove such rows.")
     if targets.empty:
         shared.warnings.append(

@@ -4,8 +4,7 @@ import re
 
 from ..errors import UserError
 from ..spec import Spec
-from ..tasks import TASKS
-from ..tasks.task import WITH_TARGET, Kind, Layout
+from ..tasks.task import Kind, Layout
 from . import limits, names
 from .headers import is_numeral
 from .scan import UNLABELLED, Scan
@@ -15,9 +14,7 @@ FEW_CLASSES = 20
 MISSING_VALUES = {"nan", "n/a", "na", "null", "<na>", "inf", "?"}
 
 
-def target_layout(scanned: Scan, source: Source, target: str, spec: Spec, kind: Kind) -> Layout:
-    if spec.task != "auto":
-        return next((layout for layout in TASKS[spec.task].layouts if layout in WITH_TARGET), "answers")
+def target_layout(scanned: Scan, source: Source, target: str, kind: Kind) -> Layout:
     labels, name = scanned.targets.labels, names.last_part(target)
     rows, is_class_name = labels.total(), name in names.CLASS_NAMES
     repeats = scanned.targets.overflow is None and len(labels) <= max(2, rows / 2)

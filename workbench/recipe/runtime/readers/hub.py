@@ -5,14 +5,14 @@ from typing import Any
 
 from datasets import Dataset, load_dataset
 
-from .classes import name_classes
+from .arrow import read_batches
 from .files import Dialect, Records
 
 
 def read_table(name: str, table: Any, take: int | None = None) -> Records:
     # Through Arrow, so that columns of images and sound are not decoded.
     batches = table.with_format("arrow").iter(batch_size=1000)
-    return name_classes(name, islice((row for batch in batches for row in batch.to_pylist()), take), table.features)
+    return islice(read_batches(name, batches, table.features), take)
 
 
 def read_hub(location: str, dialect: Dialect) -> Records:

@@ -4,6 +4,8 @@ They are kept as JSON, since an Arrow column would give every tool call the argu
 """
 
 import json
+from ast import literal_eval
+from contextlib import suppress
 from typing import Any
 
 from .values import as_optional, as_text
@@ -16,7 +18,9 @@ ROLES = {
     "tool": ("tool", "observation", "function", "function_response", "tool_response", "ipython"),
 }
 CONTENT_FIELDS = ("content", "value", "text", "parts")
+CALL_FIELDS = ("tool_calls", "function_call")
 REASONING_FIELDS = ("reasoning_content", "reasoning", "thinking", "thought")
+TEXT_PARTS = ("text", "input_text", "output_text", "refusal")
 WEIGHT_FIELDS = ("weight", "train", "training", "loss")
 
 
@@ -25,17 +29,23 @@ def from_json(value: Any) -> Any:
     try:
         return json.loads(value) if isinstance(value, str) else value
     except json.JSONDecodeError as error:
+        with suppress(ValueError, SyntaxError, TypeError):  # pandas writes lists to CSV in Python's notation.
+            if isinstance(parsed := literal_eval(value), list | dict):
+                return parsed
         raise ValueError(f"{value!r:.60} is not JSON ({error.msg}, character {error.pos + 1})") from None
 
 
 def as_list(value: Any) -> list[Any]:
     value = from_json(value.strip() or None if isinstance(value, str) else value)
-    return value if isinstance(value, list) else [] if value is None else [value]
+    is_absent = value is None or (isinstance(value, float) and not as_optional(value))  # pandas writes NaN.
+    return value if isinstance(value, list) else [] if is_absent else [value]
 
 
 def take_field(fields: dict[str, Any], names: tuple[str, ...]) -> Any:
     """Remove and return the first of these fields. Any other stays, and is later named if it goes unused."""
-    return next((fields.pop(name) for name in names if name in fields), None)
+    present = [name for name in names if name in fields]
+    filled = [name for name in present if fields[name] not in ("", [])]
+    return fields.pop((filled or present)[0]) if present else None
 
 
 def as_function(value: Any) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -62,7 +72,7 @@ def split_content(content: Any) -> dict[str, Any]:
         kind = fields.pop("type", "text" if not fields or "text" in fields else next(iter(fields)))
         if kind in REASONING_FIELDS:
             texts["reasoning_content"].append(as_text(take_field(fields, (kind, *CONTENT_FIELDS))))
-        elif kind in ("text", "input_text", "output_text", "refusal"):
+        elif kind in TEXT_PARTS:
             texts["content"].append(as_text(take_field(fields, (kind, *CONTENT_FIELDS)) if fields else part))
         else:
             texts["other_parts"].append(str(kind))
@@ -75,14 +85,15 @@ def as_message(turn: dict[str, Any]) -> dict[str, Any]:
     role = next((role for role, names in ROLES.items() if speaker in names), None)
     if not role:
         raise ValueError(f"the role {speaker!r} is none of {', '.join(ROLES)}")
-    content, calls = take_field(fields, CONTENT_FIELDS), as_list(take_field(fields, ("tool_calls", "function_call")))
+    content, calls = take_field(fields, CONTENT_FIELDS), as_list(take_field(fields, CALL_FIELDS))
     if speaker in ("function_call", "tool_call"):
         content, calls = None, calls + as_list(content)
-    if content is None and not calls:
+    if content is None and not calls and fields.keys().isdisjoint(REASONING_FIELDS):
         raise ValueError(f"a message of the {role} has no content")
-    is_parts = isinstance(content, list) and all(isinstance(part, dict) and "type" in part for part in content)
+    parts = content if isinstance(content, list) else []
+    is_parts = any(isinstance(part, dict) and part.get("type") in TEXT_PARTS for part in parts)
     if role == "tool" and isinstance(content, dict | list) and not is_parts:
-        content = json.dumps(content, ensure_ascii=False)
+        content = json.dumps(content, ensure_ascii=False, default=str)
     message = {"role": role} | split_content("" if content is None else content)
     if calls:
         message["tool_calls"] = list(map(as_tool_call, calls))
@@ -121,4 +132,4 @@ def as_history(value: Any) -> str:
 
 def as_tools(value: Any) -> str:
     tools = [wrapper | {"function": function} for wrapper, function in map(as_function, as_list(value))]
-    return json.dumps(tools, ensure_ascii=False)
+    return json.dumps(tools, ensure_ascii=False, default=str)

@@ -3,7 +3,7 @@
 from datasets import Features
 from pyarrow.parquet import ParquetFile
 
-from .classes import name_classes
+from .arrow import read_batches
 from .files import Dialect, Records, open_files
 
 
@@ -12,5 +12,4 @@ def read_parquet(location: str, dialect: Dialect) -> Records:
         table = ParquetFile(file, buffer_size=2**20, pre_buffer=False)
         schema = table.schema_arrow
         features = Features.from_arrow_schema(schema) if b"huggingface" in (schema.metadata or {}) else None
-        batches = table.iter_batches(batch_size=1000, use_threads=False)
-        yield from name_classes(name, (record for batch in batches for record in batch.to_pylist()), features)
+        yield from read_batches(name, table.iter_batches(batch_size=1000, use_threads=False), features)

@@ -1,6 +1,6 @@
 """Any data as an Arrow table on disk that holds the job's columns, as text."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from typing import Any
 
@@ -14,7 +14,7 @@ from .messages import as_assistant_turn, as_chat, as_history, as_tools, as_user_
 from .parquet import read_parquet
 from .plain import read_aligned, read_lines, read_pydoc
 from .sheets import read_xlsx
-from .values import as_comma_number, as_grouped_number, as_label, as_line, as_number, as_optional, as_text
+from .values import as_comma_number, as_grouped_number, as_label, as_line, as_number, as_optional, as_text, is_rejected
 
 READERS: dict[str, Callable[[Any, Dialect], Records]] = {
     "csv": read_csv,
@@ -46,7 +46,7 @@ CONVERTERS: dict[str, Callable[[Any], Any]] = {
 }
 
 
-def follow_keys(value: Any, keys: list[Any]) -> Any:
+def follow_keys(value: Any, keys: Iterable[Any]) -> Any:
     try:
         for key in keys:
             value = value[key] if isinstance(value, dict | list) else None
@@ -58,6 +58,8 @@ def follow_keys(value: Any, keys: list[Any]) -> Any:
 def convert_records(location: str | list[str], dialect: Dialect) -> Records:
     keys, unlabelled = dialect.get("keys", {}), dialect.get("drop_unlabelled")
     for place, record in READERS[dialect["reader"]](location, dialect):
+        if "drop_rejected" in dialect and is_rejected(follow_keys(record, dialect["drop_rejected"])):
+            continue
         row = {}
         for column, kind in dialect["convert"].items():
             try:

@@ -27,6 +27,14 @@ def as_label(value: Any) -> str:
     return str(int(float(name))) if is_whole else name
 
 
+def is_rejected(verdict: Any) -> bool:
+    """Whether the verdict on an answer is false. An answer without a verdict is kept."""
+    text = as_optional(verdict).strip().lower().removesuffix(".0")
+    if text not in ("", "true", "1", "false", "0"):
+        raise ValueError(f"the verdict {verdict!r:.60} is neither true nor false")
+    return text in ("false", "0")
+
+
 def as_number(value: Any) -> str:
     number = float(as_text(value))
     if not math.isfinite(number):
