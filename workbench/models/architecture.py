@@ -1,25 +1,24 @@
 """Finds a model's config, checks the user's changes to it, and summarizes it."""
 
+import copy
 from pathlib import Path
 from typing import Any
 
 from transformers import CONFIG_MAPPING, AutoConfig, PreTrainedConfig
 from transformers.dynamic_module_utils import get_class_from_dynamic_module
 from transformers.models.auto.configuration_auto import CONFIG_MAPPING_NAMES
-from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES, MODEL_FOR_MASKED_LM_MAPPING_NAMES
 
-from ..errors import UserError
-from ..recipe.runtime.config_keys import known_config_keys
-from ..spec import Spec, suggestion
-from ..tasks.task import Kind
-from .facts import T5_FAMILY, Architecture
+from ..errors import UserError, gist
+from ..recipe.job.nested_config import merge_settings
+from ..spec import Spec
+from .facts import Architecture
+from .families import kind_of, modality_of
+from .overrides import Settings, check_overrides, place_overrides, text_configs, text_parts
 from .shapes import shipped_shape
 
-DECODERS = MODEL_FOR_CAUSAL_LM_MAPPING_NAMES.keys() - MODEL_FOR_MASKED_LM_MAPPING_NAMES.keys()
 
-
-def read_config(spec: Spec) -> Any:
-    settings = _read_settings(spec)
+def read_config(spec: Spec, settings: Settings) -> Any:
+    """The config that those settings and the user's overrides make."""
     own_config = settings.get("auto_map", {}).get("AutoConfig")
     if own_config and spec.trust_remote_code:
         try:
@@ -37,20 +36,21 @@ def read_config(spec: Spec) -> Any:
         raise UserError(
             f"{spec.model} is stored quantized. Choose the original model, and set quantize to int8 or nf4."
         )
-    known = known_config_keys(settings)
-    for key in spec.model_overrides:
-        if key not in known:
-            raise UserError(
-                f"A {settings['model_type']} config has no key {key!r}.{suggestion(key, known)} Fix model_overrides."
-            )
     try:
-        settings.update(spec.model_overrides)
-        return AutoConfig.for_model(**settings)
+        stored = AutoConfig.for_model(**copy.deepcopy(settings))
+    except Exception as error:
+        reason = gist(" ".join(str(error).split()))
+        raise UserError(f"transformers cannot make a config for {spec.model}: {reason} Choose another model.") from None
+    check_overrides(stored, spec.model_overrides)
+    try:
+        overrides = place_overrides(stored, settings, spec.model_overrides)
+        changed = merge_settings(settings, overrides) if text_parts(stored) else settings | overrides
+        return AutoConfig.for_model(**copy.deepcopy(changed))
     except Exception as error:
         raise UserError(f"model_overrides do not suit {spec.model}: {error}") from None
 
 
-def _read_settings(spec: Spec) -> dict[str, Any]:
+def read_settings(spec: Spec) -> Settings:
     if spec.init == "random" and spec.model in CONFIG_MAPPING:
         return {"model_type": spec.model}
     if shape := shipped_shape(spec.model):
@@ -80,14 +80,17 @@ def _read_settings(spec: Spec) -> dict[str, Any]:
     return settings
 
 
-def summarize(config: Any) -> Architecture:
-    kind: Kind = "encoder"
-    if config.is_encoder_decoder or config.model_type in T5_FAMILY:
-        kind = "encoder_decoder"
-    elif config.model_type in DECODERS or "AutoModelForCausalLM" in getattr(config, "auto_map", {}):
-        kind = "decoder"
-    positions = getattr(config, "max_position_embeddings", None)
+def summarize(name: str, config: Any) -> Architecture:
+    kind = kind_of(name, config)
+    positions = getattr(config.get_text_config(), "max_position_embeddings", None)
     if positions and ("roberta" in config.model_type or config.model_type in ("mpnet", "camembert")):
         positions -= 2  # These number their positions from after the padding index.
-    layerdrop = [key for key, value in config.to_dict().items() if "layerdrop" in key and value]
-    return Architecture(config.model_type, kind, positions if positions and positions > 0 else None, layerdrop)
+    settings = [item for part in text_configs(config) for item in part.to_dict().items()]
+    return Architecture(
+        config.model_type,
+        kind,
+        max_positions=positions if positions and positions > 0 else None,
+        layerdrop_keys=[key for key, value in settings if "layerdrop" in key and value],
+        multimodal=modality_of(config),
+        nested_config=bool(text_parts(config)),
+    )

@@ -13,6 +13,8 @@ class Architecture:
     kind: Kind
     max_positions: int | None
     layerdrop_keys: list[str]  # Those that are in effect.
+    multimodal: str = ""  # As in Choices.
+    nested_config: bool = False  # The text side's settings are in a config of their own, such as `text_config`.
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,6 @@ class ModelFacts:
     trainable_parameters: int
     layers: int
     width: int
-    vocabulary: int
+    vocabulary: int  # The rows of the embedding, which a tokenizer may exceed.
     position_bias: bool  # It is learned, and added to the attention's scores, as in T5.
     plain_head: bool  # The logits are the output head's result unchanged, so the loss can be fused into the head.

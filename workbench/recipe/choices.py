@@ -26,6 +26,8 @@ class Choices:
 
     # The model.
     pretrained: bool = True
+    multimodal: str = ""  # `image` or `other` for a model with towers beside its text side.
+    nested_config: bool = False
     new_head: bool = False
     pooling: str = "auto"  # `auto` is the model's own head.
     sets_dropout: bool = False

@@ -8,16 +8,17 @@ from .job import Job
 
 def model_card(job: Job) -> str:
     """It holds none of the user's text, which enters a script only through Config."""
-    spec, pooled = job.spec, job.spec.pooling != "auto"
-    auto, _ = job.task.classes(pooled)
+    spec, pooled, auto = job.spec, job.spec.pooling != "auto", job.auto_class
     if job.saves_adapter:
         lines = [
             "from peft import PeftConfig, PeftModel",
-            f"from transformers import AutoConfig, {auto}, AutoTokenizer",
+            f"from transformers import AutoConfig, {auto}, AutoTokenizer" + ", GenerationConfig" * job.task.writes_text,
             "",
-            'name = PeftConfig.from_pretrained(".").base_model_name_or_path',
+            'adapter = PeftConfig.from_pretrained(".")',
+            "name, revision = adapter.base_model_name_or_path, adapter.revision",
             'config = AutoConfig.from_pretrained("./base")',
-            f"base = {auto}.from_pretrained(name, config=config, ignore_mismatched_sizes=True)",
+            f"base = {auto}.from_pretrained(name, revision=revision, config=config, ignore_mismatched_sizes=True)",
+            *['base.generation_config = GenerationConfig.from_pretrained("./base")'] * job.task.writes_text,
             'model = PeftModel.from_pretrained(base, ".")  # .merge_and_unload() makes one whole model of it',
         ]
     else:
@@ -27,7 +28,7 @@ def model_card(job: Job) -> str:
         lines = [re.sub(r"(Auto\w+\.from_pretrained\(.*)\)", r"\1, trust_remote_code=True)", line) for line in lines]
     # A whole model's generation config holds the target language.
     forces_language = bool(spec.target_language) and job.saves_adapter
-    lines += job.task.example(Usage(job.data.layout, pooled, spec.tokenizer == "bytes", forces_language))
+    lines += job.task.example(Usage(bool(job.chat.source), pooled, spec.tokenizer == "bytes", forces_language))
     intro = [
         f"The task was {job.data.task}, and the tuning method {spec.tuning}.",
         "inputs.json has the columns and the prompt that it was trained with. To use it, run this in its folder:",

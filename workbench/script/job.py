@@ -13,6 +13,7 @@ from .chat_format import ChatFormat
 
 ADAPTERS = ("lora", "ia3")
 GENERATED_METRICS = {"bleu": True, "chrf": True}
+WHOLE_MODEL_CLASSES = {"image": "AutoModelForImageTextToText", "other": "AutoModelForMultimodalLM"}
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,9 @@ class Job:
     spec: Spec  # pooling is `auto` where the model's own head serves.
     data: DataFacts
     config_changes: dict[str, Any] = field(default_factory=dict)  # What the model's quirks need beyond the user's.
+    # Those changes and the user's, each at its place in a nested config. It is None where the config is flat.
+    nested_overrides: dict[str, Any] | None = None
+    multimodal: str = ""
     plain_head: bool = False
     position_bias: bool = False
     packing: Packing | None = None
@@ -29,6 +33,12 @@ class Job:
     @property
     def task(self) -> Task:
         return TASKS[self.data.task]
+
+    @property
+    def auto_class(self) -> str:
+        """The transformers class that loads the result. AutoModelForCausalLM would leave out some models' towers."""
+        plain, _ = self.task.classes(pooled=self.spec.pooling != "auto")
+        return WHOLE_MODEL_CLASSES.get(self.multimodal, plain) if plain == "AutoModelForCausalLM" else plain
 
     @property
     def adapter(self) -> str:
@@ -56,7 +66,7 @@ class Job:
         return spec.model_dump() | {
             "out": "output",
             "resume": False,
-            "model_overrides": self.config_changes | spec.model_overrides,
+            "model_overrides": self.nested_overrides or self.config_changes | spec.model_overrides,
             "tokenizer": spec.tokenizer or spec.model,
             "revisions": self.revisions,
             "chat_template": self.chat.text,
@@ -91,6 +101,8 @@ class Job:
             validation_file=bool(data.validation),
             test_sets=bool(data.tests),
             pretrained=spec.init == "pretrained",
+            multimodal=self.multimodal,
+            nested_config=self.nested_overrides is not None,
             new_head=self.task.new_head,
             pooling=spec.pooling,
             sets_dropout=spec.dropout is not None,

@@ -4,7 +4,7 @@ from .task import Task, Usage
 
 
 def _example(usage: Usage) -> list[str]:
-    if usage.layout == "chat":
+    if usage.chat_template:
         inputs = [
             'chat = [{"role": "user", "content": "Your text"}]',
             'inputs = tokenizer.apply_chat_template(chat, add_generation_prompt=True, return_tensors="pt")',

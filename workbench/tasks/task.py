@@ -16,7 +16,7 @@ WITH_TARGET = {"labels", "numbers", "answers"}
 class Usage:
     """What the model card's example depends on."""
 
-    layout: Layout
+    chat_template: bool  # The rows went through one.
     pooled: bool
     byte_tokenizer: bool
     forces_language: bool  # The target language's code must be passed to `generate`.

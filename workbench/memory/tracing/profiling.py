@@ -13,6 +13,8 @@ from torch.utils.checkpoint import checkpoint
 from transformers.pytorch_utils import Conv1D
 
 from ...errors import gist
+from ...recipe.runtime.layers import attends
+from ...recipe.runtime.telemetry.flops import size_in
 from ...tasks.task import Task
 from ..profile import Bytes, Moment, Part, Profile, Shape, Weights
 from .kernels import gpu_kernels
@@ -26,8 +28,8 @@ def profile_model(code: Any, task: Task, kernels: str, precision: str, compiled:
     with torch.device("meta"):
         model = code.build(code.Config())
     blocks, dtype, config = code.find_blocks(model), code.DTYPES[precision], model.config.get_text_config()
-    heads = getattr(config, "num_attention_heads", 1)
-    cache = 2 * len(blocks) * config.hidden_size * (getattr(config, "num_key_value_heads", None) or heads) // heads
+    heads, attending = size_in(config, "num_attention_heads") or 1, sum(map(attends, blocks.values()))
+    cache = 2 * attending * config.hidden_size * (size_in(config, "num_key_value_heads") or heads) // heads
     weights = _count_weights(model, blocks)
     known = Profile(weights, {}, [], _flops(code.FlopCounter(model)), len(blocks), cache, dtype.itemsize)
     known = replace(known, can_checkpoint=model.supports_gradient_checkpointing)

@@ -10,7 +10,8 @@ from ...data.describe import describe
 from ...errors import UserError
 from ...memory.profile import Profile
 from ...memory.tracing.profiling import profile_model
-from ...models.architecture import read_config, summarize
+from ...models.architecture import read_config, read_settings, summarize
+from ...models.overrides import place_overrides
 from ...recipe.runtime.telemetry.loggers import LOGGERS
 from ...script.execute import load_model_code
 from ...script.job import Job
@@ -50,15 +51,16 @@ def _as_problem(facts: JobFacts) -> Iterator[None]:
 def _inspect(spec: Spec, facts: JobFacts) -> None:
     """The model is measured even without its data or tokenizer, since its memory does not depend on them."""
     _check_logger(spec)
-    config = read_config(spec)
-    architecture = summarize(config)
+    settings = read_settings(spec)
+    config = read_config(spec, settings)
+    architecture = summarize(spec.model, config)
     with _as_problem(facts):
         facts.data = describe(spec, architecture.kind, has_chat_template(spec, architecture))
         facts.problems += [Problem("warning", warning) for warning in facts.data.warnings]
         facts.problems += [Problem("note", note) for note in facts.data.notes]
     data = facts.data or stand_in_data(spec, architecture)
     facts.settled = settle_task(spec, architecture, data)
-    job, tokenizer = Job(spec.replace(**facts.settled), data), None
+    job, tokenizer = Job(spec.replace(**facts.settled), data, multimodal=architecture.multimodal), None
     with _as_problem(facts):
         tokenizer = open_tokenizer(job, config, facts.problems)
     with _as_problem(facts):
@@ -70,6 +72,9 @@ def _inspect(spec: Spec, facts: JobFacts) -> None:
     elif architecture.layerdrop_keys:
         raise UserError("With LayerDrop each device would skip different layers. Take it out of model_overrides.")
     job = replace(job, config_changes=facts.config_changes)
+    if architecture.nested_config:
+        overrides = place_overrides(config, settings, facts.config_changes | spec.model_overrides)
+        job = replace(job, nested_overrides=overrides)
     code = load_model_code(job)
     facts.model = measure_model(code, job, architecture, facts.problems)
     facts.job = replace(job, plain_head=facts.model.plain_head, position_bias=facts.model.position_bias)

@@ -37,7 +37,7 @@ def measure_model(code: Any, job: Job, architecture: Architecture, problems: lis
         trainable_parameters=model.num_parameters(only_trainable=True),
         layers=len(blocks),
         width=config.hidden_size,
-        vocabulary=config.vocab_size,
+        vocabulary=getattr(model.get_input_embeddings(), "num_embeddings", config.vocab_size),
         position_bias=any(".relative_attention_bias." in name for name in model.state_dict()),
         plain_head=job.task.writes_text and has_plain_head(model),
     )

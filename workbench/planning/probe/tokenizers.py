@@ -1,9 +1,11 @@
 """Runs in the helper. It loads the job's tokenizer, and checks it against the model."""
 
+import sys
 from types import SimpleNamespace
 from typing import Any
 
 from ...errors import RefusalError, UserError
+from ...models.overrides import text_configs
 from ...models.shapes import shipped_shape
 from ...script.execute import load_code
 from ...script.job import Job
@@ -32,13 +34,31 @@ def open_tokenizer(job: Job, config: Any, problems: list[Problem]) -> Any:
         raise RefusalError(message, **as_bytes) from None
     if tokenizer.pad_token_id is None or (tokenizer.eos_token_id is None and job.task.writes_text):
         raise UserError(f"The tokenizer {name!r} has no end token. Choose another tokenizer.")
-    if len(tokenizer) > (vocabulary := config.get_text_config().vocab_size):
-        message = f"The tokenizer has {len(tokenizer):,} tokens and the model only {vocabulary:,}."
-        if spec.init == "random":
-            overrides = spec.model_overrides | {"vocab_size": len(tokenizer)}
-            raise RefusalError(f"{message} Raise vocab_size in model_overrides.", model_overrides=overrides)
-        raise RefusalError(f"{message} Use the model's own tokenizer.", tokenizer=None)
+    _check_size(job, tokenizer, _vocabulary(config), problems)
     return _with_languages(job, tokenizer)
+
+
+def _vocabulary(config: Any) -> int:
+    """CANINE has no limit, since it hashes characters."""
+    return getattr(config.get_text_config(), "vocab_size", None) or sys.maxsize
+
+
+def _check_size(job: Job, tokenizer: Any, vocabulary: int, problems: list[Problem]) -> None:
+    """A model's tokenizer may end in added tokens that it has no rows for, such as Gemma 3 1B's token for images."""
+    spec, beyond = job.spec, range(vocabulary, len(tokenizer))
+    if not beyond:
+        return
+    message = f"The tokenizer has {len(tokenizer):,} tokens and the model only {vocabulary:,}."
+    if spec.init == "random":
+        overrides = spec.model_overrides | {"vocab_size": len(tokenizer)}
+        raise RefusalError(f"{message} Raise vocab_size in model_overrides.", model_overrides=overrides)
+    added, in_every_row = tokenizer.added_tokens_decoder, {*tokenizer("a").input_ids, tokenizer.eos_token_id}
+    if any(index not in added or index in in_every_row for index in beyond):
+        if spec.tokenizer and spec.tokenizer != spec.model:
+            raise RefusalError(f"{message} Use the model's own tokenizer.", tokenizer=None)
+        raise UserError(f"{message} Set tokenizer to the one that the model was trained with.")
+    names = ", ".join(str(added[index]) for index in beyond[:3]) + f" and {len(beyond) - 3:,} more" * (len(beyond) > 3)
+    problems.append(Problem("note", f"The model has no embedding for the tokenizer's {names}, which no row may use."))
 
 
 def _build(job: Job, languages: bool) -> Any:
@@ -65,16 +85,26 @@ def _with_languages(job: Job, tokenizer: Any) -> Any:
 
 def token_ids(job: Job, config: Any, tokenizer: Any) -> dict[str, Any]:
     """The special tokens in which the config must follow the tokenizer."""
-    wanted = {}
+    wanted, text = {}, config.get_text_config()
     if tokenizer is None:
-        ids = {key: getattr(config, key, None) for key in ("bos_token_id", "eos_token_id", "pad_token_id")}
+        ids = {key: getattr(text, key, None) for key in ("bos_token_id", "eos_token_id", "pad_token_id")}
         tokenizer = SimpleNamespace(**ids)
         if tokenizer.pad_token_id is None:
             tokenizer.pad_token_id = tokenizer.eos_token_id
     if job.spec.init == "random" and job.spec.tokenizer:
-        wanted = {key: getattr(tokenizer, key) for key in ("bos_token_id", "eos_token_id") if hasattr(config, key)}
-    if job.task.needs_pad_token or (wanted and getattr(config, "pad_token_id", None) is not None):
-        wanted["pad_token_id"] = tokenizer.pad_token_id
+        wanted = {key: getattr(tokenizer, key) for key in ("bos_token_id", "eos_token_id") if hasattr(text, key)}
+    padding = tokenizer.pad_token_id
+    if padding is not None and padding >= _vocabulary(config):  # It was added later, and has no embedding.
+        padding = tokenizer.eos_token_id
+    if job.task.needs_pad_token or (wanted and getattr(text, "pad_token_id", None) is not None):
+        wanted["pad_token_id"] = padding
     if job.task.labels_per == "target token" and getattr(config, "decoder_start_token_id", None) is None:
-        wanted["decoder_start_token_id"] = tokenizer.pad_token_id
-    return {key: value for key, value in wanted.items() if getattr(config, key, None) != value}
+        # T5Gemma starts from its decoder's BOS token.
+        start = None if text is config else wanted.get("bos_token_id", getattr(text, "bos_token_id", None))
+        wanted["decoder_start_token_id"] = padding if start is None else start
+
+    def differs(key: str) -> bool:
+        found = [getattr(part, key) for part in text_configs(config) if hasattr(part, key)]
+        return any(value != wanted[key] for value in found or [None])
+
+    return {key: value for key, value in wanted.items() if differs(key)}

@@ -20,7 +20,7 @@ else:
 def configure_head(cfg: Config, config: Any) -> None:
     config.id2label = dict(enumerate(cfg.labels))
     config.label2id = {label: index for index, label in enumerate(cfg.labels)}
-    config.use_cache = False  # A decoder would otherwise keep its keys and values, as for generating.
+    config.get_text_config().use_cache = False  # A decoder would otherwise keep its keys and values.
     config.problem_type = "single_label_classification" if len(cfg.labels) > 1 else "regression"
     if chosen.pooling != "auto":
         config.pooling = cfg.pooling  # In the config, it is saved with the model.

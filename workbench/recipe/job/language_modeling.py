@@ -27,7 +27,7 @@ def perplexity(losses: Tensor, examples: Dataset) -> tuple[Metrics, Columns]:
 
 def generate_greedily(run: Runtime, input_ids: Tensor, attention_mask: Tensor, max_new_tokens: int) -> Tensor:
     # Under a sharded strategy, a rank that has finished must keep serving its weights to the others.
-    options = {"pad_token_id": run.tokenizer.pad_token_id, "synced_gpus": run.fabric.world_size > 1, "use_cache": True}
+    options = {"pad_token_id": run.tokenizer.eos_token_id, "synced_gpus": run.fabric.world_size > 1, "use_cache": True}
     inputs = {"input_ids": input_ids, "attention_mask": attention_mask}
     return run.model.generate(**inputs, max_new_tokens=max_new_tokens, do_sample=False, num_beams=1, **options)
 

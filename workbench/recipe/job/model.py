@@ -9,8 +9,9 @@ from transformers import CONFIG_MAPPING, AutoConfig, PreTrainedConfig
 from transformers.dynamic_module_utils import get_class_from_dynamic_module
 
 from ..choices import chosen
-from ..common import Model
+from ..common import TOWER, Model
 from .config import Config
+from .nested_config import merge_settings
 from .tasks import AutoModel, configure_head
 
 
@@ -26,6 +27,14 @@ def register_remote_code(cfg: Config, name: str) -> None:
         AutoModel.register(config, model, exist_ok=True)
 
 
+def set_dropout(config: Any, dropout: float) -> None:
+    for name, value in list(vars(config).items()):
+        if isinstance(value, PreTrainedConfig) and not re.search(TOWER, name):
+            set_dropout(value, dropout)
+        elif re.search("dropout|pdrop", name) and not isinstance(value, bool | str | list):
+            setattr(config, name, dropout)
+
+
 def build_model(cfg: Config, **options: Any) -> Model:
     """The model on the CPU, in fp32. The seed decides the values of its new weights."""
     torch.manual_seed(cfg.seed)
@@ -35,13 +44,12 @@ def build_model(cfg: Config, **options: Any) -> Model:
         is_architecture = cfg.model in CONFIG_MAPPING
         settings = {"model_type": cfg.model} if is_architecture else PreTrainedConfig.get_config_dict(cfg.model)[0]
     # The overrides go in before the config is made, so that the values derived from them follow.
-    config = AutoConfig.for_model(**settings | cfg.model_overrides)
+    settings = merge_settings(settings, cfg.model_overrides) if chosen.nested_config else settings | cfg.model_overrides
+    config = AutoConfig.for_model(**settings)
     if chosen.new_head:
         configure_head(cfg, config)
     if chosen.sets_dropout:
-        for name, value in config.to_dict().items():
-            if re.search("dropout|pdrop", name) and not isinstance(value, bool | str | list):
-                setattr(config, name, cfg.dropout)
+        set_dropout(config, cfg.dropout)
     if chosen.pretrained:
         options = {"dtype": torch.float32, "ignore_mismatched_sizes": True, "output_loading_info": True, **options}
         loaded: Any = AutoModel.from_pretrained(cfg.model, config=config, **options)
@@ -54,7 +62,7 @@ def build_model(cfg: Config, **options: Any) -> Model:
             model.new_weights = new
     else:
         model = AutoModel.from_config(config, dtype=torch.float32, **options)
-        head, tied = model.get_output_embeddings(), (settings | cfg.model_overrides).get("tie_word_embeddings", True)
+        head, tied = model.get_output_embeddings(), settings.get("tie_word_embeddings", True)
         if not tied and head is not None and head.weight is model.get_input_embeddings().weight:
             # transformers ties the head of Flan-T5 and mT5, whatever their configs say.
             head.weight = nn.Parameter(torch.randn_like(head.weight) * head.in_features**-0.5)
@@ -63,4 +71,8 @@ def build_model(cfg: Config, **options: Any) -> Model:
     # T5 draws this head with a standard deviation of 1, so it would start out sure of wrong answers.
     if chosen.pooling != "auto" and "classifier.weight" in new:
         nn.init.normal_(model.classifier.weight, std=0.02)
+    if chosen.multimodal:
+        # Only the text side trains. The towers are saved with it as they are.
+        for name, weight in model.named_parameters():
+            weight.requires_grad_(weight.requires_grad and not re.search(TOWER, name))
     return model

@@ -5,13 +5,18 @@ import pyarrow as pa
 import torch
 from datasets import Dataset
 
-from ..common import IGNORE, Batch
+from ..common import IGNORE, Batch, Model
 from .signals import heartbeat
 from .strategies.engine import Engine
 
 
 def lengths_of(column: pa.ChunkedArray) -> np.ndarray:
     return np.concatenate([chunk.value_lengths().to_numpy() for chunk in column.chunks])
+
+
+def padding_id(model: Model) -> int:
+    """A decoder's classification head finds a row's end by this id. Some configs have none, and some have -1."""
+    return max(getattr(model.config.get_text_config(), "pad_token_id", None) or 0, 0)
 
 
 def padded_batch(engine: Engine, examples: Dataset, indices: list[int], number: int) -> Batch:
@@ -33,7 +38,7 @@ def padded_batch(engine: Engine, examples: Dataset, indices: list[int], number: 
         room = max(cfg.max_length - longest, 0) if engine.module.training else 0
         extra = room if cfg.fixed_length else min(-longest % cfg.length_multiple, room)
         filled = np.arange(longest + extra) < lengths[:, None]
-        filler = {"input_ids": engine.model.config.pad_token_id or 0, "labels": IGNORE}.get(name, 0)
+        filler = {"input_ids": padding_id(engine.model), "labels": IGNORE}.get(name, 0)
         values = np.full(filled.shape, filler, np.int64)
         values[filled] = column.combine_chunks().flatten().to_numpy(zero_copy_only=False)
         batch[name] = torch.from_numpy(values)

@@ -15,6 +15,11 @@ def find_blocks(model: Model) -> dict[str, nn.Module]:
     return {name: module for name, module in model.named_modules() if re.fullmatch(BLOCK, name)}
 
 
+def attends(block: nn.Module) -> bool:
+    """Whether it compares each pair of tokens, unlike a state-space, convolutional or linear attention block."""
+    return any(re.match("(?!.*(Linear|Lightning|Delta|Rwkv)).*Attention", type(m).__name__) for m in block.modules())
+
+
 def checkpoint_activations(model: Model, share: float) -> None:
     """The reentrant kind would silently drop the gradients of adapters above frozen embeddings."""
     # Later versions of transformers have the first name, and deprecate the second.

@@ -6,7 +6,7 @@ from typing import Any
 from datasets import Dataset
 from torch import Tensor
 from torch.nn.functional import pad
-from transformers import AutoModelForCausalLM
+from transformers import AutoModelForCausalLM, AutoModelForImageTextToText, AutoModelForMultimodalLM
 
 from ...choices import chosen
 from ...common import IGNORE, Batch, Columns, Metrics, Tokenizer
@@ -16,7 +16,12 @@ from ..conversations import chat_prompt, label_answers, last_answers
 from ..language_modeling import decode_answers, generate_greedily, perplexity, text_metrics, token_losses
 from ..tokenizing import input_texts, text_blocks
 
-AutoModel: Any = AutoModelForCausalLM
+if chosen.multimodal == "image":
+    AutoModel: Any = AutoModelForImageTextToText
+elif chosen.multimodal:
+    AutoModel = AutoModelForMultimodalLM
+else:
+    AutoModel = AutoModelForCausalLM
 
 
 def input_tokens(rows: Columns, cfg: Config, tokenizer: Tokenizer) -> list[list[int]]:

@@ -16,7 +16,7 @@ from ...job.config import Config
 State: TypeAlias = dict[str, Any]
 History: TypeAlias = dict[int, Metrics]  # The validations, by step.
 
-JOB = {"task": chosen.task, "layout": chosen.layout, "pooling": chosen.pooling}
+JOB = {"task": chosen.task, "layout": chosen.layout, "pooling": chosen.pooling, "multimodal": chosen.multimodal}
 # These settings leave the result as it is. The data may move, since the rows themselves are compared.
 MAY_CHANGE = [
     "out", "resume", "train", "validation", "test", "dialects", "strategy", "offload", "devices", "nodes",

@@ -23,7 +23,8 @@ def add_settings(config: dict[str, Any], settings: dict[str, Any]) -> None:
 def deepspeed_config(cfg: Config, model: Model, micro_batch_size: int, accumulation_steps: int) -> dict[str, Any]:
     bucket = zero_bucket_size(model.num_parameters())
     zero: dict[str, Any] = {"stage": int(cfg.strategy[-1]), "reduce_bucket_size": bucket, "sub_group_size": bucket}
-    zero["stage3_param_persistence_threshold"] = 10 * model.config.hidden_size  # Biases and norms stay gathered.
+    width = getattr(model.config, "hidden_size", None) or model.config.get_text_config().hidden_size
+    zero["stage3_param_persistence_threshold"] = 10 * width  # Biases and norms stay gathered.
     host = {"device": "cpu", "pin_memory": torch.cuda.is_available()}
     if cfg.offload != "none":
         zero["offload_optimizer"] = host

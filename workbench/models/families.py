@@ -1,0 +1,51 @@
+"""Which kind of text model an architecture is, going by the classes that transformers has for it."""
+
+import re
+from typing import Any
+
+from transformers import MODEL_MAPPING
+from transformers.models.auto import modeling_auto as auto
+
+from ..errors import UserError
+from ..recipe.common import TOWER
+from ..tasks.task import Kind
+from .facts import T5_FAMILY
+
+IMAGE_TEXT = auto.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES.keys()
+MULTIMODAL = IMAGE_TEXT | auto.MODEL_FOR_MULTIMODAL_LM_MAPPING_NAMES.keys()
+MASKED = auto.MODEL_FOR_MASKED_LM_MAPPING_NAMES.keys()
+DECODERS = (auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES.keys() - MASKED) | MULTIMODAL
+SEQ2SEQ = auto.MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING_NAMES.keys()
+CLASSIFIERS = auto.MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING_NAMES.keys()
+TOKEN_CLASSIFIERS = auto.MODEL_FOR_TOKEN_CLASSIFICATION_MAPPING_NAMES.keys()
+OTHER_INPUTS = {"pixel_values": "images", "input_features": "audio", "input_values": "audio"}
+
+
+def kind_of(name: str, config: Any) -> Kind:
+    """A model that cannot learn from text alone is refused."""
+    family, own_code = config.model_type, getattr(config, "auto_map", {})
+    if config.is_encoder_decoder or family in T5_FAMILY:
+        if family in SEQ2SEQ or own_code:
+            return "encoder_decoder"
+    elif family in DECODERS or "AutoModelForCausalLM" in own_code:
+        return "decoder"
+    elif family in MASKED | CLASSIFIERS | TOKEN_CLASSIFIERS or own_code:
+        return "encoder"
+    needed = OTHER_INPUTS.get(_main_input(config))
+    reason = f"which takes {needed} as its input" if needed else "for which transformers has no head for text alone"
+    raise UserError(f"{name} is a {family} model, {reason}. Choose a text model.")
+
+
+def _main_input(config: Any) -> str:
+    try:
+        return MODEL_MAPPING[type(config)].main_input_name
+    except (KeyError, ValueError, AttributeError, ImportError):
+        return ""
+
+
+def modality_of(config: Any) -> str:
+    """`image` if AutoModelForImageTextToText loads it whole, `other` if it has towers all the same, or else empty."""
+    if config.model_type in IMAGE_TEXT:
+        return "image"
+    has_towers = config.model_type in MULTIMODAL or any(re.search(TOWER, name) for name in config.sub_configs)
+    return "other" if has_towers else ""
