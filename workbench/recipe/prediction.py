@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from lightning.fabric import Fabric
 from peft import PeftConfig, PeftModel
+from peft.tuners.trainable_tokens import TrainableTokensLayer
 from transformers import AutoConfig, AutoTokenizer, GenerationConfig
 
 from .choices import chosen
@@ -33,7 +34,11 @@ def load_saved_model(cfg: Config) -> Model:
         base = AutoModel.from_pretrained(base_name, revision=adapter.revision, ignore_mismatched_sizes=True, **options)
         if base.can_generate():
             base.generation_config = GenerationConfig.from_pretrained(settings)
-        return PeftModel.from_pretrained(base, cfg.model).get_base_model()
+        model = PeftModel.from_pretrained(base, cfg.model).get_base_model()
+        for layer in model.modules():
+            if isinstance(layer, TrainableTokensLayer):
+                layer.merge()  # Or it would copy the whole table for each generated token.
+        return model
     else:
         if chosen.remote_code:
             register_remote_code(cfg, cfg.model)

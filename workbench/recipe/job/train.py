@@ -23,6 +23,8 @@ def train(run: Runtime) -> None:
         force_target_language(model, run.tokenizer)
     if chosen.task == "causal_lm":
         stop_as_trained(cfg, model, run.tokenizer)
+        if chosen.pretrained and not chosen.full_tuning:
+            run.train_untrained_tokens(examples)
     run.distribute(build_optimizer, parameter_groups(cfg, model))
 
     # The runtime resumes before the first step, and logs, validates and saves checkpoints between steps.

@@ -45,11 +45,15 @@ def compile_blocks(model: Model, dynamic: bool) -> None:
 
 
 def head_losses(
-    loss: Callable[[Tensor, Tensor], Tensor], hidden: Tensor, weight: Tensor, bias: Tensor | None, labels: Tensor
-) -> Tensor:
-    """Compiled as one, the fp32 logits are never stored. Tensor cores want a vocabulary that is a multiple of 64."""
+    loss: Callable[[Tensor, Tensor], Tensor], hidden: Tensor, weight: Tensor, bias: Tensor | None, labels: Tensor,
+    changes: tuple[Tensor, Tensor] | None,
+) -> Tensor:  # fmt: skip
+    """Compiled as one, the fp32 logits are never stored. `changes` are some tokens, and what to add to their logits."""
     vocabulary = weight.size(0)
-    logits = (hidden.flatten(0, 1) @ pad(weight, (0, 0, 0, -vocabulary % 64)).T)[:, :vocabulary].float()
+    logits = hidden.flatten(0, 1) @ pad(weight, (0, 0, 0, -vocabulary % 64)).T  # Tensor cores want a multiple of 64.
+    if changes:
+        logits.index_add_(1, changes[0], changes[1].flatten(0, 1))
+    logits = logits[:, :vocabulary].float()
     logits = logits if bias is None else logits + bias
     return loss(logits.unflatten(0, labels.shape), labels)
 

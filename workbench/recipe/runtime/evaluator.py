@@ -58,7 +58,8 @@ class Evaluator:
             head, addresses = self.model.get_output_embeddings(), []
 
             def losses_for_logits(hidden: Tensor) -> Tensor:
-                losses = fused_head_losses(loss, hidden, head.weight, head.bias, labels)
+                changes = (head.changed_tokens, head.row_changes(hidden)) if hasattr(head, "row_changes") else None
+                losses = fused_head_losses(loss, hidden, head.weight, head.bias, labels, changes)
                 addresses.append(losses.data_ptr())
                 return losses
 

@@ -7,10 +7,12 @@ import tempfile
 from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import torch
 from peft import PeftModel
 from safetensors.torch import save_file
+from torch import Tensor
 
 from ..choices import chosen
 from ..common import HEAD, Model, Tokenizer
@@ -18,6 +20,7 @@ from ..job.config import Config
 from .checkpoints.state import JOB
 from .folders import discard, publish
 from .strategies.engine import TrainingEngine
+from .token_rows import ROW_CHANGES, changed_tables
 
 MODEL_CARD = ""  # The assembler writes the job's own.
 # The settings that `workbench predict` needs in order to feed the model as it was trained.
@@ -29,22 +32,49 @@ INPUT_SETTINGS = (
 
 def save_whole(engine: TrainingEngine, folder: Path) -> None:
     model = engine.model
-    if weights := engine.collect_weights(trained_only=False):
+    weights = engine.collect_weights(trained_only=False)
+    if chosen.task == "causal_lm" and not chosen.full_tuning:
+        tables = changed_tables(engine, weights)
+    if weights:
+        state = model.state_dict()
+        if chosen.task == "causal_lm" and not chosen.full_tuning:
+            weights |= {f"{layer}.weight": table for layer, table in tables.items()}
+            state = {name: value for name, value in state.items() if not name.endswith(ROW_CHANGES)}
         # A tied weight goes in as one tensor under each of its names, which is how transformers knows it for one.
         first_names = {id(weight): name for name, weight in model.named_parameters()}
-        weights |= {name: weights[first_names[id(w)]] for name, w in model.named_parameters(remove_duplicate=False)}
-        model.save_pretrained(folder, state_dict=model.state_dict() | weights)
+        tied = {name: first_names[id(weight)] for name, weight in model.named_parameters(remove_duplicate=False)}
+        state |= {name: weights[first] for name, first in tied.items() if first in weights}
+        model.save_pretrained(folder, state_dict=state)
         model.config.dtype = torch.float32
         model.config.save_pretrained(folder)
 
 
+def token_weights(model: Model, tables: dict[str, Tensor], config: Any) -> dict[str, Tensor]:
+    """The trained rows of the embedding and the head in the form that peft loads, which is then set in `config`."""
+    if chosen.adapter == "lora":
+        tokens = model.get_input_embeddings().changed_tokens.tolist()
+        config.trainable_token_indices = dict.fromkeys(tables, tokens)
+        return {f"{layer}.token_adapter.trainable_tokens_delta": table[tokens] for layer, table in tables.items()}
+    else:
+        # Only LoRA takes single rows. peft unties the tables that it replaces, so a tied one is saved twice.
+        embedding, head = (name for name, layer in model.named_modules() if hasattr(layer, "row_changes"))
+        config.modules_to_save = [embedding, head]
+        head_table = tables[head] if head in tables else tables[embedding].clone()
+        return {f"{embedding}.weight": tables[embedding], f"{head}.weight": head_table}
+
+
 def save_adapter(engine: TrainingEngine, folder: Path) -> None:
     """Every trained weight, under peft's names. peft loads a head, biases and norms along with the adapter."""
-    if weights := engine.collect_weights(trained_only=True):
+    weights = engine.collect_weights(trained_only=True)
+    if chosen.task == "causal_lm":
+        tables = changed_tables(engine, weights)
+    if weights:
         config = copy.copy(engine.model.peft_config["default"])
         config.base_model_name_or_path, config.task_type = engine.cfg.model, chosen.peft_task
         config.revision = engine.cfg.revisions.get(engine.cfg.model)
         config.modules_to_save = sorted({head[1] for name in weights if (head := re.search(HEAD, name))}) or None
+        if chosen.task == "causal_lm" and tables:
+            weights |= token_weights(engine.model, tables, config)
         config.inference_mode = True
         config.save_pretrained(folder)
         renamed = {"base_model.model." + name.replace(".default", ""): value for name, value in weights.items()}
@@ -54,7 +84,8 @@ def save_adapter(engine: TrainingEngine, folder: Path) -> None:
         vars(base).pop("quantization_config", None)  # With it, the base's files would be taken for quantized ones.
         base.save_pretrained(folder / "base")
         if engine.model.can_generate():
-            engine.model.generation_config.to_json_file(folder / "base" / "generation_config.json")
+            for place in (folder, folder / "base"):
+                engine.model.generation_config.to_json_file(place / "generation_config.json")
 
 
 def save_merged(engine: TrainingEngine, folder: Path, build_base: Callable[[Config], Model]) -> None:

@@ -1,0 +1,64 @@
+"""Training a few tokens' rows of a frozen embedding and head.
+
+peft's own layer for this copies the whole table in every forward pass, and makes a gradient of that size. Here a small
+layer holds the change to those rows, and its output is added to the table's.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ..common import Model
+from .strategies.engine import TrainingEngine
+
+ROW_CHANGES = ".row_changes.weight"  # How the names of those weights end.
+
+
+def embed_with_changes(layer: Model, plain: Tensor, input_ids: Tensor) -> Tensor:
+    slots = torch.bucketize(input_ids.contiguous(), layer.changed_tokens).clamp(max=len(layer.changed_tokens) - 1)
+    changes = layer.row_changes(slots) * (layer.changed_tokens[slots] == input_ids)[..., None]
+    return plain + (changes * getattr(layer, "embed_scale", 1)).to(plain.dtype)  # Gemma scales its embeddings.
+
+
+def logits_with_changes(layer: Model, plain: Tensor, hidden: Tensor) -> Tensor:
+    return plain.index_add_(-1, layer.changed_tokens, layer.row_changes(hidden))
+
+
+def attach_changes(layer: Model, changes: nn.Module, tokens: list[int], apply: Callable[..., Tensor]) -> None:
+    """The layer gets a new class. A hook would also run where the fused loss replaces the head's `forward`."""
+    kind: Any = type(layer)
+
+    def forward(layer: Model, inputs: Tensor) -> Tensor:
+        return apply(layer, kind.forward(layer, inputs), inputs)
+
+    layer.__class__, layer.row_changes = type(kind.__name__, (kind,), {"forward": forward}), changes
+    layer.register_buffer("changed_tokens", torch.tensor(tokens, device=layer.weight.device), persistent=False)
+
+
+def train_token_rows(model: Model, tokens: list[int]) -> None:
+    """`tokens` are in ascending order. Where the two tables are tied, so are their changes."""
+    embedding, head = model.get_input_embeddings(), model.get_output_embeddings()
+    inward = nn.Embedding(len(tokens), embedding.embedding_dim, device=embedding.weight.device)
+    outward = nn.Linear(head.in_features, len(tokens), bias=False, device=head.weight.device)
+    nn.init.zeros_(inward.weight)
+    nn.init.zeros_(outward.weight)
+    if head.weight is embedding.weight:
+        outward.weight = inward.weight
+    attach_changes(embedding, inward, tokens, embed_with_changes)
+    attach_changes(head, outward, tokens, logits_with_changes)
+
+
+def changed_tables(engine: TrainingEngine, weights: dict[str, Tensor]) -> dict[str, Tensor]:
+    """Takes the changes out of the collected weights, and gives each table with them added, by its layer's name.
+
+    Every rank takes part, and only rank 0 gets the tables. A tied table is given once.
+    """
+    tables = {}
+    for name in (name for name in engine.weights if name.endswith(ROW_CHANGES)):
+        layer = name.removesuffix(ROW_CHANGES)
+        table, tokens = engine.read(f"{layer}.weight"), engine.model.get_submodule(layer).changed_tokens.cpu()
+        if engine.fabric.is_global_zero:
+            tables[layer] = table.to("cpu", copy=True).index_add_(0, tokens, weights.pop(name))
+    return tables
