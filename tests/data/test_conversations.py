@@ -160,3 +160,7 @@ def test_arrow_gives_the_same_messages_as_json(write, facts, rows):
     pyarrow.parquet.write_table(pa.Table.from_pylist(records), "a.parquet")
     datasets.Dataset(pa.Table.from_pylist(records)).save_to_disk("saved")
     assert rows(facts("a.parquet").train) == rows(facts("saved").train) == expected
+    if hasattr(datasets, "Json"):  # Newer versions keep objects that differ in their fields as JSON text.
+        features = datasets.Features(dict.fromkeys(records[0], datasets.List(datasets.Json())))
+        datasets.Dataset.from_list(records, features=features).to_parquet("b.parquet")
+        assert rows(facts("b.parquet").train) == expected

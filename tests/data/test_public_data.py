@@ -57,3 +57,22 @@ def test_real_text_reads_the_same_in_another_encoding(name, encoding, lines, wri
     content = text.encode(encoding, errors="replace")
     in_utf8 = facts(write("a.txt", content.decode(encoding)), file_format="text")
     assert values(facts(write("b.txt", content), file_format="text").train) == values(in_utf8.train)
+
+
+@pytest.mark.parametrize(("name", "context", "rows"), [("alpaca", {}, 999), ("tool_calls", {"tools": "tools"}, 300)])
+def test_datasets_for_chat_models_are_read_whole_with_no_setting(name, context, rows, facts):
+    found = facts(DATA / name, has_template=True)
+    assert (found.templated, found.context, found.train.rows, found.warnings) == (True, context, rows, [])
+
+
+@pytest.mark.parametrize(
+    ("name", "kind"),
+    [("preference", "preference"), ("goemotions/dev.tsv", "multi-label"), ("wnut17/wnut17train.conll", "entities")],
+)
+def test_datasets_that_have_no_task_yet_are_refused_by_name(name, kind, refusal):
+    assert f" {kind}" in refusal(DATA / name, "encoder")
+
+
+def test_the_chosen_answers_of_a_preference_file_can_be_trained_on(facts, rows):
+    found = facts(DATA / "preference", text="conversations", target="chosen")
+    assert {row["chosen"][0]["role"] for row in rows(found.train)} == {"assistant"} and found.train.rows == 300

@@ -1,64 +1,37 @@
 """Lists the columns of a source, and finds the column that a name refers to."""
 
 import json
-import math
 import re
-from collections.abc import Iterator
 from typing import Any
 
 from ..errors import UserError
 from ..recipe.runtime.readers.rows import follow_keys
 from ..spec import suggestion
-from . import limits
 from .conversations import is_chat
-from .names import context_kind, normalized
-from .source import Keys, Source
+from .names import normalized
+from .source import Keys, Source, Survey, is_empty
+from .survey import FIRST_ROWS
 
-PREVIEW_ROWS = 5
 PREVIEW_CHARACTERS = 200
 
 
-def list_columns(sample: list[dict[str, Any]], spellings: dict[str, str]) -> dict[str, Keys]:
+def list_columns(surveyed: Survey, spellings: dict[str, str]) -> dict[str, Keys]:
     """Map each column's dotted name to its keys.
 
     The table readers lower-case the column names, so `spellings` maps them back to what the header says.
     """
-    leaves = dict.fromkeys(keys for record in sample for keys in _leaves(record, ()))
-    branches = {keys[:length] for keys in leaves for length in range(1, len(keys))}
+    branches = {keys[:length] for keys in surveyed.leaves for length in range(1, len(keys))}
     columns: dict[str, Keys] = {}
-    for keys in leaves:
+    for keys in surveyed.leaves:
         name = ".".join(str(key).strip() for key in keys)
-        is_padding = re.fullmatch(r"column_\d+", name) and all(record.get(name) == "" for record in sample)
-        if keys not in branches and not (is_padding and len(leaves) > 1):
+        is_padding = re.fullmatch(r"column_\d+", name) and len(surveyed.leaves) > 1
+        if keys in surveyed.filled or not (keys in branches or is_padding):
             columns.setdefault(spellings.get(name, name), keys)
     return columns
 
 
-def _leaves(value: Any, keys: Keys) -> Iterator[Keys]:
-    if not isinstance(value, dict | list) or (keys and _is_one_value(value, keys)):
-        yield keys
-    elif isinstance(value, dict):
-        for key, item in value.items():
-            yield from _leaves(item, (*keys, key))
-    else:
-        yield from _leaves(value[0], (*keys, 0))
-
-
-def _is_one_value(value: dict[str, Any] | list[Any], keys: Keys) -> bool:
-    """Whether a list or an object is one column, and not a column for each of its items."""
-    is_tools_or_history = len(keys) == 1 and context_kind(str(keys[0])) in ("tools", "history")
-    is_context = is_tools_or_history and (isinstance(value, list) or not value.keys().isdisjoint(("name", "function")))
-    return not value or len(keys) >= limits.COLUMN_DEPTH or is_context or is_chat(value)
-
-
 def sample_values(source: Source, keys: Keys) -> list[Any]:
     return [follow_keys(record, keys) for record in source.sample]
-
-
-def is_empty(value: Any) -> bool:
-    if isinstance(value, str):
-        return value.strip() in ("", "[]")
-    return value is None or value in ([], {}) or (isinstance(value, float) and math.isnan(value))
 
 
 def filled_values(source: Source, column: str) -> list[Any]:
@@ -98,7 +71,7 @@ def no_such_column(source: Source, name: str, fix: str) -> UserError:
 def first_rows(source: Source) -> list[dict[str, str]]:
     return [
         {name: _shown(follow_keys(record, keys)) for name, keys in source.columns.items()}
-        for record in source.sample[:PREVIEW_ROWS]
+        for record in source.sample[:FIRST_ROWS]
     ]
 
 

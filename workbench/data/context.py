@@ -14,10 +14,11 @@ CONTEXT_CONVERTERS = {"system": "optional", "history": "history", "tools": "tool
 def context_columns(source: Source, used: dict[str, Keys], with_reasoning: bool = True) -> dict[str, str]:
     """Map each kind of context to the source's column that holds it. `used` holds the job's own columns."""
     taken = {*map(names.context_kind, used), *([] if with_reasoning else ["reasoning"])}
+    parents = {(), *(keys[:-1] for keys in used.values())}  # OpenAI keeps input.tools beside input.messages.
     columns = {
-        names.squeezed(name): name
+        names.squeezed(str(keys[-1])): name
         for name, keys in source.columns.items()
-        if len(keys) == 1 and keys not in used.values()
+        if keys[:-1] in parents and keys not in used.values() and names.normalized(name) not in source.repeated
     }
     found = {}
     for kind, aliases in names.CONTEXT_NAMES.items():

@@ -37,3 +37,9 @@ def messages_in(value: Any) -> list[dict[str, Any]]:
 def is_chat(value: Any) -> bool:
     """Broken JSON that starts like a conversation counts as one, so that it is refused and not trained on as text."""
     return bool((isinstance(value, str) and _LOOKS_LIKE_MESSAGES.match(value)) or messages_in(value))
+
+
+def starts_conversation(value: Any) -> bool:
+    """Whether these are messages that open a conversation, where those of a completion go on with one."""
+    messages = messages_in(value)
+    return bool(messages) and role_of(messages[0]) != "assistant"

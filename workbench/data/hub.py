@@ -26,7 +26,7 @@ def find_dataset(name: str, subset: str | None, split: str | None, role: Role, f
     """A local folder is looked up again when its `fingerprint` changes, and a Hub dataset once per process."""
     revision = None if fingerprint or huggingface_hub.constants.HF_HUB_OFFLINE else _revision(name)
     try:
-        builder = datasets.load_dataset_builder(name, subset)
+        builder = datasets.load_dataset_builder(name, subset, revision=revision)
         splits = [str(key) for key in builder.config.data_files or builder.info.splits or ()]
         is_streamed = _needs_streaming(builder)
     except Exception as error:  # `datasets` lets through errors from the Hub, from YAML and from every file system.
@@ -39,11 +39,10 @@ def find_dataset(name: str, subset: str | None, split: str | None, role: Role, f
         )
     sibling = _first_of(SPLIT_NAMES["validation"], splits)
     validation = f"{name}{f':{subset}' if subset else ''}@{sibling}" if sibling and sibling not in split else None
-    dialect = {"reader": "hub", "subset": subset, "split": split}
-    # The script's cache is keyed by the dialect, so the revision makes it notice a new version of the dataset.
-    return Found(
-        name, dialect | ({"version": revision[:8]} if revision else {}), [], fingerprint, validation, is_streamed
-    )
+    dialect: dict[str, Any] = {"reader": "hub", "subset": subset, "split": split}
+    if not fingerprint and re.fullmatch(r"[0-9a-f]{40}", commit := revision or str(builder.hash)):
+        dialect["revisions"] = {name: commit}  # In offline mode, it is the commit of the cached copy.
+    return Found(name, dialect, [], fingerprint, validation, is_streamed)
 
 
 def _first_of(names: tuple[str, ...], splits: list[str]) -> str | None:

@@ -9,8 +9,8 @@ from ..recipe.runtime.readers.files import Dialect, open_files
 from . import limits
 from .conversations import is_chat, is_message
 from .hub import SPLIT_NAMES
-from .names import context_kind
-from .source import Role, Sniffed
+from .names import context_kind, is_known, is_metadata
+from .source import Role, Sniffed, is_empty
 
 ROW_FIELDS = ("data", "rows", "records", "examples", "items")
 
@@ -35,7 +35,18 @@ def sniff_json(name: str, head: str, dialect: Dialect, role: Role) -> Sniffed:
             raise
         document, end = _whole_document(name, dialect), len(head)
     shape = None if head[end:].strip() else _table_in(name, document, role)
-    return Sniffed(dialect | ({"reader": "json_array"} if shape is None else {"reader": "json_document"} | shape))
+    if shape is None:
+        return Sniffed(dialect | {"reader": "json_array"})
+    others = {key: value for key, value in document.items() if shape and key != shape["field"] and not is_empty(value)}
+    unread = {key: _may_be_data(key, value) for key, value in others.items()}
+    return Sniffed(dialect | {"reader": "json_document"} | shape, unread=unread)
+
+
+def _may_be_data(key: str, value: Any) -> bool:
+    """Whether a field beside the rows may be meant for training, as a version or a description is not."""
+    holds_lists = isinstance(value, dict) and any(isinstance(item, list) for item in value.values())
+    is_named = context_kind(key) is not None or (is_known(key) and not is_metadata(key) and key != "description")
+    return isinstance(value, list) or holds_lists or is_named
 
 
 def _parses(text: str) -> bool:

@@ -2,9 +2,10 @@
 
 from ..errors import UserError
 
-SAMPLE_ROWS = 1000  # Columns are listed and proposed from this many rows.
+SAMPLE_ROWS = 1000  # Columns are proposed from at most this many rows, and from those that first show a column.
 ROW_CHARACTERS = 10_000_000  # The script's CSV and JSON readers have the same limit.
 COLUMN_DEPTH = 8
+COLUMNS = 1000  # Beyond this many, the columns inside an object are no longer listed one by one.
 CLASSES = 10_000
 LABEL_CHARACTERS = 200
 DOCUMENT_BYTES = 200 * 10**6  # A JSON object that wraps its rows is read into memory at once.

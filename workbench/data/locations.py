@@ -14,6 +14,7 @@ from ..recipe.runtime.readers.formats import FORMATS, data_suffix, format_of
 from ..spec import suggestion
 from .hub import SPLIT_NAMES, find_dataset
 from .source import Found, Role
+from .unsupported import CONLL_SUFFIXES, token_tags_refusal
 
 DATASET = re.compile(r"(?P<name>.+?)(:(?P<subset>[\w.=+-]+))?(@(?P<split>[\w.\[\]:%+-]+))?")
 HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?", re.ASCII)
@@ -116,6 +117,8 @@ def _locate_folder(folder: str, role: Role, subset: str | None = None, split: st
     if subset:
         raise UserError(f"{folder} has no README.md that lists subsets. Remove :{subset} from the location.")
     names = [name for name in names if not NOT_DATA.fullmatch(PurePosixPath(name).name)]
+    if any(name.lower().endswith(CONLL_SUFFIXES) for name in names) and not any(map(format_of, names)):
+        raise token_tags_refusal(f"{folder} holds files in the CoNLL format, with a tag for each word")
     own = _split_files(names, (split,) if split else SPLIT_NAMES[role])
     others = [name for other in SPLIT_NAMES.values() for name in _split_files(names, other)]
     if not own and (split or others):

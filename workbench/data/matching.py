@@ -3,8 +3,9 @@
 from ..errors import UserError
 from ..spec import Spec
 from .columns import find_column, no_such_column
-from .proposal import column_stats, propose_columns
+from .proposal import propose_columns
 from .source import Keys, Source
+from .statistics import column_stats
 
 
 def match_columns(

@@ -28,6 +28,7 @@ TEXT_NAMES = [
     *["sentence", "review", "prompt", "instruction", "question", "input", "input_text", "source_text", "src"],
     *["comment", "message", "tweet", "dialogue", "description"],
 ]
+MAIN_TEXT_NAMES = ["text", "content", "sentence", "review", "instruction", "question", *CHAT_NAMES]
 PAIRS = [
     ("sentence1", "sentence2"),
     ("premise", "hypothesis"),

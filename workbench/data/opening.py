@@ -1,4 +1,4 @@
-"""Opens a location as a `Source`, whose dialect, columns and first rows are known."""
+"""Opens a location as a `Source`, whose dialect and columns are known, and which has a sample of its rows."""
 
 import json
 from collections import Counter
@@ -6,13 +6,13 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
 from itertools import islice
-from typing import Any
 
 import datasets
 import pyarrow.parquet
 
 from ..errors import UserError
 from ..recipe.runtime.readers.files import Dialect, open_files
+from ..recipe.runtime.readers.hub import OPEN_SHARDS, load_split
 from ..spec import Spec
 from . import limits
 from .columns import list_columns
@@ -21,9 +21,9 @@ from .names import normalized
 from .records import read_records
 from .sniff import sniff
 from .source import TABLE_READERS, Found, Role, Source
+from .survey import survey
 
 READING_KEYS = ("file_format", "encoding", "separator", "header", "skip_rows", "quoting", "sheet")
-SAMPLE_CHARACTERS = 20_000_000
 
 
 def open_source(location: str | list[str], role: Role, spec: Spec, wanted: list[str]) -> Source:
@@ -60,7 +60,12 @@ def _streamed(found: Found, role: Role, spec: Spec) -> Found:
         take = spec.max_rows or (spec.max_steps or 0) * spec.batch_size
         if not take:
             raise UserError(f"{size}. Set max_rows or max_steps to say how much of it to use.")
-    warnings = [f"{size}: the first {take:,} rows of its {found.dialect['split']} split are used."]
+    used = (
+        f"{size}: up to {take:,} rows of its {found.dialect['split']} split are used. They are taken in turn from the "
+        f"starts of up to {OPEN_SHARDS} shards, which are spread evenly over the split."
+    )
+    looked_at = f" Its columns are judged from the first {limits.SAMPLE_ROWS:,} of those rows."
+    warnings = [used + (looked_at if take > limits.SAMPLE_ROWS else "")]
     return replace(found, dialect=found.dialect | {"take": take}, warnings=warnings)
 
 
@@ -71,32 +76,22 @@ def _open(found_json: str, settings_json: str, role: Role, wanted: frozenset[str
     dialect = sniffed.dialect
     if role == "inputs" and dialect["reader"] in TABLE_READERS:
         dialect = dialect | {"keep_blank": True}
-    sample = _sample(found, dialect, limit)
-    if not sample:
+    surveyed = survey(islice(read_records(found, dialect), limits.SAMPLE_ROWS if found.is_streamed else limit))
+    if not surveyed.sample:
         raise UserError(f"{found.location} has no rows{' below its header' if sniffed.header else ''}. Check the file.")
     written = {name.lower(): name for name in sniffed.header if name}
     repeated = {name for name, count in Counter(name.lower() for name in sniffed.header).items() if count > 1}
-    columns = list_columns(sample, written)
+    columns = list_columns(surveyed, written)
     warnings = found.warnings + sniffed.warnings
-    return Source(found, dialect, limit, columns, repeated, sample, _classes(found, dialect), warnings)
-
-
-def _sample(found: Found, dialect: Dialect, limit: int | None) -> list[dict[str, Any]]:
-    sample, size = [], 0
-    for _, record in islice(read_records(found, dialect), min(limit or limits.SAMPLE_ROWS, limits.SAMPLE_ROWS)):
-        sample.append(record)
-        size += sum(len(value) for value in record.values() if isinstance(value, str | bytes))
-        if size > SAMPLE_CHARACTERS:
-            break
-    return sample
+    return Source(
+        found, dialect, limit, columns, repeated, surveyed, _classes(found, dialect), warnings, sniffed.unread
+    )
 
 
 def _classes(found: Found, dialect: Dialect) -> dict[str, list[str]]:
     features, location = None, str(found.location)
     if dialect["reader"] == "hub":
-        streaming = "take" in dialect
-        table = datasets.load_dataset(location, dialect["subset"], split=dialect["split"], streaming=streaming)
-        features = table.features
+        features = load_split(location, dialect).features
     elif dialect["reader"] == "saved":
         features = datasets.Dataset.load_from_disk(location).features
     elif dialect["reader"] == "parquet":

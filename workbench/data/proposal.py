@@ -1,59 +1,28 @@
 """Proposes the text and target columns from their names and from a sample of rows."""
 
-import re
+from collections.abc import Collection
 from contextlib import suppress
-from dataclasses import dataclass
 
 from ..errors import UserError
 from ..spec import Spec
 from ..tasks import TASKS, natural_task
 from ..tasks.task import Kind
 from . import names
-from .columns import filled_values, find_column, holds_chat, sample_values
+from .columns import find_column, holds_chat, sample_values
 from .context import context_columns, verdict_column
-from .conversations import messages_in, role_of
-from .headers import is_numeral
+from .conversations import messages_in, role_of, starts_conversation
+from .empty_columns import no_text_column
 from .source import Keys, Source
-
-_NOT_FREE_TEXT = re.compile(r"https?://\S+|\d{4}-\d\d-\d\d\S*( [\d:.+]+)?|[\w-]*\d[\w-]*", re.ASCII)
-
-
-@dataclass(frozen=True)
-class ColumnStats:
-    """What the sampled values of one column look like."""
-
-    is_chat: bool
-    is_numeric: bool
-    is_counter: bool  # The values are increasing integers, like row ids.
-    is_categorical: bool
-    is_free_text: bool
-    distinct: int  # The number of different values.
-    length: float  # The mean number of characters.
+from .statistics import ColumnStats, column_stats
 
 
-def column_stats(source: Source, column: str) -> ColumnStats:
-    values = filled_values(source, column)
-    texts = [str(value).strip() for value in values if not isinstance(value, list | dict | bytes)]
-    count, distinct = len(texts), len(set(texts))
-    length = sum(map(len, texts)) / max(count, 1)
-    numeric = sum(map(is_numeral, texts)) > count / 2
-    whole = [int(text) for text in texts if text.isdecimal() and len(text) < 19]
-    return ColumnStats(
-        is_chat=holds_chat(source, source.columns[column]),
-        is_numeric=numeric,
-        is_counter=len(whole) == count == distinct > 2 and whole == sorted(whole),
-        is_categorical=0 < distinct <= min(max(2, count / 2), 100) and length <= 30,
-        is_free_text=not numeric and sum(not _NOT_FREE_TEXT.fullmatch(text) for text in texts) > count / 2,
-        distinct=distinct,
-        length=length,
-    )
-
-
-def propose_columns(source: Source, spec: Spec, kind: Kind, given: list[str]) -> tuple[list[str], str | None]:
-    """`given` lists the input columns that the user named, in `text` or in the prompt."""
+def propose_columns(
+    source: Source, spec: Spec, kind: Kind, given: list[str], withheld: Collection[str] = ()
+) -> tuple[list[str], str | None]:
+    """`given` lists the input columns that the user named, in `text` or in the prompt. `withheld` is never proposed."""
     if source.is_plain_text:
         return given or ["text"], spec.target or None
-    taken = {find_column(source, name) for name in [*given, spec.target] if name}
+    taken = {find_column(source, name) for name in [*given, spec.target, *withheld] if name}
     unused = {name: column_stats(source, name) for name, keys in source.columns.items() if keys not in taken}
     if source.dialect["reader"] == "aligned":
         return given or ["source"], spec.target or ("target" if spec.target is None and "target" in unused else None)
@@ -104,10 +73,10 @@ def _propose_chat(
     completions = [name for name in chats if not starts_conversations(source, name)]
     prompts = [name for name in chats if name not in completions]
     if target and not is_chat_target:  # Beside a target such as a label, a conversation is the input only if need be.
-        prompts = [name for name in prompts if not plain or "assistant" not in _roles_at(source, name, -1)]
+        prompts = [name for name in prompts if not plain or "assistant" not in _last_roles(source, name)]
     text = given or ([names.first_named(names.CHAT_NAMES, prompts) or prompts[0]] if prompts else [])
     is_chat_text = bool(text) and holds_chat(source, _keys(source, text[0]))
-    is_answered = is_chat_text and _roles_at(source, text[0], -1).count("assistant") * 2 > len(source.sample)
+    is_answered = is_chat_text and _last_roles(source, text[0]).count("assistant") * 2 > len(source.sample)
     if spec.target is None and not (is_answered and names.last_part(text[0]) != "prompt"):
         answers = [*completions, *plain] if is_chat_text else completions
         target = names.first_named([*names.ANSWER_NAMES, "target"], answers) or next(iter(completions), None)
@@ -117,16 +86,15 @@ def _propose_chat(
     return (text, target) if is_chat_text or is_chat_target else None
 
 
-def _roles_at(source: Source, column: str, index: int) -> list[str | None]:
+def _last_roles(source: Source, column: str) -> list[str | None]:
     chats = map(messages_in, sample_values(source, _keys(source, column)))
-    return [role_of(messages[index]) for messages in chats if messages]
+    return [role_of(messages[-1]) for messages in chats if messages]
 
 
 def starts_conversations(source: Source, column: str) -> bool:
     """Whether a column's messages open a conversation, where those of a completion go on with one."""
-    roles = _roles_at(source, column, 0)
-    is_named = names.last_part(column) in names.CHAT_NAMES
-    return is_named or not roles or roles.count("assistant") * 2 <= len(roles)
+    chats = [value for value in sample_values(source, _keys(source, column)) if messages_in(value)]
+    return names.last_part(column) in names.CHAT_NAMES or sum(map(starts_conversation, chats)) * 2 >= len(chats)
 
 
 def _language_pair(columns: list[str], spec: Spec) -> tuple[str, str] | None:
@@ -186,8 +154,7 @@ def _text(source: Source, unused: dict[str, ColumnStats], pair: bool) -> list[st
     texts = [name for name in texts if not unused[name].is_categorical] or texts
     texts = texts or [name for name in columns if not unused[name].is_numeric]
     if not texts:
-        offered = ", ".join(list(source.columns)[:30])
-        raise UserError(f"{source.name} has no column that looks like text. Set text to one of: {offered}.")
+        raise no_text_column(source)
     longest = max(texts, key=lambda name: unused[name].length)
     alike = [name for name in texts if unused[name].length >= unused[longest].length / 3]
     return alike if pair and len(alike) == 2 else [longest]

@@ -9,9 +9,8 @@ from ..errors import UserError
 from ..recipe.runtime.readers.rows import CONVERTERS, follow_keys
 from ..recipe.runtime.readers.values import as_label, as_optional, is_rejected
 from . import limits
-from .columns import is_empty
 from .records import read_records
-from .source import Keys, Source
+from .source import Keys, Source, is_empty
 
 UNLABELLED = "-1"
 NUMBER_STYLES = ("number", "grouped_number", "comma_number")
@@ -113,7 +112,9 @@ def scan(source: Source, reading: Reading, limit: int | None, kept: int | None =
         text.encode()
         return text
 
-    for place, record in read_records(source.found, source.dialect):
+    is_sample = source.is_sampled and reading.target is None and limit == limits.SAMPLE_ROWS
+    sample = zip(source.survey.places, source.sample, strict=True)
+    for place, record in sample if is_sample else read_records(source.found, source.dialect):
         size, filled = 0, False
         try:
             if (keys := reading.verdict) and is_rejected(follow_keys(record, keys)):
@@ -124,7 +125,7 @@ def scan(source: Source, reading: Reading, limit: int | None, kept: int | None =
                 text = text_of(keys, follow_keys(record, keys))
                 size, filled = size + len(text), filled or bool(text.strip())
             for keys in reading.context:
-                size += len(text_of(keys, follow_keys(record, keys)))
+                size += len(text_of(keys, follow_keys(record, keys) or ""))
             if keys := reading.target:
                 value = follow_keys(record, keys)
                 text = text_of(keys, value)

@@ -28,10 +28,10 @@ def sniff_sheet(url: str, dialect: Dialect, settings: Spec, wanted: frozenset[st
     table = sniff_header(url, heads[sheet], settings, wanted, unit="row")
     if "width" in table.dialect:
         table.dialect["width"] = max(len(cells) for _, cells in heads[sheet])
-    warnings = [f"{url}: only the sheet {sheet!r} is read. To read another one, set sheet."]
-    is_a_choice = len(heads) > 1 and settings.sheet is None and normalized(sheet) not in SPLIT_NAMES[role]
+    is_a_choice = settings.sheet is None and normalized(sheet) not in SPLIT_NAMES[role]
+    unread = {name: is_a_choice or _is_table(rows) for name, rows in heads.items() if name != sheet}
     dialect = dialect | {"reader": "xlsx", "sheet": sheet} | table.dialect
-    return Sniffed(dialect, table.header, table.warnings + (warnings if is_a_choice else []))
+    return Sniffed(dialect, table.header, table.warnings, unread)
 
 
 def _head(sheet: Any, skip: int) -> Rows:
@@ -39,6 +39,10 @@ def _head(sheet: Any, skip: int) -> Rows:
     values = enumerate(islice(sheet.iter_rows(min_row=skip + 1, values_only=True), HEAD_ROWS), skip + 1)
     rows = [(row, ["" if cell is None else str(cell).strip() for cell in cells]) for row, cells in values]
     return [(row, cells) for row, cells in rows if any(cells)]
+
+
+def _is_table(rows: Rows) -> bool:
+    return sum(sum(map(bool, cells)) > 1 for _, cells in rows) > 1
 
 
 def _choose(url: str, heads: dict[str, Rows], setting: str | None, role: Role) -> str:
@@ -51,7 +55,7 @@ def _choose(url: str, heads: dict[str, Rows], setting: str | None, role: Role) -
             raise UserError(
                 f"{url} has no sheet named {setting!r} that contains rows. Set sheet to one of: {', '.join(heads)}."
             )
-    tables = [name for name, rows in heads.items() if sum(sum(map(bool, cells)) > 1 for _, cells in rows) > 1]
+    tables = [name for name, rows in heads.items() if _is_table(rows)]
     choices = own or tables or list(heads)
     if len(choices) > 1:
         raise UserError(f"{url} has several sheets with a table. Set sheet to one of: {', '.join(choices)}.")

@@ -19,6 +19,7 @@ from .json_files import sniff_json, starts_as_json
 from .records import bounded_lines, explained
 from .sheets import sniff_sheet
 from .source import Found, Role, Sniffed
+from .unsupported import check_conll
 
 SIGNATURES = {b"PAR1": "parquet", b"PK\x03\x04": "xlsx"}
 NOT_DATA = {
@@ -61,7 +62,7 @@ def sniff(found: Found, settings: Spec, role: Role, wanted: frozenset[str], limi
     found = replace(found, dialect=found.dialect | encoding.dialect)
     with explained(name, found.dialect):
         text = _sniff_text(found, settings, role, wanted, limit)
-    return Sniffed(text.dialect, text.header, encoding.warnings + text.warnings)
+    return Sniffed(text.dialect, text.header, encoding.warnings + text.warnings, text.unread)
 
 
 def _not_aligned_text(name: str) -> UserError:
@@ -99,6 +100,8 @@ def _sniff_text(found: Found, settings: Spec, role: Role, wanted: frozenset[str]
     if head[:2000].count("\0") > len(head[:2000]) / 10:
         raise UserError(f"{name} is not text. Set file_format or encoding, or export it as CSV, JSON or Parquet.")
     kind = settings.file_format if settings.file_format != "auto" else _text_format(name, head, settings, wanted)
+    if role == "train" and kind != "json" and settings.file_format != "text":
+        check_conll(name, head[:100_000].split("\n"))
     if isinstance(found.location, list):
         if kind != "text" and format_of(name) in ("csv", "json"):
             raise _not_aligned_text(name)

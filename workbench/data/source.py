@@ -1,11 +1,20 @@
 """The types that describe one split: where its data is, and how to read it."""
 
+import math
 from dataclasses import dataclass, field
 from typing import Any, Literal
+
+from . import limits
 
 Role = Literal["train", "validation", "test", "inputs"]
 TABLE_READERS = ("csv", "csv_lines", "xlsx")
 Keys = tuple[str | int, ...]  # The path to a value inside a nested record.
+
+
+def is_empty(value: Any) -> bool:
+    if isinstance(value, str):
+        return value.strip() in ("", "[]")
+    return value is None or value in ([], {}) or (isinstance(value, float) and math.isnan(value))
 
 
 @dataclass(frozen=True)
@@ -28,6 +37,19 @@ class Sniffed:
     dialect: dict[str, Any]
     header: list[str] = field(default_factory=list)  # A table's column names as they were written.
     warnings: list[str] = field(default_factory=list)
+    # The sheets or fields beside the one that is read, each with whether it may be meant for training.
+    unread: dict[str, bool] = field(default_factory=dict)
+
+
+@dataclass
+class Survey:
+    """What one pass over a split's rows showed."""
+
+    sample: list[dict[str, Any]] = field(default_factory=list)
+    places: list[str] = field(default_factory=list)  # Those of the sampled rows.
+    leaves: dict[Keys, None] = field(default_factory=dict)  # Every path that ends in a value, in order.
+    filled: dict[Keys, str] = field(default_factory=dict)  # Where each is first not empty.
+    longer_lists: dict[Keys, str] = field(default_factory=dict)  # Where each list first has several items.
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,9 +61,19 @@ class Source:
     limit: int | None
     columns: dict[str, Keys]
     repeated: set[str]  # The lower-cased names that occur more than once in the header.
-    sample: list[dict[str, Any]]
+    survey: Survey
     classes: dict[str, list[str]]  # The class names of each `ClassLabel` column.
     warnings: list[str]
+    unread: dict[str, bool]
+
+    @property
+    def sample(self) -> list[dict[str, Any]]:
+        return self.survey.sample
+
+    @property
+    def is_sampled(self) -> bool:
+        """Whether only the first rows were surveyed, so that a streamed dataset is not downloaded twice."""
+        return bool(self.dialect.get("take", 0) > limits.SAMPLE_ROWS)
 
     @property
     def name(self) -> str:

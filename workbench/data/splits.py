@@ -15,6 +15,7 @@ from .names import normalized
 from .scan import UNLABELLED, Reading, Scan, scan
 from .source import Keys, Role, Source
 from .targets import check_labels, label_warnings, number_style, ordered
+from .unused import UnusedReport
 
 TOTALS = {"total", "totals", "grand total", "sum", "average", "mean"}
 
@@ -27,6 +28,7 @@ class SharedSplitState:
     layout: Layout
     target: str | None
     templated: bool
+    unused: UnusedReport
     context: dict[str, str] = field(default_factory=dict)  # The training split's context columns.
     labels: dict[str, int] = field(default_factory=dict)
     class_order: list[str] = field(default_factory=list)
@@ -44,7 +46,7 @@ def check_split(shared: SharedSplitState, source: Source, role: Role, columns: d
             source, shared.target, "Validation data needs the target. Data without it can be a test set."
         )
     # To avoid downloading a streamed dataset twice, only a sample is checked, unless all its targets are needed.
-    is_sampled = target is None and source.dialect.get("take", 0) > limits.SAMPLE_ROWS
+    is_sampled = target is None and source.is_sampled
     limit = limits.SAMPLE_ROWS if is_sampled else source.limit
     convert = {name: _converter(shared, source, name, keys, is_sampled) for name, keys in columns.items()}
     own = columns | ({shared.target: ()} if shared.target and target is None else {})
@@ -59,6 +61,7 @@ def check_split(shared: SharedSplitState, source: Source, role: Role, columns: d
     if drops and limit:  # `max_rows` counts the rows that are kept.
         scanned = scan(source, reading, None, limit)
     shared.warnings += source.warnings
+    shared.unused.add(source, role, [*columns.values(), *filter(None, [reading.verdict])])
     if role == "train":
         shared.context = context
     if verdict:

@@ -17,4 +17,5 @@ def read_xlsx(location: str, dialect: Dialect) -> Records:
             if filled and not names:
                 names = [str(cell).lower() or f"column_{index + 1}" for index, cell in enumerate(cells)]
             elif filled or (names and dialect.get("keep_blank")):
-                yield f"{name}, row {row}", dict(zip(names, cells + [""] * len(names), strict=False))
+                unnamed = {f"column_{index + 1}": cells[index] for index in range(len(names), len(cells))}
+                yield f"{name}, row {row}", dict(zip(names, cells + [""] * len(names), strict=False)) | unnamed
