@@ -1,10 +1,12 @@
 """The commands for a job that has not been launched."""
 
 import json
+import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
+from rich.text import Text
 
 from ..errors import UserError
 from ..spec import Spec, as_toml, changed_keys, with_settings
@@ -18,6 +20,8 @@ GpuName = Annotated[
     str | None,
     typer.Option("--gpu", metavar="NAME", help="Plan for a GPU that this machine lacks, such as V100-32GB or 48GB."),
 ]
+READING = "Reading the model's config and the data"
+ROWS_SHOWN = 5
 CHECK_STYLES = {"ok": "green", "warning": "yellow", "error": "red"}
 
 
@@ -38,6 +42,42 @@ def plan(
         console.print(repr(planned))
     if not answered:
         planned.checked_script()
+
+
+@app.command()
+def examples(
+    spec: SpecFile,
+    rows: Annotated[
+        int | None, typer.Option(min=0, help=f"How many rows to show. The default is {ROWS_SHOWN}, or all with --json.")
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print an object a line, with `text` and `trained`.")] = False,
+    settings: Settings = None,
+) -> None:
+    """Show the training rows as the model gets them, with the trained tokens marked."""
+    from ..planning import planner
+
+    # The first rows of a large file need not wait for the check of all of them.
+    with errors.status(READING):
+        planned = planner.plan_on(None, _load(spec, None, settings), keep_checking=lambda _: False)
+    shown = planned.trained_rows(ROWS_SHOWN if rows is None and not as_json else rows)
+    _report(planned, also_errors=True)
+    if planned.tokens and not planned.tokens.is_done:
+        errors.print("Note: The rows have not all been checked. `workbench plan` does that.")
+    for row in shown:
+        for example in row.examples:
+            if as_json:
+                print(json.dumps(example.to_dict()))
+            else:
+                console.print(f"\n{row.place}: {example.tokens:,} tokens", style="bold")
+                console.print(_marked(example.spans))
+    if not as_json:
+        console.print("\nThe loss covers what is between ⟦ and ⟧. --rows shows more rows.")
+
+
+def _marked(spans: list[tuple[str, bool]]) -> Text:
+    """The brackets serve where there is no colour. Control characters in the data must not reach the terminal."""
+    shown = [(re.sub(r"[\0-\b\v-\x1f\x7f-\x9f]", lambda c: ascii(c[0])[1:-1], text), on) for text, on in spans]
+    return Text.assemble(*((f"⟦{text}⟧", "green") if trained else text for text, trained in shown))
 
 
 @app.command()
@@ -101,16 +141,23 @@ def _load(spec: Path | None, gpu: str | None, settings: list[str] | None) -> Spe
 def _plan(spec: Spec) -> "Plan":
     from ..planning import planner
 
-    with errors.status("Reading the model's config and the data"):
-        return planner.plan(spec)
+    with errors.status(READING):
+        planned = planner.plan_on(None, spec, keep_checking=lambda _: False)
+    return planner.plan(spec) if planned.tokens and not planned.tokens.is_done else planned  # It shows its progress.
 
 
 def plan_and_warn(spec: Spec, to_run_here: bool) -> "Plan":
     """Plan, and print the problems that do not stop the command. `checked_script` raises those that do."""
     planned = _plan(spec)
+    _report(planned, also_errors=bool(planned.script) and not to_run_here)
+    return planned
+
+
+def _report(planned: "Plan", also_errors: bool) -> None:
+    for title, text in planned.chosen:
+        errors.print(f"{title:10}{text}")
     for problem in planned.problems:
         if problem.severity == "note":
             errors.print(f"Note: {problem.message}")
-        elif problem.severity == "warning" or (planned.script and not to_run_here):
+        elif problem.severity == "warning" or also_errors:
             errors.print(f"Warning: {problem.in_full}", style="yellow")
-    return planned

@@ -1,5 +1,6 @@
 """A plan: all that is known of a job before its launch."""
 
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import Any
@@ -11,17 +12,21 @@ from ..models.facts import ModelFacts
 from ..placement import why_not_here
 from ..script.job import Job
 from ..spec import Spec
-from .probe.facts import TokenFacts
+from .probe.facts import ShownRow, TokenFacts
 from .problems import Problem
+from .rows.client import JobRows
 from .search.auto import settings_of
 from .search.comparison import Option, compare
 from .search.fit import Estimator, Fit
-from .text import COLUMNS, aligned, needs, option_cells
+from .text import COLUMNS, aligned, chosen_data, needs, option_cells
 
 
 @dataclass(frozen=True, repr=False)
 class Plan:
-    """Public are `spec`, `problems`, `fits`, `memory` and `to_dict()`. What an error kept from being found is None."""
+    """Public are `spec`, `problems`, `fits`, `memory`, `examples()` and `to_dict()`.
+
+    What an error kept from being found is None.
+    """
 
     spec: Spec  # With every `auto` settled, as far as errors allow.
     problems: list[Problem]
@@ -30,6 +35,7 @@ class Plan:
     model: ModelFacts | None = None
     data: DataFacts | None = None
     tokens: TokenFacts | None = None
+    rows: JobRows | None = None
     job: Job | None = None
     estimator: Estimator | None = None
     fit: Fit | None = None
@@ -42,10 +48,27 @@ class Plan:
             nodes = f"{self.spec.nodes} nodes, each " * (self.spec.nodes > 1)
             verdict = f"{'It fits' if fit.fits else 'It does not fit'} on {nodes}{self.hardware}. {self.reason}"
             model = f"{self.model.parameters:,} parameters, {self.model.trainable_parameters:,} trained"
-            lines += [verdict.strip(), "", *aligned([["Model", model], *needs(fit)])]
+            lines += [verdict.strip(), "", *aligned([["Model", model], *self.chosen, *needs(fit)])]
             lines += ["", *aligned([COLUMNS, *map(option_cells, self.options)])]
         lines += [f"\n{problem.severity.capitalize()}: {problem.in_full}" for problem in self.problems]
         return "\n".join(lines).strip()
+
+    @property
+    def chosen(self) -> list[list[str]]:
+        """The task, the columns and the template, each after its title."""
+        return chosen_data(self.job) if self.job and self.data else []
+
+    def examples(self, rows: int | None = None) -> list[dict[str, Any]]:
+        """The training rows as the model gets them, in the file's order: all, or the first `rows`.
+
+        Each has `text`, decoded with its special tokens, and `trained`, the stretches that the loss covers.
+        """
+        return [example.to_dict() for row in self.trained_rows(rows) for example in row.examples]
+
+    def trained_rows(self, count: int | None) -> Iterator[ShownRow]:
+        if not self.rows:
+            raise UserError("\n".join(problem.in_full for problem in self.problems if problem.severity != "note"))
+        return self.rows.trained(count)
 
     @property
     def errors(self) -> list[Problem]:
@@ -101,6 +124,7 @@ class Plan:
         return {
             "parameters": self.model and self.model.parameters,
             "trainable_parameters": self.model and self.model.trainable_parameters,
+            "chosen": {title.lower(): text for title, text in self.chosen},
             "train_rows": self.tokens and self.tokens.train_examples,
             "steps_per_epoch": self.steps_per_epoch,
             "total_steps": self.total_steps,

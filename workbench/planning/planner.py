@@ -21,6 +21,7 @@ from .probe.facts import JobFacts
 from .probe.lookup import look_up
 from .probe.profiles import MODEL_KEYS, adapted, find_profile
 from .problems import Problem
+from .rows.client import JobRows, Watcher, progress_bar
 from .rules.conflicts import conflicts
 from .rules.task import settle_lengths
 from .rules.training import job_problems, settle_training
@@ -31,11 +32,15 @@ from .search.fixes import does_not_fit
 
 def plan(spec: SpecLike) -> Plan:
     """Will it fit, and what should change? A mistake in the spec comes back among the plan's problems."""
-    return plan_on(None, spec)
+    with progress_bar() as show_progress:
+        return plan_on(None, spec, show_progress)
 
 
-def plan_on(local: Hardware | None, source: SpecLike) -> Plan:
-    """The plan as it would be if this machine were `local`."""
+def plan_on(local: Hardware | None, source: SpecLike, keep_checking: Watcher = lambda _: True) -> Plan:
+    """The plan as it would be if this machine were `local`.
+
+    If `keep_checking` ends the check of the rows early, the plan allows for rows of the full length.
+    """
     asked = _anchored(as_spec(source))
     if secrets := [Problem("error", message) for message in credential_problems(changed_keys(asked))]:
         return Plan(asked, secrets)
@@ -44,8 +49,11 @@ def plan_on(local: Hardware | None, source: SpecLike) -> Plan:
     except RefusalError as refusal:
         return Plan(asked, [Problem("error", str(refusal), refusal.fix)])
     found, clashes = look_up(asked), conflicts(asked, hardware)
-    facts = found.model, found.data, found.tokens
-    result = Plan(asked, clashes + found.problems, hardware, world_size(asked, hardware), *facts)
+    if rows := _rows_of(asked, found):
+        tokens = rows.check(keep_checking)
+        found = replace(found, tokens=tokens, problems=found.problems + tokens.problems)
+    facts = found.model, found.data, found.tokens, rows
+    result = Plan(asked, clashes + found.problems, hardware, world_size(asked, hardware), *facts, job=found.job)
     if not (found.model and found.job) or _blocks_script(clashes):
         return result
 
@@ -83,6 +91,12 @@ def sketch(asked: Spec, earlier: Plan, earlier_asked: Spec) -> Fit | None:
     # Rows that were cut to the old limit may be of any length.
     tokens = None if known.tokens and known.longest.length == known.limits.length else known.tokens
     return choose(Estimator(spec, hardware, adapted(known.profile, known.spec, spec), tokens, known.model_type))
+
+
+def _rows_of(asked: Spec, found: JobFacts) -> JobRows | None:
+    if not (found.job and found.model) or any(problem.severity == "error" for problem in found.problems):
+        return None
+    return JobRows(replace(found.job, spec=found.job.spec.replace(seed=asked.seed)), found.model.vocabulary)
 
 
 def _anchored(spec: Spec) -> Spec:

@@ -1,6 +1,9 @@
 """The tables of a plan as text, for a terminal or a notebook's cell."""
 
+import json
+
 from ..hardware import GIB, gib
+from ..script.job import Job
 from .search.auto import layout_name
 from .search.comparison import MOST_ROWS, Option
 from .search.fit import Fit
@@ -15,7 +18,41 @@ COLUMNS = [
     "Largest micro-batch",
     "Longest input",
 ]
+LAYOUTS = {
+    "labels": "texts with their classes",
+    "numbers": "texts with their numbers",
+    "answers": "prompts with their answers",
+    "chat": "conversations",
+    "documents": "rows of text",
+    "stream": "running text",
+}
 PARTS = ("weights", "gradients", "optimizer", "activations", "buffers")
+
+
+def chosen_data(job: Job) -> list[list[str]]:
+    data = job.data
+    columns = [
+        f"{name} ({'conversation' if data.layout == 'chat' and not data.target else 'input'})" for name in data.text
+    ]
+    columns += [f"{data.target} (target)"] * bool(data.target)
+    columns += [name if name == role else f"{name} ({role})" for role, name in data.context.items()]
+    return [
+        ["Task", f"{data.task}, on {LAYOUTS[data.layout]}"],
+        ["Columns", "none; the file is plain text" if data.layout == "stream" else ", ".join(columns)],
+        ["Template", template_in_words(job)],
+    ]
+
+
+def template_in_words(job: Job) -> str:
+    spec, chat = job.spec, job.chat
+    template = {
+        "": "no chat template" if spec.prompt else "none",
+        "model": "the model's own chat template",
+        "plain": "a plain chat template, which is saved with the model",
+        "file": f"the chat template in {spec.chat_template}",
+    }[chat.source]
+    prompt = f"the prompt {json.dumps(spec.prompt, ensure_ascii=False)}, with " * bool(spec.prompt)
+    return prompt + template + f"; answers end at {' or '.join(chat.stop_tokens)}" * bool(chat.stop_tokens)
 
 
 def needs(fit: Fit) -> list[list[str]]:

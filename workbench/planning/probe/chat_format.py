@@ -1,17 +1,134 @@
 """Runs in the helper. It chooses the job's chat template, and finds the tokens that end an answer in it."""
 
+from contextlib import suppress
+from itertools import islice
+from os.path import commonprefix
+from pathlib import Path
 from typing import Any
 
+from ...errors import RefusalError, gist
 from ...models.facts import Architecture
+from ...models.shapes import shipped_shape
+from ...recipe.runtime.readers.rows import convert_records
 from ...script.chat_format import ChatFormat
+from ...script.execute import load_code
 from ...script.job import Job
 from ...spec import Spec
 from ..problems import Problem
+from ..rules.task import stand_in_data
+
+QUESTION, ANSWER = "\ue001", "\ue002"  # No template writes these, so they show where it puts each turn.
+ASKED = [{"role": "user", "content": QUESTION}]
+ANSWERED = [*ASKED, {"role": "assistant", "content": ANSWER}]
+CALL = {"type": "function", "id": "call00001", "function": {"name": "look", "arguments": {"at": "this"}}}
+TOOL = {"type": "function", "function": {"name": "look", "description": "", "parameters": {"properties": {}}}}
+ROWS_TRIED = 1000  # For whether the text is already formatted. The check of every row names any later one that is.
 
 
 def has_chat_template(spec: Spec, architecture: Architecture) -> bool:
-    return False
+    if architecture.kind != "decoder":
+        return False
+    with suppress(Exception):  # Opening it for the job says what is wrong with it.
+        code = load_code(Job(spec, stand_in_data(spec, architecture)), "job.tokenizing.build_tokenizer")
+        tokenizer = code.build_tokenizer(code.Config())
+        return bool(tokenizer.chat_template)
+    return _is_known_chat_model(spec)
+
+
+def _is_known_chat_model(spec: Spec) -> bool:
+    """For a well-known model whose tokenizer is out of reach here."""
+    name = spec.tokenizer or spec.model
+    return bool(shipped_shape(name)) and "Instruct" in name
 
 
 def settle_chat_format(job: Job, tokenizer: Any, problems: list[Problem]) -> ChatFormat:
-    return ChatFormat("model" if job.data.templated else "")
+    """This also gives the tokenizer the job's template."""
+    spec, has_own = job.spec, bool(tokenizer.chat_template) if tokenizer else _is_known_chat_model(job.spec)
+    if not job.data.templated:
+        if job.data.task == "causal_lm" and job.data.train.location and is_formatted(job, tokenizer):
+            whole = " Every token is trained, also the user's turns." * (job.data.layout != "answers")
+            problems.append(Problem("note", f"The text is already in the model's chat format, and is kept so.{whole}"))
+            return ChatFormat(stop_tokens=_unless_usual(find_stop_tokens(tokenizer), tokenizer))
+        return ChatFormat()
+    if isinstance(spec.chat_template, str) and spec.chat_template != "auto":
+        chosen = ChatFormat("file", _read_template(spec.chat_template))
+    else:
+        chosen = ChatFormat("model" if has_own and spec.chat_template is not False else "plain")
+    if tokenizer is None or chosen.source == "plain":
+        return chosen
+    tokenizer.chat_template = chosen.text or tokenizer.chat_template
+    try:
+        stops = find_stop_tokens(tokenizer)
+    except Exception as error:  # A template may raise anything.
+        raise RefusalError(
+            f"The chat template fails on a question and its answer: {gist(error).rstrip('.')}. "
+            "Set chat_template to another template's file, or to false for a plain one.",
+            chat_template=False,
+        ) from None
+    if not stops:
+        message = (
+            f"No special token ends an answer in the chat template, so {tokenizer.eos_token} is trained after each."
+        )
+        problems.append(Problem("warning", message))
+    return ChatFormat(chosen.source, chosen.text, _unless_usual(stops, tokenizer))
+
+
+def _unless_usual(stops: list[str], tokenizer: Any) -> list[str]:
+    """Where the end token serves, the script also takes another model's tokenizer."""
+    return [] if stops == [tokenizer.eos_token] else stops
+
+
+def _read_template(name: str) -> str:
+    try:
+        text = Path(name).read_text(encoding="utf-8-sig")
+    except (OSError, ValueError) as error:
+        reason = getattr(error, "strerror", None) or "it is not in UTF-8"
+        message = f"Cannot read the chat template {name!r:.200}: {reason}. Give a Jinja file, or auto, true or false."
+        raise RefusalError(message, chat_template="auto") from None
+    if "messages" not in text or "{%" not in text or Path(name).suffix == ".json":
+        message = f"{name} is not a chat template. Give a Jinja file that loops over `messages`, and nothing else."
+        raise RefusalError(message, chat_template="auto")
+    return text
+
+
+def _render(tokenizer: Any, messages: list[dict[str, Any]], **options: Any) -> str:
+    return tokenizer.apply_chat_template(messages, tokenize=False, **options)
+
+
+def _special_tokens(tokenizer: Any, text: str) -> list[str]:
+    """Some tokenizers list runs of white space among their added tokens."""
+    added, ids = tokenizer.added_tokens_decoder, tokenizer(text, add_special_tokens=False).input_ids
+    return [str(added[i]) for i in ids if i in added and i != tokenizer.unk_token_id and str(added[i]).strip()]
+
+
+def find_stop_tokens(tokenizer: Any) -> list[str]:
+    """The token that ends an answer, and any other that ends a tool call. Empty if the template writes none."""
+    last = _special_tokens(tokenizer, _render(tokenizer, ANSWERED).partition(ANSWER)[2])
+    if not last:
+        return []
+    # Phi-3 closes the whole conversation with a further token, and some templates always open the next answer.
+    within = _render(tokenizer, [*ANSWERED, *ASKED], add_generation_prompt=True).partition(ANSWER)[2]
+    opener = _render(tokenizer, ASKED, add_generation_prompt=True).partition(QUESTION)[2].partition(last[0])[2]
+    shared = commonprefix([last, _special_tokens(tokenizer, within)])  # noqa: RUF071
+    closing = [token for token in shared if token not in opener] or last[:1]
+    stops = [tokenizer.eos_token if tokenizer.eos_token in closing else closing[-1]]
+    with suppress(Exception):  # Many templates take no tools.
+        called = _render(tokenizer, [*ASKED, {"role": "assistant", "content": "", "tool_calls": [CALL]}], tools=[TOOL])
+        ending = called.rpartition("this")[2].rstrip()
+        if stops[0] not in ending and "this" in called.partition(QUESTION)[2]:
+            stops += [token for token in _special_tokens(tokenizer, ending)[-1:] if ending.endswith(token)]
+    return stops
+
+
+def is_formatted(job: Job, tokenizer: Any) -> bool:
+    """Whether the rows' text already holds what the model's template puts between a question and its answer."""
+    if tokenizer is None or not tokenizer.chat_template or job.data.layout == "chat":
+        return False
+    try:
+        prompt, whole = _render(tokenizer, ASKED, add_generation_prompt=True), _render(tokenizer, ANSWERED)
+    except Exception:  # Only a job that uses the template is refused for it.
+        return False
+    between = commonprefix([text.partition(QUESTION)[2] for text in (prompt, whole)]).partition("<think>")[0].strip()  # noqa: RUF071
+    rows = islice(convert_records(job.data.train.location, job.data.train.dialect), job.spec.max_rows or ROWS_TRIED)
+    texts = (row[name] for _, row in islice(rows, ROWS_TRIED) for name in job.data.text)
+    return bool(_special_tokens(tokenizer, between)) and any(between in text for text in texts)

@@ -10,16 +10,45 @@ from ..problems import Problem
 
 
 @dataclass(frozen=True)
-class TokenFacts:
-    """What the script's own tokenizing makes of the first training rows."""
+class OddRows:
+    count: int
+    rows: list[int]  # The indices of the first of them in the training file.
 
-    sampled_rows: int
-    lengths: list[int]  # Tokens of each sampled row before cutting.
+
+@dataclass(frozen=True)
+class TokenFacts:
+    """What the script's own tokenizing makes of the rows, as far as the check has come."""
+
+    rows_read: int  # Of all the splits.
+    rows_to_read: int
+    is_done: bool
+    rows: int  # Those of the training file that can be shown, or the blocks of running text.
+    lengths: list[int]  # The tokens of a sample of training rows, before cutting.
+    longest_uncut: int
     cut_share: float
-    example: list[tuple[str, bool]]  # One row as the model sees it: stretches of text, and whether each is trained on.
     train_examples: int | None  # After holding out and cutting text into blocks. None where only the run can count.
     usual: list[int]  # Tokens of the input and of an encoder-decoder's target, in a usual micro-batch.
-    longest: list[int] | None  # The same for the longest rows of all the data. None where it is too large to search.
+    longest: list[int] | None  # The same for the longest rows of all the data, once all of it has been seen.
+    odd: dict[str, OddRows]  # By the kind of finding.
+    problems: list[Problem]
+
+
+@dataclass(frozen=True)
+class ShownExample:
+    text: str
+    spans: list[tuple[str, bool]]  # Stretches of text, and whether each is trained on.
+    tokens: int
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"text": self.text, "trained": [text for text, trained in self.spans if trained]}
+
+
+@dataclass(frozen=True)
+class ShownRow:
+    place: str
+    examples: list[ShownExample]  # None if the row trains nothing, and several if its conversation is split.
+    is_held_out: bool
+    faults: list[tuple[str, str]]  # Each is a kind of finding and its detail.
 
 
 @dataclass

@@ -59,6 +59,12 @@ def _check_task(spec: Spec, architecture: Architecture, data: DataFacts) -> None
     if spec.prompt and data.layout in ("chat", "stream"):
         message = "A prompt has no place in running text or a conversation. Unset it, or use a table of rows."
         raise RefusalError(message, prompt="")
+    if spec.chat_template not in ("auto", False) and not data.templated and data.train.location:
+        raise RefusalError(
+            "A chat template needs a decoder with task = causal_lm, and conversations or prompt and answer columns. "
+            f"This job is {data.task} on {data.layout}. Unset chat_template, or set task and target.",
+            chat_template="auto",
+        )
     if len(data.text) > 2 and not is_template(spec.prompt, data.train):
         raise UserError("A model takes one text or a pair. Join more columns with a prompt such as '{a} {b} {c}'.")
     for name in data.tests:
@@ -83,7 +89,8 @@ def _pooling(spec: Spec, architecture: Architecture, data: DataFacts) -> str:
 def _prompt(spec: Spec, architecture: Architecture, data: DataFacts) -> str:
     """A decoder's tokenizer puts nothing between two texts, or between a question and its answer. Line ends do."""
     answered = data.layout == "answers"
-    if architecture.kind != "decoder" or is_template(spec.prompt, data.train) or not (answered or len(data.text) > 1):
+    is_laid_out = data.templated or is_template(spec.prompt, data.train)
+    if architecture.kind != "decoder" or is_laid_out or not (answered or len(data.text) > 1):
         return spec.prompt
     prefix = spec.prompt + " " if spec.prompt[-1:].strip() else spec.prompt
     return prefix + "\n".join("{" + column + "}" for column in data.text) + "\n" * answered

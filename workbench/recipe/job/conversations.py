@@ -1,42 +1,114 @@
 """Conversations, in the tokenizer's chat template."""
 
-from itertools import takewhile
-from typing import TypeAlias
+import json
+import re
+from os.path import commonprefix
+from typing import Any, TypeAlias
 
-from ..common import IGNORE, Tokenizer
+from ..choices import chosen
+from ..common import IGNORE, Columns, Tokenizer
+from .config import Config
+from .tokenizing import input_texts, stop_tokens
 
-Chat: TypeAlias = list[dict[str, str]]
+Chat: TypeAlias = dict[str, Any]  # Its `messages` and its `tools`.
 
 
-def label_answers(tokenizer: Tokenizer, chat: Chat) -> tuple[list[int], list[int]]:
-    """A conversation's tokens and labels. Each answer is trained on, with the token that ends it."""
-    text = tokenizer.apply_chat_template(chat, tokenize=False)
-    ids = tokenizer(text, add_special_tokens=False, verbose=False).input_ids
-    labels = [IGNORE] * len(ids)
+def conversations(rows: Columns, cfg: Config) -> list[Chat]:
+    """The readers give messages and tools as JSON. A row to predict on has no target."""
+    if chosen.layout == "answers":
+        questions = ["\n".join(filter(None, texts)) for texts in zip(*input_texts(cfg, rows), strict=True)]
+    chats = []
+    for index in range(len(next(iter(rows.values())))):
+        row = {name: values[index] for name, values in rows.items()}
+        if chosen.layout == "answers":
+            inputs = {*cfg.text, cfg.target, *re.findall(r"\{(\w+)\}", cfg.prompt)}
+            context = {name: value for name, value in row.items() if value and name not in inputs}
+            turns = [{"role": "user", "content": questions[index]}]
+            if cfg.target in row:
+                thought = {"reasoning_content": context["reasoning"]} if "reasoning" in context else {}
+                turns.append({"role": "assistant", "content": row[cfg.target]} | thought)
+        else:
+            turns = json.loads(row.pop(cfg.text[0]))
+            if cfg.target in row:  # The answers within a prompt are not trained.
+                turns = [turn | {"weight": 0} for turn in turns] + json.loads(row.pop(cfg.target))
+            context = {name: value for name, value in row.items() if value}
+        system = [{"role": "system", "content": context["system"]}] if "system" in context else []
+        system *= turns[0]["content"] != context.get("system")
+        messages = system + json.loads(context.get("history", "[]")) + turns
+        chats.append({"messages": messages, "tools": json.loads(context.get("tools", "[]")) or None})
+    return chats
 
-    def tokens_before(position: int) -> int:
-        pairs = zip(tokenizer(text[:position], add_special_tokens=False, verbose=False).input_ids, ids, strict=False)
-        return len(list(takewhile(lambda pair: pair[0] == pair[1], pairs)))
 
-    marker = "\ue000answer\ue000"  # In an answer's place, it shows where any template puts that answer.
-    for turn, message in enumerate(chat):
-        if message["role"] == "assistant":
-            marked = [*chat[:turn], message | {"content": marker}, *chat[turn + 1 :]]
-            before, _, after = tokenizer.apply_chat_template(marked, tokenize=False).partition(marker)
-            start, end = tokens_before(len(before)), tokens_before(len(text) - len(after))
-            stops = [at + 1 for at in range(end, len(ids))[:3] if ids[at] in tokenizer.added_tokens_decoder]
-            end = stops[0] if stops else end
-            labels[start:end] = ids[start:end]
-    return ids, labels
+def render(tokenizer: Tokenizer, messages: list[dict[str, Any]], tools: Any, generating: bool = False) -> str:
+    """Templates differ in what they call the reasoning, and few know the role `developer`."""
+    roles = {} if "developer" in str(tokenizer.chat_template) else {"developer": "system"}
+    turns = [turn | {"role": roles.get(turn["role"], turn["role"])} for turn in messages]
+    for turn in turns:
+        if "reasoning_content" in turn:
+            turn["reasoning"] = turn["thinking"] = turn["reasoning_content"]
+    return tokenizer.apply_chat_template(turns, tools=tools, tokenize=False, add_generation_prompt=generating)
+
+
+def split_answer(tokenizer: Tokenizer, chat: Chat, turn: int) -> tuple[str, str]:
+    """The generation prompt for one of the assistant's turns, and all that the template puts after it."""
+    earlier, message = chat["messages"][:turn], chat["messages"][turn]
+    prompt = render(tokenizer, earlier, chat["tools"], generating=True)
+    whole = render(tokenizer, [*earlier, message], chat["tools"])
+    if whole.startswith(prompt):
+        return prompt, whole[len(prompt) :]
+    # The template contradicts itself. The answer starts where another one would read differently, between tags.
+    other = render(tokenizer, [*earlier, {"role": "assistant", "content": "\ue000"}], chat["tools"])
+    head = re.sub(r"<[^<>\s]*\Z", "", commonprefix([whole, other]))  # noqa: RUF071
+    thinks = prompt.rstrip().endswith("<think>") or "reasoning_content" in message or "</think>" in message["content"]
+    return head if thinks else prompt, whole[len(head) :]
+
+
+def exchanges(cfg: Config, tokenizer: Tokenizer, chat: Chat) -> dict[int, tuple[str, str, str]]:
+    """For each turn that is trained: its prompt, its answer through the stop token, and what follows that."""
+    stops, found = stop_tokens(cfg, tokenizer), {}
+    for turn, message in enumerate(chat["messages"]):
+        if turn and message["role"] == "assistant" and message.get("weight", 1):
+            prompt, text = split_answer(tokenizer, chat, turn)
+            end = max((text.rindex(stop) + len(stop) for stop in stops if stop in text), default=0)
+            # A tool call that the template drops must not be learned as an empty answer.
+            if all(call["function"]["name"] in text for call in message.get("tool_calls", [])) or message["content"]:
+                found[turn] = (prompt, text[:end], text[end:]) if end else (prompt, text.rstrip() + stops[0], "")
+    return found
+
+
+def tokens_after(tokenizer: Tokenizer, before: str, text: str) -> list[int]:
+    """The tokens of a text where it follows another. None may span both, since the model is given the first alone."""
+    for context in (before[-64:], tokenizer.eos_token):
+        known, joined = tokenizer([context, context + text], add_special_tokens=False, verbose=False).input_ids
+        if joined[: len(known)] == known:
+            break
+    return joined[len(known) :]
+
+
+def label_answers(tokenizer: Tokenizer, answers: list[tuple[str, str, str]]) -> list[tuple[list[int], list[int]]]:
+    """A conversation's tokens and labels. Where a prompt rewrites the turns before it, a new example starts."""
+    examples: list[tuple[list[int], list[int]]] = []
+    text = ""
+    for prompt, answer, _ in answers:
+        if not text or not prompt.startswith(text):
+            text, ids, labels = "", list[int](), list[int]()
+            examples.append((ids, labels))
+        asked, trained = tokens_after(tokenizer, text, prompt[len(text) :]), tokens_after(tokenizer, prompt, answer)
+        ids += asked + trained
+        labels += [IGNORE] * len(asked) + trained
+        text = prompt + answer
+    if answers and (rest := answers[-1][2]):
+        ids += tokens_after(tokenizer, text, rest)
+        labels += [IGNORE] * (len(ids) - len(labels))
+    return examples
 
 
 def chat_prompt(tokenizer: Tokenizer, chat: Chat) -> list[int]:
     """The tokens to generate from. A conversation that ends in an answer is asked for that answer again."""
-    asked = chat[:-1] if chat[-1]["role"] == "assistant" else chat
-    text = tokenizer.apply_chat_template(asked, tokenize=False, add_generation_prompt=True)
-    return tokenizer(text, add_special_tokens=False, verbose=False).input_ids
+    asked = chat["messages"][:-1] if chat["messages"][-1]["role"] == "assistant" else chat["messages"]
+    return tokens_after(tokenizer, "", render(tokenizer, asked, chat["tools"], generating=True))
 
 
 def last_answers(chats: list[Chat]) -> list[str] | None:
-    last = [chat[-1] for chat in chats]
+    last = [chat["messages"][-1] for chat in chats]
     return [turn["content"] for turn in last] if all(turn["role"] == "assistant" for turn in last) else None

@@ -8,10 +8,12 @@ from ..choices import chosen
 from ..common import Columns, Model, Tokenizer
 from .config import Config
 
-# For a tokenizer that has no chat template of its own.
+# For a tokenizer that has no chat template of its own. It is saved with the model.
 PLAIN_CHAT_TEMPLATE = (
-    "{% for message in messages %}{{ message.role + ':\\n' + message.content }}"
-    "{{ (eos_token if message.role == 'assistant' else '') + '\\n' }}{% endfor %}"
+    "{{ 'tools:\\n' + tools | tojson + '\\n' if tools else '' }}{% for m in messages %}{{ m.role + ':\\n' }}"
+    "{{ '<think>' + m.reasoning_content + '</think>' if m.reasoning_content else '' }}{{ m.content or '' }}"
+    "{% for call in m.tool_calls or [] %}<tool_call>{{ call.function | tojson }}</tool_call>{% endfor %}"
+    "{{ (eos_token if m.role == 'assistant' else '') + '\\n' }}{% endfor %}"
     "{{ 'assistant:\\n' if add_generation_prompt else '' }}"
 )
 
@@ -28,8 +30,10 @@ def build_tokenizer(cfg: Config) -> Tokenizer:
         tokenizer.src_lang, tokenizer.tgt_lang = cfg.source_language, cfg.target_language
         # These are saved with the tokenizer, so that it loads ready for this pair of languages.
         tokenizer.init_kwargs |= {"src_lang": cfg.source_language, "tgt_lang": cfg.target_language}
-    if chosen.layout == "chat":
-        tokenizer.chat_template = tokenizer.chat_template or PLAIN_CHAT_TEMPLATE
+    if chosen.chat_template == "plain":
+        tokenizer.chat_template = PLAIN_CHAT_TEMPLATE
+    elif chosen.chat_template == "file":
+        tokenizer.chat_template = cfg.chat_template
     return tokenizer
 
 

@@ -14,21 +14,26 @@ from .readers.rows import read_rows
 Encoder: TypeAlias = Callable[[Columns, Config, Tokenizer], Columns]
 
 
+def held_out_rows(count: int, share: float) -> int:
+    if chosen.layout == "stream":
+        return int(count * share) if count * share >= 10 else 0  # A few lines tell nothing.
+    else:
+        return int(count * share)
+
+
 def read_splits(cfg: Config) -> tuple[Dataset, Dataset | None]:
     rows = read_rows(cfg.train, cfg.dialects["train"], cfg.max_rows)
     if chosen.validation_file:
         return rows, read_rows(cfg.validation, cfg.dialects["validation"])
-    elif chosen.layout == "stream":
-        # The end of the text is held out, since lines picked at random would tear both parts.
-        kept = len(rows) - int(len(rows) * cfg.validation_share)
-        if len(rows) - kept < 10:  # A few lines tell nothing.
-            return rows, None
-        return rows.select(range(kept)), rows.select(range(kept, len(rows)))
     else:
-        if held_out := int(len(rows) * cfg.validation_share):
+        if not (held_out := held_out_rows(len(rows), cfg.validation_share)):
+            return rows, None
+        if chosen.layout == "stream":
+            # The end of the text is held out, since lines picked at random would tear both parts.
+            return rows.select(range(len(rows) - held_out)), rows.select(range(len(rows) - held_out, len(rows)))
+        else:
             parts = rows.train_test_split(test_size=held_out, seed=cfg.seed)
             return parts["train"], parts["test"]
-        return rows, None
 
 
 def rows_at_once(rows: Dataset) -> int:

@@ -1,6 +1,5 @@
 """A decoder, on running text, on rows of text, on prompts with their answers, or on conversations."""
 
-import json
 from typing import Any
 
 from datasets import Dataset
@@ -12,9 +11,9 @@ from ...choices import chosen
 from ...common import IGNORE, Batch, Columns, Metrics, Tokenizer
 from ...runtime.run import Runtime
 from ..config import Config
-from ..conversations import chat_prompt, label_answers, last_answers
+from ..conversations import chat_prompt, conversations, exchanges, label_answers, last_answers
 from ..language_modeling import decode_answers, generate_greedily, perplexity, text_metrics, token_losses
-from ..tokenizing import input_texts, text_blocks
+from ..tokenizing import input_texts, stop_tokens, text_blocks
 
 if chosen.multimodal == "image":
     AutoModel: Any = AutoModelForImageTextToText
@@ -25,39 +24,54 @@ else:
 
 
 def input_tokens(rows: Columns, cfg: Config, tokenizer: Tokenizer) -> list[list[int]]:
-    """Each row's text, after the BOS token if the tokenizer uses one, and with no end token."""
+    """Each row's text, after one BOS token if the tokenizer uses one, and with no end token added."""
     start = [token for token in tokenizer("a").input_ids[:1] if token == tokenizer.bos_token_id]
     texts = tokenizer(*input_texts(cfg, rows), add_special_tokens=False, verbose=False).input_ids
-    return [start + ids for ids in texts]
+    return [ids if ids[:1] == start else start + ids for ids in texts]
 
 
-def truncate(cfg: Config, examples: list[tuple[list[int], list[int]]]) -> Columns:
+def with_stop(cfg: Config, tokenizer: Tokenizer, texts: list[list[int]]) -> list[list[int]]:
+    """The model learns to stop from a token at the end. Text that is already formatted has its own."""
+    stops = tokenizer.convert_tokens_to_ids([*stop_tokens(cfg, tokenizer), tokenizer.eos_token])
+
+    def has_stop(tail: list[int]) -> bool:
+        return any(token in stops and not tokenizer.decode(tail[at + 1 :]).strip() for at, token in enumerate(tail))
+
+    return [ids if has_stop(ids[-3:]) else [*ids, stops[0]] for ids in texts]
+
+
+def cut_start(tokenizer: Tokenizer, ids: list[int], count: int) -> list[int]:
+    """Remove so many tokens from the start, but not the BOS token, without which many models fail."""
+    kept = int(ids[:1] == [tokenizer.bos_token_id])
+    return ids[:kept] + ids[kept + max(count, 0) :]
+
+
+def truncate(cfg: Config, tokenizer: Tokenizer, examples: list[tuple[list[int], list[int]]]) -> Columns:
     """Cut (tokens, labels) to max_length. A long prompt loses its start, so that some of the answer always remains."""
     inputs, trained = [], []
     for ids, labels in examples:
-        answer = next(index for index, label in enumerate(labels) if label != IGNORE)
-        start = max(0, min(answer - cfg.max_length // 2, len(ids) - cfg.max_length))
-        inputs.append(ids[start : start + cfg.max_length])
+        answers = [index for index, label in enumerate(labels) if label != IGNORE]
+        start = max(0, min(answers[0] - cfg.max_length // 2, answers[-1] + 1 - cfg.max_length))
+        inputs.append(cut_start(tokenizer, ids, start)[: cfg.max_length])
         trained.append([IGNORE, *labels[start + 1 : start + cfg.max_length]])
     return {"input_ids": inputs, "labels": trained, "targets": [len(row) - row.count(IGNORE) for row in trained]}
 
 
 def encode(rows: Columns, cfg: Config, tokenizer: Tokenizer) -> Columns:
     """Tokenize a batch of rows. `targets` is the number of labels in each, which the loss is averaged over."""
-    if chosen.layout == "chat":
-        examples = [label_answers(tokenizer, json.loads(chat)) for chat in rows[cfg.text[0]]]
-        return truncate(cfg, examples)
+    if chosen.chat_template:
+        answers = [list(exchanges(cfg, tokenizer, chat).values()) for chat in conversations(rows, cfg)]
+        return truncate(cfg, tokenizer, [example for turns in answers for example in label_answers(tokenizer, turns)])
     elif chosen.layout == "answers":
-        # Only the answer is trained on, with the end token, from which the model learns to stop.
-        answers = tokenizer(rows[cfg.target], add_special_tokens=False, verbose=False).input_ids
-        answers = [[*answer, tokenizer.eos_token_id] for answer in answers]
-        pairs = zip(input_tokens(rows, cfg, tokenizer), answers, strict=True)
-        return truncate(cfg, [(prompt + answer, [IGNORE] * len(prompt) + answer) for prompt, answer in pairs])
+        # Only the answer is trained on, with its stop token.
+        targets = tokenizer(rows[cfg.target], add_special_tokens=False, verbose=False).input_ids
+        pairs = zip(input_tokens(rows, cfg, tokenizer), with_stop(cfg, tokenizer, targets), strict=True)
+        return truncate(cfg, tokenizer, [(asked + answer, [IGNORE] * len(asked) + answer) for asked, answer in pairs])
     else:
         if chosen.layout == "stream":
             inputs = text_blocks(rows, tokenizer, cfg.max_length)
         else:
-            inputs = [[*ids, tokenizer.eos_token_id][: cfg.max_length] for ids in input_tokens(rows, cfg, tokenizer)]
+            inputs = [ids[: cfg.max_length] for ids in with_stop(cfg, tokenizer, input_tokens(rows, cfg, tokenizer))]
         labels = [[IGNORE, *ids[1:]] for ids in inputs]  # Nothing precedes the first token, so it cannot be predicted.
         return {"input_ids": inputs, "labels": labels, "targets": [len(ids) - 1 for ids in inputs]}
 
@@ -82,24 +96,27 @@ def answer_tokens(run: Runtime, batch: Batch) -> Tensor:
 
 def predict(run: Runtime, rows: Dataset) -> Columns:
     cfg = run.cfg
-    if chosen.layout == "chat":
-        prompts = [chat_prompt(run.tokenizer, chat) for chat in rows[:][cfg.text[0]]]
+    if chosen.chat_template:
+        prompts = [chat_prompt(run.tokenizer, chat) for chat in conversations(rows[:], cfg)]
     elif chosen.layout == "answers":
         prompts = input_tokens(rows[:], cfg, run.tokenizer)
     else:
         prompts = [ids or [run.tokenizer.eos_token_id] for ids in input_tokens(rows[:], cfg, run.tokenizer)]
     kept = max(cfg.max_length - cfg.max_target_length, cfg.max_length // 2)  # A long prompt keeps its end.
-    return {"prediction": decode_answers(run, answer_tokens, [ids[-kept:] for ids in prompts])}
+    prompts = [cut_start(run.tokenizer, ids, len(ids) - kept) for ids in prompts]
+    return {"prediction": decode_answers(run, answer_tokens, prompts)}
 
 
 def evaluate(run: Runtime, rows: Dataset) -> tuple[Metrics, Columns]:
     """The metrics, and a table of results for the rows."""
     if chosen.generate:
         table = predict(run, rows)
-        references = last_answers(rows[:][run.cfg.text[0]]) if chosen.layout == "chat" else rows[:].get(run.cfg.target)
-        if not references:  # A test set may have no answers.
+        if chosen.chat_template:
+            references = last_answers(conversations(rows[:], run.cfg))
+        else:
+            references = rows[:].get(run.cfg.target)
+        if not references or not (examples := run.tokenize(rows, encode)):  # A test set may have no answers.
             return {"rows": len(rows)}, table
-        examples = run.tokenize(rows, encode)
         metrics, _ = perplexity(run.each_row(row_losses, examples), examples)
         return metrics | text_metrics(table["prediction"], references), table
     else:

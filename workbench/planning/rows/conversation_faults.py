@@ -1,0 +1,92 @@
+"""Runs in the helper. It finds what of a conversation the chat template leaves out, or writes inconsistently."""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Any
+
+Fault = tuple[str, str]  # A key of KINDS, and the detail.
+Exchanges = dict[int, tuple[str, str, str]]
+# These fields are the message itself, or only link a tool's reply to its call.
+STRUCTURE = {"role", "content", "reasoning_content", "tool_calls", "weight", "other_parts", "tool_call_id"}
+ROLE_TEXTS = {
+    "system": "the system prompt",
+    "developer": "the developer's message",
+    "user": "a message of the user",
+    "assistant": "an answer",
+    "tool": "a tool's reply",
+}
+REASONING = "the reasoning (the model's thought)"
+
+
+def dropped_text(chat: dict[str, Any], exchanges: Exchanges, template: str) -> Iterator[Fault]:
+    """A trained turn must be in its own answer, and any other in the prompt of the next answer that is trained."""
+    messages, following = chat["messages"], None
+    for turn, message in reversed(list(enumerate(messages))):
+        yield from (("unused_part", kind) for kind in message.get("other_parts", "").split())
+        is_wanted = message["role"] == "assistant" and message.get("weight", 1)
+        if turn in exchanges:
+            following, text, _ = exchanges[turn]
+        elif is_wanted and turn:
+            yield "dropped", "a tool call"
+            continue
+        elif following is None:
+            yield from [("unused_turn", "what follows the last answer")] * (
+                bool(exchanges) and message["role"] != "assistant"
+            )
+            continue
+        else:
+            yield from [("unused_turn", "the assistant's opening message")] * bool(is_wanted)
+            text = following
+        yield from _missing_from(text, message, template, is_trained=turn in exchanges)
+    for tool in chat["tools"] or [] if following else []:
+        if not all(_holds(following or "", tool["function"].get(key) or "") for key in ("name", "description")):
+            yield "dropped", "the list of tools"
+
+
+def _missing_from(text: str, message: dict[str, Any], template: str, is_trained: bool) -> Iterator[Fault]:
+    thought, closed, said = message["content"].rpartition("</think>")
+    if not _holds(text, said) or (closed and message["role"] != "assistant" and not _holds(text, thought)):
+        yield "dropped", ROLE_TEXTS[message["role"]]
+    # An earlier answer's reasoning is not in the prompt when the model is served either.
+    thoughts = [thought.replace("<think>", ""), message.get("reasoning_content", "")]
+    if is_trained and not all(_holds(text, thought) for thought in thoughts):
+        yield "dropped", REASONING
+    functions = [call["function"] for call in message.get("tool_calls", [])]
+    if not all(_holds(text, value) for function in functions for value in _texts_in(function)):
+        yield "dropped", "a tool call"
+    for name in sorted(message.keys() - STRUCTURE - ({"name"} if message["role"] == "tool" else set())):
+        is_read = re.search(rf"[.'\"]{re.escape(name)}\b", template)
+        if message[name] not in ("", [], {}) and not (
+            is_read and all(_holds(text, v) for v in _texts_in(message[name]))
+        ):
+            yield "unused_field", f"the field {name!r}"
+
+
+def _texts_in(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _texts_in(item)
+
+
+def _holds(text: str, part: str) -> bool:
+    """A template may trim a text, change its line ends or write it as JSON."""
+    if part.strip() in text:
+        return True
+    letters = re.sub(r"\W", "", text)
+    return any(re.sub(r"\W", "", form) in letters for form in (part, json.dumps(part, ensure_ascii=False)))
+
+
+def inconsistent_prompts(code: Any, tokenizer: Any, chat: dict[str, Any], exchanges: Exchanges) -> Iterator[Fault]:
+    for turn, (trained_on, _, _) in exchanges.items():
+        prompt = code.render(tokenizer, chat["messages"][:turn], chat["tools"], generating=True)
+        if prompt != trained_on:
+            yield "other_prompt", "Training takes the second, so serve the model with thinking set to match the data."
+        elif not code.render(tokenizer, chat["messages"][: turn + 1], chat["tools"]).startswith(prompt):
+            yield "other_prompt", "Training takes the first."
+
+
+def special_tokens_in(chat: dict[str, Any], tokens: list[str]) -> Iterator[Fault]:
+    return (("formatted", token) for token in tokens if any(token in turn["content"] for turn in chat["messages"]))

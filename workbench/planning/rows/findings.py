@@ -1,0 +1,73 @@
+"""What the check can find in a row, and how the plan and the viewer say it."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Kind:
+    title: str  # As the viewer lists it.
+    message: str  # It follows "In 3 of 40 rows". `{details}` is what the rows had of this kind.
+    severity: Literal["error", "warning", "note", "by share"] = "warning"
+
+
+OTHER_TEMPLATE = "set chat_template to the file of a template that"
+KINDS = {
+    "cut": Kind(
+        "Cut",
+        "the text is too long and will be cut, at {limit}. The longest has {longest:,} tokens, and a higher limit "
+        "keeps more of it.",
+        "by share",
+    ),
+    "no_stop": Kind(
+        "No stop token",
+        "the stop token is cut off, so the model does not learn to stop there. Raise max_length to keep it.",
+        "by share",
+    ),
+    "start_cut": Kind(
+        "Start cut off",
+        "the prompt leaves no room for the answer, so the prompt's start is cut off. Raise max_length to keep it.",
+    ),
+    "nothing": Kind(
+        "Trains nothing",
+        "there is nothing to train on: no answer, or only answers that are not trained. Such rows are left out.",
+    ),
+    "duplicate": Kind("Duplicate", "the row is a duplicate of an earlier one. Every copy is kept.", "note"),
+    "leaked": Kind(
+        "Also scored",
+        "the row is also in the training data, so the {split} scores will be too good. Remove one of the copies.",
+    ),
+    "dropped": Kind(
+        "Text dropped",
+        f"the chat template drops {{details}}, which is then not used. To train on it, choose another model, or "
+        f"{OTHER_TEMPLATE} keeps it, or to false for a plain one.",
+    ),
+    "unused_field": Kind("Field not used", "a message has {details}, which the chat template does not use."),
+    "unused_part": Kind("Part not used", "a message has content of type {details}, which is not used. Only text is."),
+    "unused_turn": Kind("Turn not used", "{details} is not trained on, since no answer of the model goes with it."),
+    "other_prompt": Kind(
+        "Prompt differs",
+        "the chat template writes the prompt in one way when the model generates, and in another before a finished "
+        f"answer. {{details}} Look at these rows with `workbench examples`, or {OTHER_TEMPLATE} agrees with itself.",
+    ),
+    "split": Kind(
+        "Several examples",
+        "the chat template rewrites earlier turns as the conversation goes on. So that each answer follows the prompt "
+        "that the model will really get, such a row becomes several examples, which take longer to train.",
+    ),
+    "formatted": Kind(
+        "Already formatted",
+        "a message holds the special token {details}, which the chat template writes too. Remove it from the text.",
+    ),
+    "unknown": Kind(
+        "Unknown characters",
+        "the tokenizer does not know some characters, and puts {details} in their place. Choose a model for this "
+        "language if they matter.",
+        "by share",
+    ),
+    "no_embedding": Kind(
+        "No embedding",
+        "there is the token {details}, for which the model has no embedding. Remove it from the text.",
+        "error",
+    ),
+}

@@ -1,0 +1,64 @@
+"""Runs in the helper. It decodes some training rows, with the trained tokens marked."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import groupby, islice
+
+import numpy as np
+
+from ...recipe.common import IGNORE
+from ...script.job import Job
+from ..probe.facts import ShownExample, ShownRow
+from .encoder import Example, Row, RowEncoder
+
+
+@dataclass
+class Cursor:
+    """The next page goes on from here, and does not read the file from its start."""
+
+    key: str
+    encoder: RowEncoder
+    held_out: np.ndarray
+    rows: Iterator[Row]
+    position: int = 0
+
+
+_cursor: Cursor | None = None
+
+
+def read_page(key: str, job: Job, vocabulary: int, start: int, count: int) -> list[ShownRow]:
+    global _cursor
+    if not _cursor or _cursor.key != key:
+        encoder = RowEncoder(job, vocabulary)
+        _cursor = Cursor(key, encoder, encoder.held_out(), encoder.rows(encoder.job.data.train))
+    cursor, encoder = _cursor, _cursor.encoder
+    if cursor.position != start:
+        cursor.rows = encoder.rows(encoder.job.data.train, start)
+    cursor.position = -1  # After an error, the rows cannot go on.
+    page = [
+        ShownRow(
+            row.place,
+            [_decoded(encoder, example) for example in row.examples],
+            job.data.layout != "stream" and bool(cursor.held_out[index]),
+            row.faults,
+        )
+        for index, row in enumerate(islice(cursor.rows, count), start)
+    ]
+    cursor.position = start + len(page)
+    return page
+
+
+def _decoded(encoder: RowEncoder, example: Example) -> ShownExample:
+    def decode(tokens: list[int]) -> str:
+        return encoder.tokenizer.decode(tokens, clean_up_tokenization_spaces=False)
+
+    (ids, labels), job = example, encoder.job
+    if job.task.labels_per == "input token":
+        runs = groupby(zip(ids, labels, strict=True), key=lambda pair: pair[1] != IGNORE)
+        spans = [(decode([token for token, _ in run]), trained) for trained, run in runs]
+        return ShownExample(decode(ids), spans, len(ids))
+    if job.task.labels_per == "target token":
+        answer = decode(labels)
+    else:
+        answer = encoder.cfg.labels[labels] if job.data.label_counts else str(labels).removesuffix(".0")
+    return ShownExample(decode(ids), [(decode(ids) + "  →  ", False), (answer, True)], sum(encoder.sides(example)))
