@@ -26,6 +26,8 @@ TOOL = {"type": "function", "function": {"name": "lamp"}}
         {"contents": [{"role": "user", "parts": [{"text": "Hi"}]}, {"role": "model", "parts": [{"text": "Hello"}]}]},
         {"chat": json.dumps(MESSAGES)},
         {"prompt": "Hi", "messages": MESSAGES},
+        {"conversations": {"from": ["human", "gpt"], "value": ["Hi", "Hello"]}},
+        {"messages": [USER, ANSWER | {"weight": "1"}]},
         MESSAGES,
     ],
 )
@@ -39,6 +41,23 @@ def test_every_conversation_format_gives_the_same_messages(record, count, write,
 def test_a_cell_of_a_table_holds_a_conversation(notation, facts, rows):
     pd.DataFrame({"Messages": [notation([USER, CALLING])] * 2, "Tools": [notation([TOOL]), None]}).to_csv("a.csv")
     assert rows(facts("a.csv").train) == [{"Messages": [USER, CALLING], "tools": tools} for tools in ([TOOL], [])]
+
+
+def test_a_document_holds_a_list_of_conversations(write, facts, values):
+    assert values(facts(write("a.json", json.dumps({"name": "x", "chats": [MESSAGES] * 2}))).train) == [(MESSAGES,)] * 2
+
+
+def test_broken_json_in_a_cell_is_refused_and_other_json_is_text(write, facts, refusal):
+    assert "is not JSON" in refusal(write("a.jsonl", [{"text": json.dumps(MESSAGES)[:-5]}]))
+    assert "column 'tools'" in refusal(write("a.jsonl", [{"messages": MESSAGES, "tools": json.dumps([TOOL])[:-5]}]))
+    for answer in ([{"from": "Oslo"}], {"role": "cook", "content": "Soup"}, [{"start": 1, "end": 2, "label": "LOC"}]):
+        assert facts(write("a.jsonl", [{"instruction": "Extract.", "output": json.dumps(answer)}])).layout == "answers"
+
+
+def test_a_column_that_repeats_the_prompt_and_the_answer_is_not_the_input(write, facts):
+    record = {"instruction": "Add 1 and 1.", "input": "", "output": "It is 2.", "text": "Q: Add 1 and 1. A: It is 2."}
+    found = facts(write("a.jsonl", [record]))
+    assert found.text == ["instruction"] and "'text' is not used" in found.warnings[0]
 
 
 def test_tool_calls_are_the_same_in_each_layout(write, facts, rows):
@@ -130,6 +149,7 @@ def test_a_column_that_the_job_uses_or_that_has_another_shape_is_not_context(wri
         ({"prompt": [USER], "completion": [ANSWER]}, "label", "FALSE", "TRUE"),
         ({"prompt": "Hi", "completion": "Hello"}, "label", False, True),
         ({"instruction": "Hi", "input": "", "output": "Hello"}, "kto_tag", "false", "true"),
+        ({"Frage": "Wie geht es?", "Antwort": "Es geht gut."}, "kto_tag", 0, 1),
     ],
 )
 def test_answers_with_a_false_verdict_are_left_out(record, name, no, yes, write, facts, rows, refusal):

@@ -45,6 +45,11 @@ def test_the_sample_is_bounded_repeatable_and_spread_over_the_rows():
     )
 
 
+def test_keys_that_differ_in_every_row_do_not_fill_the_memory():
+    found = survey((str(row), {"by_id": {f"user{row}": 1}}) for row in range(5000))
+    assert len(found.leaves) == limits.NESTED_COLUMNS + 1 and ("by_id",) in found.filled
+
+
 def test_a_column_of_another_split_is_named_once(write, facts):
     write("a.jsonl", [row | {"note": "Checked by hand."} for row in ALPACA[:3]])
     write("b.jsonl", [ALPACA[0] | {"note": "Not checked.", "input": "Use words."}])

@@ -58,6 +58,12 @@ def find_column(source: Source, name: str) -> Keys | None:
     return keys if has_index and any(value is not None for value in sample_values(source, keys)) else None
 
 
+def column_keys(source: Source, name: str) -> Keys:
+    if (keys := find_column(source, name)) is None:
+        raise no_such_column(source, name, "Set text and target to columns that it has.")
+    return keys
+
+
 def no_such_column(source: Source, name: str, fix: str) -> UserError:
     offered = ", ".join(list(source.columns)[:30])
     if source.is_plain_text:

@@ -1,5 +1,6 @@
 """Finds the columns that accompany a conversation or a prompt: its context, and a verdict on its answer."""
 
+import re
 from collections.abc import Collection
 from typing import Any
 
@@ -24,13 +25,15 @@ def context_columns(source: Source, used: dict[str, Keys], with_reasoning: bool 
     for kind, aliases in names.CONTEXT_NAMES.items():
         for column in (columns[alias] for alias in aliases if alias in columns and kind not in taken):
             # A column named history may as well hold a patient's history, and one named tools a list of hammers.
-            if any(_converts(CONTEXT_CONVERTERS[kind], value) for value in filled_values(source, column)):
+            if any(_fits(CONTEXT_CONVERTERS[kind], value) for value in filled_values(source, column)):
                 found[kind] = column
                 break
     return found
 
 
-def _converts(converter: str, value: Any) -> bool:
+def _fits(converter: str, value: Any) -> bool:
+    if isinstance(value, str) and re.match(r"\s*\[\s*[\[{]", value):
+        return True  # If it is broken JSON, the check of its row says so.
     try:
         CONVERTERS[converter](value)
     except ValueError:

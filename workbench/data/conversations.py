@@ -3,10 +3,11 @@
 import re
 from typing import Any
 
-from ..recipe.runtime.readers.messages import CALL_FIELDS, CONTENT_FIELDS, ROLES, as_list
+from ..recipe.runtime.readers.messages import CALL_FIELDS, CONTENT_FIELDS, ROLES, as_turns
 
 SPEAKERS = {speaker: role for role, speakers in ROLES.items() for speaker in speakers}
-_LOOKS_LIKE_MESSAGES = re.compile(r"""\s*\[\s*\{\s*["'](role|content|from)["']\s*:""")
+_SPEAKER = "|".join(SPEAKERS)
+_LOOKS_LIKE_MESSAGES = re.compile(rf"""\s*\[\s*\{{[^{{}}]*["'](role|from)["']\s*:\s*["']({_SPEAKER})["']""")
 _MAY_BE_MESSAGES = re.compile(r"""\s*[\[{].*?["'](role|from)\\?["']\s*:""", re.DOTALL)
 
 
@@ -27,7 +28,7 @@ def messages_in(value: Any) -> list[dict[str, Any]]:
     if isinstance(value, str) and not _MAY_BE_MESSAGES.match(value):
         return []
     try:
-        messages = list(filter(is_message, as_list(value)))
+        messages = list(filter(is_message, as_turns(value)))
     except (ValueError, RecursionError):
         return []
     # An object such as a person's role and a text is not a message, unless its role is one that chat models know.

@@ -8,7 +8,7 @@ from ..spec import Spec, suggestion
 from ..tasks import TASKS
 from ..tasks.task import Kind, Layout
 from . import names
-from .columns import find_column, first_rows, holds_chat, no_such_column
+from .columns import column_keys, find_column, first_rows, holds_chat
 from .context import CONTEXT_CONVERTERS, context_columns
 from .empty_columns import check_empty_columns
 from .facts import DataFacts, Split
@@ -132,12 +132,7 @@ def _choose_columns(train: Source, spec: Spec, kind: Kind, in_prompt: list[str])
 
 
 def _keys(source: Source, columns: list[str]) -> dict[str, Keys]:
-    found = {}
-    for name in columns:
-        if (keys := find_column(source, name)) is None:
-            raise no_such_column(source, name, "Set text and target to columns that it has.")
-        found[name] = keys
-    return found
+    return {name: column_keys(source, name) for name in columns}
 
 
 def _prompt_warnings(train: Source, placeholders: list[str], in_prompt: list[str], text: list[str]) -> list[str]:

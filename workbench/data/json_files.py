@@ -104,4 +104,4 @@ def _table_in(name: str, document: dict[str, Any], role: Role) -> dict[str, str]
 
 
 def _is_row(value: Any) -> bool:
-    return isinstance(value, dict) and not is_message(value)
+    return is_chat(value) if isinstance(value, list) else isinstance(value, dict) and not is_message(value)

@@ -5,9 +5,9 @@ from ..spec import Spec, TaskName
 from ..tasks import TASKS, natural_task
 from ..tasks.task import WITH_TARGET, Kind, Layout
 from . import names
+from .chat_proposal import starts_conversations
 from .columns import holds_chat
 from .context import verdict_column
-from .proposal import starts_conversations
 from .scan import Reading, scan
 from .source import Keys, Source
 from .targets import target_layout
@@ -34,7 +34,8 @@ def find_layout(
         return "stream" if train.is_plain_text else "documents", []
     keys = targets[target]
     has_answer_name = spec.task == "auto" and kind != "encoder" and names.last_part(target) in names.ANSWER_NAMES
-    if has_answer_name and kind == "decoder" and verdict_column(train, [*inputs.values(), keys], beside_chat=False):
+    verdict = verdict_column(train, [*inputs.values(), keys], beside_chat=False)
+    if verdict and kind == "decoder" and (has_answer_name or not names.is_known(verdict)):
         is_answer = True
     if (is_answer and kind != "encoder") if spec.task == "auto" else "answers" in TASKS[spec.task].layouts:
         return "answers", []

@@ -5,7 +5,8 @@ from ..errors import UserError
 SAMPLE_ROWS = 1000  # Columns are proposed from at most this many rows, and from those that first show a column.
 ROW_CHARACTERS = 10_000_000  # The script's CSV and JSON readers have the same limit.
 COLUMN_DEPTH = 8
-COLUMNS = 1000  # Beyond this many, the columns inside an object are no longer listed one by one.
+NESTED_COLUMNS = 1000  # Beyond this many columns, those inside an object are no longer listed one by one.
+COLUMNS = 20_000
 CLASSES = 10_000
 LABEL_CHARACTERS = 200
 DOCUMENT_BYTES = 200 * 10**6  # A JSON object that wraps its rows is read into memory at once.

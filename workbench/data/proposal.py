@@ -8,11 +8,11 @@ from ..spec import Spec
 from ..tasks import TASKS, natural_task
 from ..tasks.task import Kind
 from . import names
-from .columns import find_column, holds_chat, sample_values
+from .chat_proposal import propose_chat
+from .columns import column_keys, find_column, holds_chat, sample_values
 from .context import context_columns, verdict_column
-from .conversations import messages_in, role_of, starts_conversation
 from .empty_columns import no_text_column
-from .source import Keys, Source
+from .source import Source
 from .statistics import ColumnStats, column_stats
 
 
@@ -31,14 +31,10 @@ def propose_columns(
     if len(others) < len(unused):
         with suppress(UserError):  # A context column is the text or the target only where no other column can be.
             text, target = _propose(source, others, spec, kind, given)
-            is_whole = holds_chat(source, _keys(source, text[0])) or names.first_named(names.DOCUMENT_NAMES, text)
+            is_whole = holds_chat(source, column_keys(source, text[0])) or names.first_named(names.DOCUMENT_NAMES, text)
             if target or spec.target == "" or (is_whole and not natural_task(spec.task, kind).needs_target):
                 return text, target
     return _propose(source, unused, spec, kind, given)
-
-
-def _keys(source: Source, name: str) -> Keys:
-    return find_column(source, name) or ()
 
 
 def _propose(
@@ -47,54 +43,32 @@ def _propose(
     task = natural_task(spec.task, kind)
     chats = [name for name, column in unused.items() if column.is_chat]
     unused = {name: column for name, column in unused.items() if column.distinct and not column.is_chat}
-    if chat := _propose_chat(source, chats, unused, spec, given):
-        return chat
+    if chat := propose_chat(source, chats, list(unused), spec, given):
+        return chat[0] or _text(source, unused, pair=False), chat[1]
     if not given and spec.target is None and (pair := _language_pair(list(unused), spec)):
         return [pair[0]], pair[1]
     target = spec.target or None
     if spec.target is None and task.takes_target:
         has_reply = names.first_named([*names.REPLY_NAMES, "solution"], list(unused)) and len(unused) + len(given) > 2
-        if has_reply and (task.writes_text if spec.task != "auto" else kind == "decoder"):
-            verdict = verdict_column(source, (), beside_chat=False)
+        is_generative = task.writes_text if spec.task != "auto" else kind == "decoder"
+        verdict = verdict_column(source, (), beside_chat=False)
+        if verdict and is_generative and (has_reply or not names.is_known(verdict)):
             unused = {name: column for name, column in unused.items() if name != verdict}
         target = _target(source, unused, spec, given, task.needs_target)
     rest = {name: column for name, column in unused.items() if name != target}
+    if target and not given:
+        rest = {name: column for name, column in rest.items() if not _is_whole_example(source, name, target, rest)}
     return given or _text(source, rest, pair=target is not None), target
 
 
-def _propose_chat(
-    source: Source, chats: list[str], plain: dict[str, ColumnStats], spec: Spec, given: list[str]
-) -> tuple[list[str], str | None] | None:
-    """The columns of a whole conversation, or of a prompt and its completion. None if neither holds messages."""
-    target = spec.target or None
-    is_chat_target = target is not None and holds_chat(source, _keys(source, target))
-    if target and is_chat_target and not given and starts_conversations(source, target):
-        return [target], None
-    completions = [name for name in chats if not starts_conversations(source, name)]
-    prompts = [name for name in chats if name not in completions]
-    if target and not is_chat_target:  # Beside a target such as a label, a conversation is the input only if need be.
-        prompts = [name for name in prompts if not plain or "assistant" not in _last_roles(source, name)]
-    text = given or ([names.first_named(names.CHAT_NAMES, prompts) or prompts[0]] if prompts else [])
-    is_chat_text = bool(text) and holds_chat(source, _keys(source, text[0]))
-    is_answered = is_chat_text and _last_roles(source, text[0]).count("assistant") * 2 > len(source.sample)
-    if spec.target is None and not (is_answered and names.last_part(text[0]) != "prompt"):
-        answers = [*completions, *plain] if is_chat_text else completions
-        target = names.first_named([*names.ANSWER_NAMES, "target"], answers) or next(iter(completions), None)
-        is_chat_target = target in completions
-    if not text and is_chat_target:
-        return (_text(source, plain, pair=False), target) if plain or spec.target else ([completions[0]], None)
-    return (text, target) if is_chat_text or is_chat_target else None
-
-
-def _last_roles(source: Source, column: str) -> list[str | None]:
-    chats = map(messages_in, sample_values(source, _keys(source, column)))
-    return [role_of(messages[-1]) for messages in chats if messages]
-
-
-def starts_conversations(source: Source, column: str) -> bool:
-    """Whether a column's messages open a conversation, where those of a completion go on with one."""
-    chats = [value for value in sample_values(source, _keys(source, column)) if messages_in(value)]
-    return names.last_part(column) in names.CHAT_NAMES or sum(map(starts_conversation, chats)) * 2 >= len(chats)
+def _is_whole_example(source: Source, column: str, target: str, others: Collection[str]) -> bool:
+    """Whether a column repeats the prompt and the answer, as `text` does in Alpaca. As an input, it would leak."""
+    prompt = names.first_named(["instruction", "prompt", "question"], [name for name in others if name != column])
+    if prompt is None:
+        return False
+    rows = zip(*(sample_values(source, column_keys(source, name)) for name in (column, prompt, target)), strict=True)
+    repeats = sum(str(asked) in str(text) and str(answer) in str(text) for text, asked, answer in rows)
+    return repeats > len(source.sample) / 2
 
 
 def _language_pair(columns: list[str], spec: Spec) -> tuple[str, str] | None:

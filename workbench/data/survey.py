@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from random import Random
 from typing import Any
 
+from ..errors import UserError
 from ..recipe.runtime.readers.files import Records
 from . import limits
 from .conversations import is_chat
@@ -45,16 +46,16 @@ def _add_columns(result: Survey, settled: set[str], place: str, record: dict[str
         for keys, value in _leaves(result, place, column, (name,)):
             if keys in result.filled:
                 continue
-            # Objects whose keys are ids would give a column for each row. Their own column is listed in any case.
-            if len(result.leaves) >= limits.COLUMNS and keys not in result.leaves:
-                keys = keys[:1]
-                if len(result.leaves) >= 2 * limits.COLUMNS:
-                    continue
-            result.leaves.setdefault(keys)
+            # An object whose keys are ids would give a column for each row.
+            is_listed = keys in result.leaves or len(result.leaves) < limits.NESTED_COLUMNS
+            listed = keys if is_listed else keys[:1]
+            result.leaves.setdefault(listed)
             if not is_empty(value):
-                result.filled.setdefault(keys, place)
-                if len(keys) == 1:
+                result.filled.setdefault(listed, place)
+                if len(listed) == 1:
                     settled.add(name)
+    if len(result.leaves) > limits.COLUMNS:
+        raise UserError(f"{place}: the data has more than the limit of {limits.COLUMNS:,} columns. Remove some.")
     return len(result.filled) + len(result.longer_lists) > known
 
 
@@ -65,7 +66,7 @@ def _leaves(result: Survey, place: str, value: Any, keys: Keys) -> Iterator[tupl
         for key, item in value.items():
             yield from _leaves(result, place, item, (*keys, key))
     else:
-        if len(value) > 1 and len(result.longer_lists) < limits.COLUMNS:
+        if len(value) > 1 and len(result.longer_lists) < limits.NESTED_COLUMNS:
             result.longer_lists.setdefault(keys, place)
         yield from _leaves(result, place, value[0], (*keys, 0))
 

@@ -149,8 +149,9 @@ def check_label_columns(source: Source, spec: Spec, target: str | None) -> None:
 
 
 def _is_flag(source: Source, column: str) -> bool:
-    values = {str(value).strip().lower() for value in filled_values(source, column)}
-    return bool(values) and values <= _BINARY and not names.is_metadata(column)
+    filled = filled_values(source, column)
+    values = {str(value).strip().lower() for value in filled}
+    return len(filled) * 10 >= len(source.sample) and values <= _BINARY and not names.is_metadata(column)
 
 
 def check_joined_labels(target: str, counts: Counter[str], places: dict[str, str], spec: Spec) -> list[str]:
@@ -261,11 +262,13 @@ def check_token_tags(source: Source, spec: Spec) -> None:
         return
     field, finding = found
     plain = [name for name, keys in source.columns.items() if keys[0] != field and 0 not in keys]
+    is_text = (field,) in source.columns.values()
+    if is_text and field.lower() in names.REPLY_NAMES:  # A generative model learns to write the entities.
+        return
     if spec.target is None:
         is_other_job = names.first_named(names.TARGET_NAMES, plain) is not None
     elif spec.target:
-        as_text = _writes_text(spec) and (field,) in source.columns.values()
-        is_other_job = as_text or names.normalized(spec.target) in map(names.normalized, plain)
+        is_other_job = (is_text and _writes_text(spec)) or names.normalized(spec.target) in map(names.normalized, plain)
     else:
         is_other_job = bool(plain)
     if not is_other_job:

@@ -13,6 +13,11 @@ from .statistics import column_stats
 NAMES_SHOWN = 20
 _MEDIA_NAME = re.compile(r"(.*[_ ])?(image|img|picture|photo|audio|video)s?([_ ](url|path|file)s?)?")
 _MEDIA_FILE = re.compile(r"(?i)data:(image|audio|video)/.*|\S+\.(jpe?g|png|gif|webp|bmp|tiff?|wav|mp[34]|flac|ogg)")
+_CONTEXT_SHAPES = {
+    "system": "a text",
+    "history": "a list of messages, or of pairs of a question and its answer",
+    "tools": "a list of functions, each with a name",
+}
 _PART_FIXES = {
     "sheet": " To read another one, set sheet.",
     "field": " To use such a field, put it in each row, or save its rows in a file of their own.",
@@ -40,7 +45,7 @@ class UnusedReport:
             is_repeated = names.normalized(column) in source.repeated  # Its record holds only the last of that name.
             has_values = keys in source.survey.filled or is_repeated or source.is_sampled
             if has_values and keys not in used and keys[:-1] not in lists:
-                reason = self._reason(source, role, column)
+                reason = self._reason(source, role, column, keys[0] in {other[0] for other in used})
                 if (naming := (names.normalized(column), reason is None)) not in self.named:
                     self.named.add(naming)
                     groups.setdefault(reason, []).append(column)
@@ -59,7 +64,7 @@ class UnusedReport:
         fix = reason.replace("{}", f"{{{columns[0]}}}")
         self.warnings.append(f"{source.name}: {_listed('column', columns)} not used.{first} {fix}")
 
-    def _reason(self, source: Source, role: Role, column: str) -> str | None:
+    def _reason(self, source: Source, role: Role, column: str, is_beside_used: bool) -> str | None:
         """What to say of a column that may be meant for training, or None if it is an id or metadata."""
         values, kind = filled_values(source, column), names.context_kind(column)
         if names.normalized(column) in source.repeated:
@@ -72,11 +77,13 @@ class UnusedReport:
             isinstance(value, bytes) or (isinstance(value, str) and _MEDIA_FILE.fullmatch(value)) for value in values
         ):
             return "Only text is trained on, and no images, audio or video. Remove any rows that depend on them."
-        if not kind and self._is_metadata(source, column):
+        if not kind and self._is_metadata(source, column, is_beside_used):
             return None
         if kind and self.can_be_templated and not self.templated:
             needs = "set chat_template = true" if self.layout == "answers" else "set a target and chat_template = true"
             return f"To train on such context as part of a conversation, {needs}."
+        if kind in _CONTEXT_SHAPES and self.templated:
+            return f"It would be read if it were the only such column, and held {_CONTEXT_SHAPES[kind]}."
         if self.layout == "chat":
             return "To train on such a column, put its content in the messages."
         if role != "train" and names.normalized(column) not in map(names.normalized, self.sources[0].columns):
@@ -85,14 +92,16 @@ class UnusedReport:
             return "To use such a column, set it as the target, or name it in prompt as {}."
         return "To use such a column, name it in text, or write a prompt that names each input column, as in {}."
 
-    def _is_metadata(self, source: Source, column: str) -> bool:
+    def _is_metadata(self, source: Source, column: str, is_beside_used: bool) -> bool:
+        """`is_beside_used` says that the job reads another part of the same object."""
         stats, values = column_stats(source, column), filled_values(source, column)
         if stats.is_chat or any(isinstance(value, list | dict) for value in values):
             return False
         words = [len(str(value).split()) for value in values]
         if names.is_metadata(column) or stats.is_counter:
             return not stats.is_free_text or max(words) <= 8
-        if names.is_known(names.last_part(column)) or "weight" in column.lower():
+        is_part = is_beside_used or 0 in source.columns[column]
+        if is_part or names.is_known(names.last_part(column)) or "weight" in column.lower():
             return False
         is_repeated_word = stats.is_categorical and max(words) == 1 and len(values) >= 2 * stats.distinct
         if stats.is_numeric or is_repeated_word or all(isinstance(value, bool) for value in values):

@@ -22,6 +22,7 @@ CALL_FIELDS = ("tool_calls", "function_call")
 REASONING_FIELDS = ("reasoning_content", "reasoning", "thinking", "thought")
 TEXT_PARTS = ("text", "input_text", "output_text", "refusal")
 WEIGHT_FIELDS = ("weight", "train", "training", "loss")
+WEIGHTS = {"0": 0, "1": 1, "false": 0, "true": 1}  # As text.
 
 
 def from_json(value: Any) -> Any:
@@ -99,14 +100,23 @@ def as_message(turn: dict[str, Any]) -> dict[str, Any]:
         message["tool_calls"] = list(map(as_tool_call, calls))
     if "reasoning_content" not in message and (reasoning := take_field(fields, REASONING_FIELDS)):
         message["reasoning_content"] = split_content(reasoning)["content"]
-    if (weight := take_field(fields, WEIGHT_FIELDS)) not in (None, 0, 1):
+    weight = take_field(fields, WEIGHT_FIELDS)
+    if (weight := WEIGHTS.get(str(weight).lower(), weight)) not in (None, 0, 1):
         raise ValueError(f"a message has the weight {weight!r}, which is neither 0 (not trained) nor 1 (trained)")
     return fields | message | ({"weight": 0} if weight == 0 else {})
 
 
+def as_turns(value: Any) -> list[Any]:
+    """Older versions of `datasets` turn a list of messages into one object with a list for each field."""
+    if isinstance(value, dict) and value and all(isinstance(field, list) for field in value.values()):
+        return [dict(zip(value, fields, strict=True)) for fields in zip(*value.values(), strict=True)]
+    return as_list(value)
+
+
 def as_chat(value: Any) -> str:
-    turns = as_list(value)
-    if not turns or not all(isinstance(turn, dict) for turn in turns):
+    if not (turns := as_turns(value)):
+        raise ValueError("there are no messages")
+    if not all(isinstance(turn, dict) for turn in turns):
         raise ValueError(f"{value!r:.60} is not a list of messages")
     return json.dumps(list(map(as_message, turns)), ensure_ascii=False, default=str)
 
