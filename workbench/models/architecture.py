@@ -17,12 +17,13 @@ from .overrides import Settings, check_overrides, place_overrides, text_configs,
 from .shapes import shipped_shape
 
 
-def read_config(spec: Spec, settings: Settings) -> Any:
+def read_config(spec: Spec, settings: Settings, revision: str | None) -> Any:
     """The config that those settings and the user's overrides make."""
     own_config = settings.get("auto_map", {}).get("AutoConfig")
     if own_config and spec.trust_remote_code:
         try:
-            AutoConfig.register(settings["model_type"], get_class_from_dynamic_module(own_config, spec.model), True)
+            own_class = get_class_from_dynamic_module(own_config, spec.model, revision=revision)
+            AutoConfig.register(settings["model_type"], own_class, exist_ok=True)
         except Exception as error:
             raise UserError(f"The code that comes with {spec.model} fails: {error}. Install what it needs.") from None
     # One that an earlier look-up registered is in CONFIG_MAPPING, but the script will not know it.

@@ -18,6 +18,14 @@ class Architecture:
 
 
 @dataclass(frozen=True)
+class TrainedHead:
+    """The head of a checkpoint that is already a classifier or a regression model."""
+
+    classes: list[str]
+    pooling: str | None  # As in Spec. It is None for a head that labels each token.
+
+
+@dataclass(frozen=True)
 class ModelFacts:
     """Facts about the model as one job builds it, with its head and its adapter."""
 

@@ -38,8 +38,8 @@ def kind_of(name: str, config: Any) -> Kind:
 
 def _main_input(config: Any) -> str:
     try:
-        return MODEL_MAPPING[type(config)].main_input_name
-    except (KeyError, ValueError, AttributeError, ImportError):
+        return getattr(MODEL_MAPPING[type(config)], "main_input_name", "")
+    except (KeyError, ValueError, ImportError):
         return ""
 
 

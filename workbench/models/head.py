@@ -1,9 +1,19 @@
-"""Whether a language model's loss can be fused into its head."""
+"""A model's head: the classes that it already has, and whether a language model's loss can be fused into it."""
 
 from typing import Any
 
 import torch
 from torch import nn
+
+from .facts import TrainedHead
+
+
+def trained_head(config: Any) -> TrainedHead | None:
+    classes, saved_as = [str(name) for _, name in sorted(config.id2label.items())], " ".join(config.architectures or [])
+    if "TokenClassification" in saved_as:
+        return TrainedHead(classes, getattr(config, "pooling", None))  # A pooled head is saved as such a class.
+    has_names = classes != [f"LABEL_{row}" for row in range(len(classes))]
+    return TrainedHead(classes, "auto") if "Classification" in saved_as or (has_names and not saved_as) else None
 
 
 def has_plain_head(model: Any) -> bool:

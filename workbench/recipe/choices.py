@@ -29,6 +29,7 @@ class Choices:
     multimodal: str = ""  # `image` or `other` for a model with towers beside its text side.
     nested_config: bool = False
     new_head: bool = False
+    changed_classes: bool = False  # The checkpoint has a head, but not for just these classes.
     pooling: str = "auto"  # `auto` is the model's own head.
     sets_dropout: bool = False
     remote_code: bool = False

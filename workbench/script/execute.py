@@ -12,7 +12,7 @@ from .settings import with_config
 
 def load_code(job: Job, *entry_points: str, **changed_choices: Any) -> Any:
     """A module with those entry points. It builds the model from its config alone, in fp32 and not quantized."""
-    choices = replace(job.choices(), pretrained=False, quantized=False, **changed_choices)
+    choices = replace(job.choices(), pretrained=False, quantized=False, changed_classes=False, **changed_choices)
     values: dict[str, Any] = job.values() | {"precision": "fp32"}
     if shape := shipped_shape(job.spec.model):
         values |= {"model": shape["model_type"], "model_overrides": shape | values["model_overrides"]}

@@ -24,6 +24,8 @@ class Job:
     # Those changes and the user's, each at its place in a nested config. It is None where the config is flat.
     nested_overrides: dict[str, Any] | None = None
     multimodal: str = ""
+    # The labels that keep a row of the checkpoint's head. It is None where there is none, or it stays as it is.
+    kept_classes: dict[str, int] | None = None
     plain_head: bool = False
     position_bias: bool = False
     packing: Packing | None = None
@@ -77,6 +79,7 @@ class Job:
             "dialects": dialects,
             "target": data.target or "",
             "labels": list(data.label_counts) or [data.target or ""],
+            "kept_classes": self.kept_classes or {},
             "fixed_length": (data.layout == "stream" and one_length) or bool(self.packing),
             "lane_length": self.packing and self.packing.sequence_length,
             "lanes_per_row": self.packing and self.packing.sequences_per_row,
@@ -104,6 +107,7 @@ class Job:
             multimodal=self.multimodal,
             nested_config=self.nested_overrides is not None,
             new_head=self.task.new_head,
+            changed_classes=self.kept_classes is not None,
             pooling=spec.pooling,
             sets_dropout=spec.dropout is not None,
             remote_code=spec.trust_remote_code,

@@ -24,6 +24,7 @@ DERIVED = {
     "revisions": "The commit of each model on the hub, so that a resumed run gets the same files.",
     "stop_tokens": "The tokens that end an answer in the chat template.",
     "labels": "The names of the head's outputs.",
+    "kept_classes": "The labels that the checkpoint's head already has, each with its row there.",
     "fixed_length": "Pad every micro-batch to max_length, so that one shape is compiled.",
     "recomputed_share": "The share of the blocks that use activation checkpointing.",
     "length_multiple": "Pad each micro-batch to a multiple of this many tokens.",
@@ -42,6 +43,7 @@ def with_config(choices: Choices, values: dict[str, Any], entry_points: Iterable
     """Code that is only to be run, under a Config that has the fields which the code reads."""
     entry_points = ["job.config.Config", *entry_points]
     wanted = Assembly(choices, entry_points, {}, annotated=False).settings_read | {"out", "resume"}
+    values = {"revisions": {}} | values  # A model that an earlier release saved has none.
     return Assembly(choices, entry_points, {"Config": config_class(values, wanted)}, annotated=False)
 
 

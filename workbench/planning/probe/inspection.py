@@ -11,12 +11,15 @@ from ...errors import UserError
 from ...memory.profile import Profile
 from ...memory.tracing.profiling import profile_model
 from ...models.architecture import read_config, read_settings, summarize
+from ...models.head import trained_head
 from ...models.overrides import place_overrides
+from ...models.revisions import cached_revision
 from ...recipe.runtime.telemetry.loggers import LOGGERS
 from ...script.execute import load_model_code
 from ...script.job import Job
 from ...spec import Spec
 from ..problems import Problem
+from ..rules.classes import settle_classes
 from ..rules.task import settle_task, stand_in_data
 from .chat_format import has_chat_template, settle_chat_format
 from .facts import JobFacts
@@ -52,17 +55,27 @@ def _inspect(spec: Spec, facts: JobFacts) -> None:
     """The model is measured even without its data or tokenizer, since its memory does not depend on them."""
     _check_logger(spec)
     settings = read_settings(spec)
-    config = read_config(spec, settings)
+    revisions = cached_revision(spec.model)
+    config = read_config(spec, settings, revisions.get(spec.model))
     architecture = summarize(spec.model, config)
     with _as_problem(facts):
         facts.data = describe(spec, architecture.kind, has_chat_template(spec, architecture))
         facts.problems += [Problem("warning", warning) for warning in facts.data.warnings]
         facts.problems += [Problem("note", note) for note in facts.data.notes]
     data = facts.data or stand_in_data(spec, architecture)
+    head = trained_head(config) if spec.init == "pretrained" else None
+    if head and head.pooling and spec.pooling == "auto":
+        spec = spec.replace(pooling=head.pooling)
     facts.settled = settle_task(spec, architecture, data)
-    job, tokenizer = Job(spec.replace(**facts.settled), data, multimodal=architecture.multimodal), None
+    job = Job(spec.replace(**facts.settled), data, multimodal=architecture.multimodal, revisions=revisions)
+    if facts.data:
+        job = settle_classes(job, head, facts.problems)
+        facts.data = job.data
+    tokenizer = None
     with _as_problem(facts):
         tokenizer = open_tokenizer(job, config, facts.problems)
+        if (name := spec.tokenizer or spec.model) not in revisions:
+            job = replace(job, revisions=revisions | cached_revision(name))
     with _as_problem(facts):
         job = replace(job, chat=settle_chat_format(job, tokenizer, facts.problems))
     facts.config_changes = token_ids(job, config, tokenizer)

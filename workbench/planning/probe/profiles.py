@@ -20,7 +20,12 @@ _profiles: dict[str, Profile] = {}
 
 def find_profile(job: Job, gpus: list[Gpu]) -> Profile:
     kernels = "cpu" if not gpus else "flash" if gpus[0].has_bf16 else "gpu"
-    model = [job.spec.model_dump(include=TRACED_KEYS), job.config_changes, list(file_stamps(job.spec.model))]
+    model = [
+        job.spec.model_dump(include=TRACED_KEYS),
+        job.config_changes,
+        job.revisions,
+        list(file_stamps(job.spec.model)),
+    ]
     key = json.dumps([*model, len(job.data.label_counts), kernels], sort_keys=True)
     if key not in _profiles:
         for old in list(_profiles)[:-REMEMBERED]:

@@ -31,6 +31,7 @@ class Config:
     text: list[str] = field(default_factory=list)
     target: str = ""
     labels: list[str] = field(default_factory=list)
+    kept_classes: dict[str, int] = field(default_factory=dict)
     prompt: str = ""
     chat_template: str = ""
     stop_tokens: list[str] = field(default_factory=list)

@@ -3,11 +3,11 @@
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from transformers import AutoModelForSequenceClassification, AutoModelForTokenClassification
 
 from ..choices import chosen
-from ..common import Batch
+from ..common import Batch, Model
 from ..runtime.run import Runtime
 from .config import Config
 
@@ -24,6 +24,18 @@ def configure_head(cfg: Config, config: Any) -> None:
     config.problem_type = "single_label_classification" if len(cfg.labels) > 1 else "regression"
     if chosen.pooling != "auto":
         config.pooling = cfg.pooling  # In the config, it is saved with the model.
+
+
+def change_classes(cfg: Config, model: Model) -> None:
+    """The head was loaded with the checkpoint's classes. Those that stay keep their weights, and new ones are drawn."""
+    *_, head = (layer for layer in model.modules() if isinstance(layer, nn.Linear))
+    for name, old in list(head.named_parameters()):
+        new = old.new_zeros(len(cfg.labels), *old.shape[1:]).normal_(std=0.02 * (name == "weight"))
+        for label, row in cfg.kept_classes.items():
+            new[cfg.labels.index(label)] = old.data[row]
+        setattr(head, name, nn.Parameter(new))
+    model.num_labels = head.out_features = len(cfg.labels)
+    configure_head(cfg, model.config)
 
 
 def row_logits(run: Runtime, batch: Batch) -> Tensor:

@@ -11,16 +11,18 @@ from transformers.dynamic_module_utils import get_class_from_dynamic_module
 from ..choices import chosen
 from ..common import TOWER, Model
 from .config import Config
+from .heads import change_classes
 from .nested_config import merge_settings
 from .tasks import AutoModel, configure_head
 
 
 def register_remote_code(cfg: Config, name: str) -> None:
     """The model's own classes then load like those of transformers, and their files are saved with the weights."""
-    classes = PreTrainedConfig.get_config_dict(name)[0].get("auto_map", {})
+    revision = cfg.revisions.get(name)
+    classes = PreTrainedConfig.get_config_dict(name, revision=revision)[0].get("auto_map", {})
     if cfg.trust_remote_code and AutoModel.__name__ in classes:
-        config: Any = get_class_from_dynamic_module(classes["AutoConfig"], name)
-        model: Any = get_class_from_dynamic_module(classes[AutoModel.__name__], name)
+        config: Any = get_class_from_dynamic_module(classes["AutoConfig"], name, revision=revision)
+        model: Any = get_class_from_dynamic_module(classes[AutoModel.__name__], name, revision=revision)
         config.register_for_auto_class()
         model.register_for_auto_class(AutoModel.__name__)
         AutoConfig.register(config.model_type, config, exist_ok=True)
@@ -38,22 +40,23 @@ def set_dropout(config: Any, dropout: float) -> None:
 def build_model(cfg: Config, **options: Any) -> Model:
     """The model on the CPU, in fp32. The seed decides the values of its new weights."""
     torch.manual_seed(cfg.seed)
+    revision = cfg.revisions.get(cfg.model)
     if chosen.pretrained:
-        settings = PreTrainedConfig.get_config_dict(cfg.model)[0]
+        settings = PreTrainedConfig.get_config_dict(cfg.model, revision=revision)[0]
     else:
-        is_architecture = cfg.model in CONFIG_MAPPING
-        settings = {"model_type": cfg.model} if is_architecture else PreTrainedConfig.get_config_dict(cfg.model)[0]
+        settings = {"model_type": cfg.model}
+        if cfg.model not in CONFIG_MAPPING:
+            settings = PreTrainedConfig.get_config_dict(cfg.model, revision=revision)[0]
     # The overrides go in before the config is made, so that the values derived from them follow.
     settings = merge_settings(settings, cfg.model_overrides) if chosen.nested_config else settings | cfg.model_overrides
     config = AutoConfig.for_model(**settings)
-    if chosen.new_head:
+    if chosen.new_head and not chosen.changed_classes:
         configure_head(cfg, config)
     if chosen.sets_dropout:
         set_dropout(config, cfg.dropout)
     if chosen.pretrained:
         options = {"dtype": torch.float32, "ignore_mismatched_sizes": True, "output_loading_info": True, **options}
-        loaded: Any = AutoModel.from_pretrained(cfg.model, config=config, **options)
-        model, report = loaded
+        model, report = AutoModel.from_pretrained(cfg.model, revision=revision, config=config, **options)
         new = {*report["missing_keys"], *(name for name, *_ in report["mismatched_keys"])}
         if lost := sorted(name for name in new if re.search(r"\.\d+\.|embed|shared|wte|wpe", name)):
             fix = "Undo the changes to its config, or export the script with random weights."
@@ -68,6 +71,8 @@ def build_model(cfg: Config, **options: Any) -> Model:
             head.weight = nn.Parameter(torch.randn_like(head.weight) * head.in_features**-0.5)
         if chosen.pooling != "auto":
             new = set(model.state_dict())
+    if chosen.changed_classes:
+        change_classes(cfg, model)
     # T5 draws this head with a standard deviation of 1, so it would start out sure of wrong answers.
     if chosen.pooling != "auto" and "classifier.weight" in new:
         nn.init.normal_(model.classifier.weight, std=0.02)

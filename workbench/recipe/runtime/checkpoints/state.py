@@ -22,7 +22,7 @@ MAY_CHANGE = [
     "out", "resume", "train", "validation", "test", "dialects", "strategy", "offload", "devices", "nodes",
     "micro_batch_size", "nvme_path", "checkpoint_every", "keep_checkpoints", "sync_path", "hang_timeout", "logger",
     "logger_options", "length_multiple", "recomputed_share", "fixed_length", "lane_length", "lanes_per_row",
-    "stop_tokens",
+    "stop_tokens", "kept_classes",
 ]  # fmt: skip
 LOSS_SCALE_KEYS = ("cur_scale", "cur_iter", "last_overflow_iter")
 
@@ -65,10 +65,19 @@ def fixed_settings(cfg: Config) -> dict[str, Any]:
 
 def require_same_settings(cfg: Config, state: State) -> None:
     then, now = state["settings"], fixed_settings(cfg)
-    free = {*MAY_CHANGE, "optimizer_class"}  # That one is compared once the optimizer is built.
+    free = {*MAY_CHANGE, "optimizer_class", "revisions"}  # The optimizer is compared once it is built.
     if changed := [name for name in then | now if name not in free and then.get(name) != now.get(name)]:
         told = "; ".join(f"{name} was {then.get(name)!r} and is now {now.get(name)!r}" for name in changed)
         raise SystemExit(f"Cannot resume with other settings: {told}. Change that back, or start a new run.")
+    require_same_revisions(then.get("revisions"), cfg.revisions)
+
+
+def require_same_revisions(then: dict[str, str] | None, now: dict[str, str]) -> None:
+    if then and then != now:
+        fix = f"Pass --revisions '{json.dumps(then)}' to go on with those, or start a new run."
+        raise SystemExit(f"The checkpoint was trained from other revisions on the hub than this script names. {fix}")
+    if now and not then:
+        print(f"The checkpoint records no revisions of {', '.join(now)}, so those of this script are used.", flush=True)
 
 
 def fingerprint(*splits: Dataset | None) -> str:
