@@ -268,7 +268,18 @@ class Spec(BaseModel):
             raise UserError(f"{path} is not a TOML file in UTF-8: {error}. Fix it and try again.") from None
         for key in PATH_KEYS & values.keys():
             values[key] = anchor_paths(values[key], Path(path).parent)
+        if "chat_template" not in values and _ran_without_template(Path(path)):
+            values["chat_template"] = False
         return cls(**values)
+
+
+def _ran_without_template(spec: Path) -> bool:
+    """A run's spec has every key of its release. One from before `chat_template` keeps the formatting that it had."""
+    try:
+        script = spec.with_name("train.py").read_bytes() if spec.name == "spec.toml" else b""
+    except OSError:
+        return False
+    return b'JOB = {"task": ' in script and b"chat_template" not in script and spec.with_name("run.json").exists()
 
 
 PATH_KEYS = {"model", "tokenizer", "train", "validation", "test", "chat_template", "nvme_path"}

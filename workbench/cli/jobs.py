@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
+from rich.console import Console
 from rich.text import Text
 
 from ..errors import UserError
@@ -146,16 +147,16 @@ def _plan(spec: Spec) -> "Plan":
     return planner.plan(spec) if planned.tokens and not planned.tokens.is_done else planned  # It shows its progress.
 
 
-def plan_and_warn(spec: Spec, to_run_here: bool) -> "Plan":
+def plan_and_warn(spec: Spec, to_run_here: bool, choices_to: Console = errors) -> "Plan":
     """Plan, and print the problems that do not stop the command. `checked_script` raises those that do."""
     planned = _plan(spec)
-    _report(planned, also_errors=bool(planned.script) and not to_run_here)
+    _report(planned, also_errors=bool(planned.script) and not to_run_here, choices_to=choices_to)
     return planned
 
 
-def _report(planned: "Plan", also_errors: bool) -> None:
+def _report(planned: "Plan", also_errors: bool, choices_to: Console = errors) -> None:
     for title, text in planned.chosen:
-        errors.print(f"{title:10}{text}")
+        choices_to.print(f"{title:10}{text}")
     for problem in planned.problems:
         if problem.severity == "note":
             errors.print(f"Note: {problem.message}")

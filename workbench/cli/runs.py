@@ -17,7 +17,7 @@ from ..runs.run import Run
 from ..runs.store.folder import LOG, runs_root
 from ..runs.sweeps.sweep import Sweep, members, tally
 from ..spec import Spec, changed_keys, with_settings
-from .app import RunName, Settings, app, console
+from .app import RunName, Settings, app, console, errors
 from .follow import Follower
 from .jobs import plan_and_warn
 from .listing import print_table
@@ -38,7 +38,7 @@ def run(
     if not is_script(source):
         spec = with_settings(Spec.load(source), settings or [])
         refuse_credentials(changed_keys(spec))
-        planned = plan_and_warn(spec, to_run_here=True)
+        planned = plan_and_warn(spec, to_run_here=True, choices_to=errors if detach else console)
         folder = start(planned.checked_script(), spec, out, predicted_memory=planned.predicted_memory)
     elif settings:
         raise UserError(f"--set changes a spec, and {source} is a script. Edit the Config class at its top.")

@@ -96,7 +96,7 @@ def sketch(asked: Spec, earlier: Plan, earlier_asked: Spec) -> Fit | None:
 def _rows_of(asked: Spec, found: JobFacts) -> JobRows | None:
     if not (found.job and found.model) or any(problem.severity == "error" for problem in found.problems):
         return None
-    return JobRows(replace(found.job, spec=found.job.spec.replace(seed=asked.seed)), found.model.vocabulary)
+    return JobRows(replace(found.job, spec=found.job.spec.replace(seed=asked.seed)), found.model)
 
 
 def _anchored(spec: Spec) -> Spec:

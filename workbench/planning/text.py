@@ -31,9 +31,8 @@ PARTS = ("weights", "gradients", "optimizer", "activations", "buffers")
 
 def chosen_data(job: Job) -> list[list[str]]:
     data = job.data
-    columns = [
-        f"{name} ({'conversation' if data.layout == 'chat' and not data.target else 'input'})" for name in data.text
-    ]
+    held = "conversation" if data.layout == "chat" and not data.target else "input"
+    columns = [f"{name} ({held})" for name in data.text]
     columns += [f"{data.target} (target)"] * bool(data.target)
     columns += [name if name == role else f"{name} ({role})" for role, name in data.context.items()]
     return [

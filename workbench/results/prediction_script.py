@@ -25,10 +25,17 @@ class SavedModel:
     inputs: dict[str, Any]  # Its inputs.json.
 
     @property
+    def has_chat_template(self) -> bool:
+        """In format 1 only conversations went through one."""
+        return self.inputs.get("chat_template", self.inputs["layout"] == "chat")
+
+    @property
     def columns(self) -> list[str]:
         """The columns that a row to predict on must have."""
         prompt = self.inputs.get("prompt", "")
         filled = [column for column in self.inputs["columns"] if "{" + column + "}" in prompt]
+        if self.has_chat_template:  # Its other columns, such as the system prompt, may be left out.
+            return filled or self.inputs["text"]
         return filled or [column for column in self.inputs["columns"] if column != self.inputs.get("target")]
 
 
@@ -48,14 +55,14 @@ def open_model(run_folder: Path) -> SavedModel:
 def prediction_script(model: SavedModel, location: str | list[str], reading: Spec, out: Path) -> str:
     """The script writes the input's columns and the predictions to `out`, as one JSON object of columns."""
     inputs, task = model.inputs, TASKS[model.inputs["task"]]
-    split: Split = helper.call(
-        "workbench.data.describe:describe_inputs", location, inputs["layout"], model.columns, reading
-    )
+    arguments = location, inputs["layout"], model.columns, reading, bool(inputs.get("chat_template"))
+    split: Split = helper.call("workbench.data.describe:describe_inputs", *arguments)
     has_no_prompts = inputs["layout"] in ("stream", "documents")  # Each row is then a text to continue.
     choices = Choices(
         task=inputs["task"],
         layout=(has_no_prompts and task.prompt_layout) or inputs["layout"],
         **reading_choices([split], inputs.get("prompt", "")),
+        chat_template="model" if model.has_chat_template else "",
         pooling=inputs["pooling"],
         adapter="saved" * (model.folder / "adapter_config.json").exists(),
         quantized="quantize" in inputs,
@@ -63,6 +70,7 @@ def prediction_script(model: SavedModel, location: str | list[str], reading: Spe
     )
     defaults = {
         "prompt": "",
+        "target": "",
         "trust_remote_code": False,
         "text": model.columns,
         "max_target_length": inputs["max_length"],

@@ -24,7 +24,10 @@ def input_columns(folder: Path) -> list[str]:
 
 def predict(folder: Path, data: Any, reading: Spec | None = None) -> pandas.DataFrame:
     """`reading` holds the settings that say how to read the file, for when detection is not enough."""
-    return pandas.DataFrame(_predict_columns(folder, data, reading or Spec()))
+    columns, model = _predict_columns(folder, data, reading or Spec()), open_model(folder)
+    if model.inputs["layout"] == "chat":  # The script holds conversations as JSON.
+        columns |= {name: list(map(json.loads, columns[name])) for name in model.columns}
+    return pandas.DataFrame(columns)
 
 
 def predict_to_file(folder: Path, data: Any, out: str | os.PathLike[str], reading: Spec | None = None) -> None:

@@ -6,6 +6,7 @@ from ..placement import why_not_here
 from ..planning.plan import Plan
 from ..planning.probe.facts import TokenFacts
 from ..planning.problems import Problem
+from ..planning.text import template_in_words
 from ..presets import STARTER
 from ..runs.analysis.summary import duration
 from ..spec import Spec, changed_keys
@@ -97,6 +98,7 @@ def _facts(plan: Plan) -> list[tuple[str, str]]:
         if examples and examples != data.train.rows:
             rows += f", {counted(examples, 'training example')}"
         facts.append(("Data", rows))
+        facts += [("Template", template_in_words(plan.job))] if plan.job and data.templated else []
     if plan.accumulation_steps and isinstance(micro_batch := plan.spec.micro_batch_size, int) and not plan.errors:
         devices = counted(plan.world_size, "GPU" if plan.fit and plan.fit.capacity else "process")
         accumulation = counted(plan.accumulation_steps, "gradient accumulation step")
@@ -113,6 +115,7 @@ def _data(plan: Plan) -> dict[str, Any] | None:
     if not (data := plan.data):
         return None
     roles = dict.fromkeys(data.text, "text") | ({data.target: "target"} if data.target else {})
+    roles |= {column: role for role, column in data.context.items()}
     labels = list(data.label_counts.items())
     return {
         "columns": data.columns,
@@ -121,7 +124,6 @@ def _data(plan: Plan) -> dict[str, Any] | None:
         "labels": labels[:LABELS_SHOWN],
         "more_labels": max(len(labels) - LABELS_SHOWN, 0),
         "lengths": _lengths(plan.tokens, plan.spec) if plan.tokens and plan.tokens.lengths else None,
-        "example": plan.tokens.example if plan.tokens else [],
     }
 
 
@@ -138,9 +140,13 @@ def _lengths(tokens: TokenFacts, spec: Spec) -> dict[str, Any]:
     ]
     cut = f"{100 * tokens.cut_share:.3g}% will be truncated" if tokens.cut_share else "None will be truncated"
     cut += f" at {limit:,}" * (limit == spec.max_length)
-    sample = f"in the first {counted(tokens.sampled_rows, 'row')}"
+    whole = "" if tokens.is_done else " so far"
     return {
         "bars": bars,
         "longest": len(rows) * width,
-        "summary": f"Median {lengths[len(lengths) // 2]:,}, longest {lengths[-1]:,} {sample}. {cut}.",
+        "summary": f"Median {lengths[len(lengths) // 2]:,}, longest {tokens.longest_uncut:,}{whole}. {cut}.",
     }
+
+
+def checking_view(tokens: TokenFacts | None) -> dict[str, int]:
+    return {"read": tokens.rows_read, "of": tokens.rows_to_read} if tokens and not tokens.is_done else {}

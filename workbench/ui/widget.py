@@ -13,9 +13,11 @@ from ..deepspeed_config.importing import import_config
 from ..errors import UserError
 from ..hardware import detect
 from ..planning.plan import Plan
-from ..planning.planner import exported_text, plan, sketch
+from ..planning.planner import exported_text, plan_on, sketch
 from ..planning.probe import lookup
+from ..planning.probe.facts import TokenFacts
 from ..planning.problems import Problem
+from ..planning.rows import client
 from ..planning.search.auto import CHOSEN_KEYS, settings_of
 from ..presets import PRESETS, STARTER
 from ..runs.launch.launcher import start
@@ -24,7 +26,8 @@ from . import assets, files, form
 from .background import explain, in_thread
 from .fit_view import fit_view
 from .highlight import highlighted_lines
-from .plan_view import plan_view, starter_leftovers
+from .plan_view import checking_view, plan_view, starter_leftovers
+from .row_viewer import RowViewer
 from .run_tabs import RunTabs
 
 
@@ -42,6 +45,8 @@ class Workbench(RunTabs):
     _form = traitlets.Dict().tag(sync=True)
     _plan = traitlets.Dict().tag(sync=True)
     _fit = traitlets.Dict().tag(sync=True)  # Separate from `_plan`, so that it need not wait for it.
+    _checking = traitlets.Dict().tag(sync=True)  # How far the check of a large file has come.
+    _row = traitlets.Dict().tag(sync=True)
     _script = traitlets.Dict().tag(sync=True)
     _launching = traitlets.Bool().tag(sync=True)
 
@@ -55,6 +60,7 @@ class Workbench(RunTabs):
         self._revision = 0
         self._planning: Future[Plan]
         self._last: tuple[Plan, Spec] | None = None  # The latest plan that had a memory estimate, and its spec.
+        self._viewer = RowViewer(partial(setattr, self, "_row"), self._show_error)
         self._generated = ""
         self._edited: str | None = None
         self._edited_from = ""
@@ -117,7 +123,7 @@ class Workbench(RunTabs):
     def _on_fastest(self) -> None:
         def choose(spec: Spec) -> None:
             freed: dict[str, Any] = dict.fromkeys(CHOSEN_KEYS, "auto")
-            found = plan(spec.replace(**freed))
+            found = plan_on(None, spec.replace(**freed), keep_checking=lambda _: False)
             with self._lock:
                 if spec == self.spec:
                     self._on_change(settings_of(found.fit) if found.fit and found.fits else freed)
@@ -147,6 +153,7 @@ class Workbench(RunTabs):
 
     def _on_check(self) -> None:
         lookup.forget()
+        client.forget()
         self._replan()
 
     def _show_form(self) -> None:
@@ -172,8 +179,9 @@ class Workbench(RunTabs):
             self._planning = in_thread(lambda: self._find_plan(spec), self._show_error)
 
     def _find_plan(self, spec: Spec) -> Plan:
+        """The check of a large file goes on in the background, and the job is planned again when it is done."""
         try:
-            found = plan(spec)
+            found = plan_on(None, spec, keep_checking=lambda _: False)
         except Exception as error:  # The widget is the only place where the user can see an error.
             found = Plan(spec, [Problem("error", f"Planning failed. {explain(error)}")])
         view = plan_view(spec, found)
@@ -182,8 +190,24 @@ class Workbench(RunTabs):
             if spec == self.spec:
                 self._generated = found.script or ""
                 self._show_script()
-                self._fit, self._plan = fit_view(found.fit), view
+                self._fit, self._checking, self._plan = fit_view(found.fit), checking_view(found.tokens), view
+                self._viewer.open(found)
+                if found.rows and found.tokens and not found.tokens.is_done:
+                    in_thread(partial(self._finish_check, found.rows, self._planning), self._show_error)
         return found
+
+    def _finish_check(self, rows: client.JobRows, planning: Future[Plan]) -> None:
+        def show_progress(tokens: TokenFacts) -> bool:
+            with self._lock:
+                if is_wanted := planning is self._planning and self.comm is not None:
+                    self._checking = checking_view(tokens)
+                return is_wanted
+
+        if rows.check(show_progress).is_done and planning is self._planning:
+            self._replan()
+
+    def _on_show_row(self, index: int) -> None:
+        self._viewer.show(index)
 
     # The script.
 

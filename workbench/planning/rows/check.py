@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from ...data.scan import Places
 from ...errors import UserError
+from ...models.facts import ModelFacts
 from ...script.job import Job
 from ..probe.facts import OddRows, TokenFacts
 from ..problems import Problem
@@ -35,9 +36,9 @@ class Finding:
 
 
 class Check:
-    def __init__(self, job: Job, vocabulary: int) -> None:
+    def __init__(self, job: Job, model: ModelFacts) -> None:
         data = job.data
-        self.job, self.encoder = job, RowEncoder(job, vocabulary)
+        self.job, self.encoder, self.positions = job, RowEncoder(job, model), model.architecture.max_positions
         self.splits = {TRAINING: data.train} | ({"validation": data.validation} if data.validation else {})
         self.splits |= {name if name == "test" else f"{name} test": split for name, split in data.tests.items()}
         self.findings: dict[tuple[str, str], Finding] = defaultdict(Finding)  # By split and kind.
@@ -140,15 +141,17 @@ class Check:
         noun = "block" if self.job.data.layout == "stream" else "row"
         message = f"{finding.places}: in {count:,} of {total:,} {split} {noun}{'s' * (total != 1)}, {told}"
         severity = ("warning" if count > total / 20 else "note") if kind.severity == "by share" else kind.severity
-        return Problem(severity, message)
+        enough = min(longest + -longest % 64, self.positions or longest + 64)
+        can_grow = name == "cut" and len(keys) == 1 and enough > int(spec.max_length)
+        return Problem(severity, message, {"max_length": enough} if can_grow else {})
 
 
 _checks: dict[str, Check] = {}
 
 
-def advance(key: str, job: Job, vocabulary: int, seconds: float) -> TokenFacts:
+def advance(key: str, job: Job, model: ModelFacts, seconds: float) -> TokenFacts:
     """Go on with the check that has this key, or start it."""
-    check = _checks[key] = _checks.pop(key, None) or Check(job, vocabulary)
+    check = _checks[key] = _checks.pop(key, None) or Check(job, model)
     for old in list(_checks)[:-REMEMBERED]:
         del _checks[old]
     check.advance(seconds)

@@ -11,6 +11,7 @@ from itertools import chain, count, islice, takewhile
 
 from tqdm import tqdm
 
+from ...models.facts import ModelFacts
 from ...script.job import Job
 from ...spec import PATH_KEYS, Spec, group_of
 from ..probe import helper
@@ -37,14 +38,14 @@ def forget() -> None:
 @dataclass(frozen=True)
 class JobRows:
     job: Job
-    vocabulary: int
+    model: ModelFacts
 
     @cached_property
     def key(self) -> str:
         """The same for jobs whose rows and tokens are the same, whatever their other settings."""
         job, spec = self.job, self.job.spec
         stamps = list(file_stamps([getattr(spec, key) for key in sorted(PATH_KEYS - {"nvme_path"})]))
-        facts = spec.model_dump(include=RELEVANT_KEYS), job.data, job.chat, job.revisions, self.vocabulary
+        facts = spec.model_dump(include=RELEVANT_KEYS), job.data, job.chat, job.revisions, self.model.vocabulary
         return hashlib.sha256(ascii((facts, stamps, _generation)).encode()).hexdigest()
 
     def check(self, keep_going: Watcher) -> TokenFacts:
@@ -56,14 +57,14 @@ class JobRows:
         return facts
 
     def _advance(self, seconds: float) -> TokenFacts:
-        facts = helper.call(f"{__package__}.check:advance", self.key, self.job, self.vocabulary, seconds)
+        facts = helper.call(f"{__package__}.check:advance", self.key, self.job, self.model, seconds)
         for old in list(_latest)[:-REMEMBERED]:
             _latest.pop(old, None)
         _latest[self.key] = facts
         return facts
 
     def page(self, start: int, size: int) -> list[ShownRow]:
-        return helper.call(f"{__package__}.pages:read_page", self.key, self.job, self.vocabulary, start, size)
+        return helper.call(f"{__package__}.pages:read_page", self.key, self.job, self.model, start, size)
 
     def trained(self, limit: int | None) -> Iterator[ShownRow]:
         """The rows that are trained on, in the file's order."""

@@ -26,22 +26,17 @@ def dropped_text(chat: dict[str, Any], exchanges: Exchanges, template: str) -> I
         yield from (("unused_part", kind) for kind in message.get("other_parts", "").split())
         is_wanted = message["role"] == "assistant" and message.get("weight", 1)
         if turn in exchanges:
-            following, text, _ = exchanges[turn]
-        elif is_wanted and turn:
-            yield "dropped", "a tool call"
-            continue
-        elif following is None:
-            yield from [("unused_turn", "what follows the last answer")] * (
-                bool(exchanges) and message["role"] != "assistant"
-            )
-            continue
-        else:
-            yield from [("unused_turn", "the assistant's opening message")] * bool(is_wanted)
-            text = following
-        yield from _missing_from(text, message, template, is_trained=turn in exchanges)
-    for tool in chat["tools"] or [] if following else []:
-        if not all(_holds(following or "", tool["function"].get(key) or "") for key in ("name", "description")):
-            yield "dropped", "the list of tools"
+            following, answer, _ = exchanges[turn]
+            yield from _missing_from(answer, message, template, is_trained=True)
+        elif is_wanted:
+            yield ("dropped", "tool calls") if turn else ("unused_turn", "the assistant's opening message")
+        elif following is not None:
+            yield from _missing_from(following, message, template, is_trained=False)
+        elif exchanges and message["role"] != "assistant":
+            yield "unused_turn", "what follows the last answer"
+    names = [tool["function"].get(key) or "" for tool in chat["tools"] or [] for key in ("name", "description")]
+    if following and not all(_holds(following, name) for name in names):
+        yield "dropped", "the list of tools"
 
 
 def _missing_from(text: str, message: dict[str, Any], template: str, is_trained: bool) -> Iterator[Fault]:
@@ -54,12 +49,12 @@ def _missing_from(text: str, message: dict[str, Any], template: str, is_trained:
         yield "dropped", REASONING
     functions = [call["function"] for call in message.get("tool_calls", [])]
     if not all(_holds(text, value) for function in functions for value in _texts_in(function)):
-        yield "dropped", "a tool call"
+        yield "dropped", "tool calls"
+    if is_trained and not (message["content"].strip() or functions):
+        yield "empty", ""
     for name in sorted(message.keys() - STRUCTURE - ({"name"} if message["role"] == "tool" else set())):
-        is_read = re.search(rf"[.'\"]{re.escape(name)}\b", template)
-        if message[name] not in ("", [], {}) and not (
-            is_read and all(_holds(text, v) for v in _texts_in(message[name]))
-        ):
+        is_read, value = re.search(rf"[.'\"]{re.escape(name)}\b", template), message[name]
+        if value not in ("", [], {}) and not (is_read and all(_holds(text, part) for part in _texts_in(value))):
             yield "unused_field", f"the field {name!r}"
 
 
@@ -83,9 +78,12 @@ def inconsistent_prompts(code: Any, tokenizer: Any, chat: dict[str, Any], exchan
     for turn, (trained_on, _, _) in exchanges.items():
         prompt = code.render(tokenizer, chat["messages"][:turn], chat["tools"], generating=True)
         if prompt != trained_on:
-            yield "other_prompt", "Training takes the second, so serve the model with thinking set to match the data."
+            yield (
+                "other_prompt",
+                "Training takes the finished form, so serve it with thinking on or off as in the data.",
+            )
         elif not code.render(tokenizer, chat["messages"][: turn + 1], chat["tools"]).startswith(prompt):
-            yield "other_prompt", "Training takes the first."
+            yield "other_prompt", "Training takes the form that the model generates from."
 
 
 def special_tokens_in(chat: dict[str, Any], tokens: list[str]) -> Iterator[Fault]:

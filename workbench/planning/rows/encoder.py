@@ -10,6 +10,7 @@ from datasets import Dataset
 
 from ...data.facts import Split
 from ...errors import UserError, gist
+from ...models.facts import ModelFacts
 from ...recipe.common import IGNORE
 from ...script.execute import load_code
 from ...script.job import Job
@@ -34,13 +35,13 @@ class Row:
 
 
 class RowEncoder:
-    def __init__(self, job: Job, vocabulary: int) -> None:
+    def __init__(self, job: Job, model: ModelFacts) -> None:
         points = ["job.tokenizing.build_tokenizer", "job.tasks.encode", "runtime.readers.rows.convert_records"]
         points += ["runtime.splits.rows_at_once", "runtime.splits.held_out_rows"]
         self.job, self.code = job, load_code(job, *points, *["job.conversations.chat_prompt"] * job.data.templated)
         self.cfg = self.code.Config()
         self.tokenizer = tokenizer = self.code.build_tokenizer(self.cfg)
-        self.rows_read, self._vocabulary = 0, vocabulary
+        self.rows_read, self._vocabulary = 0, model.vocabulary
         is_own = tokenizer.unk_token_id not in (tokenizer.bos_token_id, tokenizer.eos_token_id)
         self._unknown = tokenizer.unk_token_id if is_own else None
         limits = {key: UNCUT for key in ("max_length", "max_target_length") if hasattr(self.cfg, key)}

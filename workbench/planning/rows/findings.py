@@ -11,7 +11,6 @@ class Kind:
     severity: Literal["error", "warning", "note", "by share"] = "warning"
 
 
-OTHER_TEMPLATE = "set chat_template to the file of a template that"
 KINDS = {
     "cut": Kind(
         "Cut",
@@ -32,6 +31,7 @@ KINDS = {
         "Trains nothing",
         "there is nothing to train on: no answer, or only answers that are not trained. Such rows are left out.",
     ),
+    "empty": Kind("Empty answer", "an answer has no text, so the model learns to say nothing there."),
     "duplicate": Kind("Duplicate", "the row is a duplicate of an earlier one. Every copy is kept.", "note"),
     "leaked": Kind(
         "Also scored",
@@ -39,16 +39,16 @@ KINDS = {
     ),
     "dropped": Kind(
         "Text dropped",
-        f"the chat template drops {{details}}, which is then not used. To train on it, choose another model, or "
-        f"{OTHER_TEMPLATE} keeps it, or to false for a plain one.",
+        "the chat template drops {details}. What it drops is not used. To train on it, choose another model, set "
+        "chat_template to the file of a template that keeps it, or set it to false for a plain one.",
     ),
     "unused_field": Kind("Field not used", "a message has {details}, which the chat template does not use."),
     "unused_part": Kind("Part not used", "a message has content of type {details}, which is not used. Only text is."),
     "unused_turn": Kind("Turn not used", "{details} is not trained on, since no answer of the model goes with it."),
     "other_prompt": Kind(
         "Prompt differs",
-        "the chat template writes the prompt in one way when the model generates, and in another before a finished "
-        f"answer. {{details}} Look at these rows with `workbench examples`, or {OTHER_TEMPLATE} agrees with itself.",
+        "the chat template's generation prompt differs from what it writes before a finished answer. {details} "
+        "Look at these rows with `workbench examples`, or set chat_template to the file of a consistent template.",
     ),
     "split": Kind(
         "Several examples",

@@ -6,6 +6,7 @@ from itertools import groupby, islice
 
 import numpy as np
 
+from ...models.facts import ModelFacts
 from ...recipe.common import IGNORE
 from ...script.job import Job
 from ..probe.facts import ShownExample, ShownRow
@@ -26,10 +27,10 @@ class Cursor:
 _cursor: Cursor | None = None
 
 
-def read_page(key: str, job: Job, vocabulary: int, start: int, count: int) -> list[ShownRow]:
+def read_page(key: str, job: Job, model: ModelFacts, start: int, count: int) -> list[ShownRow]:
     global _cursor
     if not _cursor or _cursor.key != key:
-        encoder = RowEncoder(job, vocabulary)
+        encoder = RowEncoder(job, model)
         _cursor = Cursor(key, encoder, encoder.held_out(), encoder.rows(encoder.job.data.train))
     cursor, encoder = _cursor, _cursor.encoder
     if cursor.position != start:

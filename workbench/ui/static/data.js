@@ -1,4 +1,5 @@
 import { h, redraw, table } from "./dom.js";
+import { rowsView } from "./rows.js";
 
 function panel(title, ...children) {
   return h("div.card", {}, h("div.caption", {}, title), ...children);
@@ -23,12 +24,6 @@ function tokenLengths({ bars, longest, summary }) {
   return panel("Tokens per row", h("div.histogram", { "aria-hidden": "true" }, columns), scale, h("p.muted", {}, summary));
 }
 
-function example(spans) {
-  const text = spans.map(([span, trained]) => (trained ? h("mark", {}, span) : span));
-  const legend = spans.some(([, trained]) => trained) && h("p.muted", {}, "The loss is computed on the ", h("mark", {}, "highlighted"), " text.");
-  return panel("One example, as the model sees it", h("pre.example", { tabindex: 0 }, text), legend);
-}
-
 function dataPreview(data) {
   const headings = data.columns.map((name, index) => [name, data.roles[index] && h("span.role", {}, data.roles[index])]);
   const rows = data.rows.map((row) => row.map((value) => h("div.clamped", {}, value)));
@@ -40,16 +35,17 @@ function dataPreview(data) {
       {},
       data.labels.length > 0 && labelCounts(data),
       data.lengths && tokenLengths(data.lengths),
-      data.example.length > 0 && example(data.example),
     ),
   ];
 }
 
 export function dataView(kernel) {
-  const root = h("section.data");
+  const preview = h("div");
+  const root = h("section.data", {}, preview, rowsView(kernel));
   kernel.watch(["plan"], (plan) => {
+    root.hidden = !plan.data;
     root.toggleAttribute("data-stale", Boolean(plan.pending));
-    redraw(root, plan.data, (data) => data && dataPreview(data));
+    redraw(preview, plan.data, (data) => data && dataPreview(data));
   });
   return root;
 }

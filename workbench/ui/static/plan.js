@@ -13,6 +13,17 @@ function pairs(entries) {
   return h("div.facts", {}, entries.map(([name, value]) => [h("span.muted", {}, name), h("span", {}, value)]));
 }
 
+function checkingView(kernel) {
+  const [bar, text] = [h("progress", { "aria-label": "Rows checked" }), h("span.muted")];
+  const root = h("div.checking", {}, bar, text);
+  kernel.watch(["checking"], ({ read = 0, of = 0 }) => {
+    root.hidden = !of;
+    Object.assign(bar, { max: of || 1, value: read });
+    text.textContent = `Checking every row: ${read.toLocaleString("en")} of ${of.toLocaleString("en")}. More warnings may follow.`;
+  });
+  return root;
+}
+
 export function planView(kernel) {
   const [heading, problems, details] = [h("div.readiness", { role: "status" }), h("div.stack"), h("div.plan-details")];
   const problem = ({ severity, message, fixes = [] }) => {
@@ -20,7 +31,7 @@ export function planView(kernel) {
     return callout(severity, h("p", {}, message), buttons.length > 0 && h("div.fixes", {}, buttons));
   };
   const again = h("button.link", { onclick: () => kernel.send("check"), title: "Read the model and the files again" }, "Check again");
-  const root = h("aside.plan", {}, h("div.spread", {}, heading, again), actionsView(kernel), fitView(kernel), problems, details);
+  const root = h("aside.plan", {}, h("div.spread", {}, heading, again), actionsView(kernel), checkingView(kernel), fitView(kernel), problems, details);
   kernel.watch(["plan", "form", "script", "fit"], (plan, form, script, fit) => {
     const mistakes = Object.values(form.values).flatMap(({ mistake }) => (mistake ? [{ severity: "error", message: mistake }] : []));
     const [state, text] = readiness(plan, mistakes.length > 0);
