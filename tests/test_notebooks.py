@@ -11,12 +11,12 @@ from workbench.presets import JOBS
 pytestmark = pytest.mark.slow
 
 FOLDER = Path(__file__).parents[1] / "notebooks"
-PRESETS = dict(
-    zip(["sentiment", "multilingual-mt5", "paraphrase-sweep", "zero-paper-gpt2", "translation"], JOBS, strict=True)
-)
+NAMES = ["chat", "sentiment", "multilingual-mt5", "paraphrase-sweep", "zero-paper-gpt2", "translation"]
+PRESETS = dict(zip(NAMES, JOBS, strict=True))
 # A condition on each notebook's own variables, which must hold once it has run.
 EXPECTED = {
     "quickstart": "run.metrics.loss.iloc[-1] < run.metrics.loss[0] - 1",
+    "chat": "_.endswith('Happy reading!') and _.count('Happy') == 1 and 'Paper Harbour' in _",
     "sentiment": "set(_.prediction) <= {'positive', 'negative'} and len(_) == 2",
     "multilingual-mt5": "_.loss.iloc[-1] < 3.5 and any(run.folder.rglob('events.out.tfevents*'))",
     "paraphrase-sweep": "list(_.status) == ['finished'] * 2 and {'de accuracy', 'fr accuracy'} <= set(_)",

@@ -83,11 +83,29 @@ TRANSLATION = Spec(
     offload="optimizer",
     batch_size=40,
 )
+CHAT = Spec(
+    model="Qwen/Qwen2.5-7B-Instruct",
+    train="trl-lib/Capybara",
+    max_length=2048,
+    tuning="lora",
+    lora_rank=16,
+    lora_alpha=32,
+    batch_size=32,
+    learning_rate=2e-4,
+    eval_every=100,
+)
 
 _TINY_MT5 = {"d_model": 96, "d_ff": 192, "d_kv": 24, "num_heads": 4, "num_layers": 2, "vocab_size": 384}
 _TINY_MT5["tie_word_embeddings"] = False
 # Each job at full size, and in a smaller version for a laptop that downloads no dataset.
 JOBS = {
+    "A chat model on your own data": (
+        CHAT,
+        CHAT.replace(
+            model="HuggingFaceTB/SmolLM2-135M-Instruct", train="sample:bookshop", max_length=128, batch_size=4,
+            learning_rate=2e-3, max_steps=10,
+        ),
+    ),
     "Sentiment with Flan-T5's encoder": (
         SENTIMENT,
         SENTIMENT.replace(

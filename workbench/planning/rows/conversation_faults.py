@@ -80,7 +80,7 @@ def inconsistent_prompts(code: Any, tokenizer: Any, chat: dict[str, Any], exchan
         if prompt != trained_on:
             yield (
                 "other_prompt",
-                "Training takes the finished form, so serve it with thinking on or off as in the data.",
+                "Training takes the finished form, so turn thinking on or off as in the data.",
             )
         elif not code.render(tokenizer, chat["messages"][: turn + 1], chat["tools"]).startswith(prompt):
             yield "other_prompt", "Training takes the form that the model generates from."
