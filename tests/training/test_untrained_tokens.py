@@ -66,6 +66,8 @@ def folder(tmp_path_factory):
     for name, options in kinds.items():
         chat_model(**options).save_pretrained(folder / name)
         chat_tokenizer().save_pretrained(folder / name)
+    chat_model(unlearned=[], eos=1).save_pretrained(folder / "base")
+    chat_tokenizer(eos="</s>").save_pretrained(folder / "base")
     return folder
 
 
@@ -81,9 +83,12 @@ def spec(folder):
 
 @pytest.fixture(scope="module")
 def results(spec, folder):
-    gemma = spec.replace(model=folder / "gemma")
+    gemma, base = spec.replace(model=folder / "gemma"), spec.replace(model=folder / "base", max_steps=60)
     specs = {
         "long": spec.replace(max_steps=60, test=spec.train, generate=True),
+        "base/whole": base.replace(tuning="full", learning_rate=3e-3),
+        "base/merged": base.replace(merge=True),
+        "base/adapter": base,
         "learned": spec.replace(model=folder / "learned"),
         "lora": spec.replace(lr_decay=0.5),
         "lora/tied": gemma,
@@ -119,7 +124,7 @@ def test_the_answers_stop_in_the_run_and_in_plain_libraries(results):
     result = results["long"]
     assert [row["prediction"] for row in read_csv(next(result.folder.rglob("*.csv")))] == list(WORDS.values())
     (note,) = values(result, "note", "message")
-    assert "<turn>, <done>," in note
+    assert "<turn>, <done>." in note
     for auto in (tf.AutoModelForCausalLM, AutoPeftModelForCausalLM):
         assert answers(auto.from_pretrained(result.model), chat_tokenizer()) == [f"{w}<done>" for w in WORDS.values()]
 
@@ -127,6 +132,18 @@ def test_the_answers_stop_in_the_run_and_in_plain_libraries(results):
 @pytest.mark.slow
 def test_the_answers_stop_in_predict(results, spec):
     assert list(predict(results["long"].folder, spec.train)["prediction"]) == list(WORDS.values())
+
+
+@pytest.mark.parametrize("form", ["whole", "merged", "adapter"])
+def test_a_tuned_base_model_stops_at_its_templates_token(results, form):
+    result = results[f"base/{form}"]
+    assert DONE in tf.GenerationConfig.from_pretrained(result.model).eos_token_id
+    assert answers(*load_as_the_card_says(result.model)) == [f"{word}<done>" for word in WORDS.values()]
+    if form == "adapter":
+        assert "its base's generation config" in values(result, "note", "message")[0]
+    else:
+        (reply,) = tf.pipeline("text-generation", str(result.model))(CHATS[0][:1], max_new_tokens=12, do_sample=False)
+        assert reply["generated_text"] == CHATS[0]
 
 
 def test_a_model_that_learned_its_tokens_gets_nothing_but_lora_matrices(results):

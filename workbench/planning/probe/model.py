@@ -9,6 +9,7 @@ from ...models.facts import Architecture, ModelFacts
 from ...models.head import has_plain_head
 from ...script.job import Job
 from ..problems import Problem
+from .experts import frozen_experts
 
 
 def measure_model(code: Any, job: Job, architecture: Architecture, problems: list[Problem]) -> ModelFacts:
@@ -30,6 +31,7 @@ def measure_model(code: Any, job: Job, architecture: Architecture, problems: lis
         raise RefusalError(message, tuning="norm_fit")
     if spec.tuning.endswith("_bias") and not any("bias" in name for name, _ in model.named_parameters()):
         problems.append(Problem("warning", f"This model has no biases, so {spec.tuning} trains only the adapter."))
+    problems += frozen_experts(model, job)
     config = model.config.get_text_config()
     return ModelFacts(
         architecture,

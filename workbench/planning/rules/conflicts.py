@@ -14,7 +14,7 @@ from ..problems import Problem
 
 
 def conflicts(spec: Spec, hardware: Hardware) -> list[Problem]:
-    anywhere = [*_strategy(spec), *_batch(spec, world_size(spec, hardware)), *_tuning(spec)]
+    anywhere = [*_strategy(spec), *_batch(spec, world_size(spec, hardware)), *_tuning(spec), *_lora(spec, hardware)]
     return [*anywhere, *_machine(spec, hardware), *_float8(spec, hardware)]
 
 
@@ -68,6 +68,22 @@ def _tuning(spec: Spec) -> Iterator[Problem]:
     if (strategy := STRATEGIES.get(spec.strategy)) and not strategy.takes(spec.quantize):
         message = f"{strategy.title} cannot shard int8 weights. Use nf4, or the strategy ddp, zero1 or zero2."
         yield Problem("error", message, {"quantize": "nf4"})
+
+
+def _lora(spec: Spec, hardware: Hardware) -> Iterator[Problem]:
+    if not spec.tuning.startswith("lora"):
+        for key in ("lora_targets", "lora_dropout", "lora_variant"):
+            if getattr(spec, key) != (default := Spec.model_fields[key].get_default(call_default_factory=True)):
+                message = f"{key} has no effect while tuning is {spec.tuning}. Set tuning to lora, or leave {key} out."
+                yield Problem("warning", message, {key: default})
+    elif spec.lora_variant == "dora" and not hardware.gpus:
+        # There peft replaces a quantized weight whenever it reads one, which loses int8's scales and ZeRO-3's shard.
+        if spec.quantize == "int8":
+            message = "On a CPU, DoRA cannot train over int8 weights. Set quantize to nf4."
+            yield Problem("error", message, {"quantize": "nf4"}, True)
+        elif spec.quantize == "nf4" and spec.strategy == "zero3":
+            message = "On a CPU, DoRA cannot train over nf4 weights under ZeRO-3. Use the strategy fsdp."
+            yield Problem("error", message, {"strategy": "fsdp", "offload": "auto"}, True)
 
 
 def _machine(spec: Spec, hardware: Hardware) -> Iterator[Problem]:

@@ -5,14 +5,18 @@ from typing import Any
 
 import torch
 from peft import IA3Config, LoraConfig, inject_adapter_in_model
+from peft.utils import constants
 from torch import nn
 from transformers import BitsAndBytesConfig
 from transformers.pytorch_utils import Conv1D
 
 from ..choices import chosen
-from ..common import BLOCK, DTYPES, HEAD, Model
+from ..common import BLOCK, DTYPES, HEAD, TOWER, Model
 from .config import Config
 from .model import build_model
+
+# These are neither adapted nor quantized. A fused kernel reads their weights directly, or they are no plain product.
+SPECIAL_LINEAR = r".*\.((mixer|mamba)\.(out|x|dt)_proj|router(\.classifier)?|indexer\..*|o_a_proj)$"
 
 
 def quantization_options(cfg: Config) -> dict[str, Any]:
@@ -24,24 +28,44 @@ def quantization_options(cfg: Config) -> dict[str, Any]:
         bnb_4bit_quant_type="nf4",
         bnb_4bit_compute_dtype=dtype,
         bnb_4bit_quant_storage=dtype,
-        llm_int8_skip_modules=[r"(.*\.)?(lm_head|(pre_)?classifier|classification_head|score|pooler)"],
+        llm_int8_skip_modules=[r"(.*\.)?(lm_head|(pre_)?classifier|classification_head|score|pooler)", SPECIAL_LINEAR],
     )
     device = torch.cuda.current_device() if torch.cuda.is_available() else "cpu"
     return {"quantization_config": config, "dtype": dtype, "device_map": {"": device}}
 
 
-def add_adapter(cfg: Config, model: Model) -> None:
-    if chosen.adapter == "lora":
-        # Every linear layer of every block is found by its type, so that no architecture's names are missed.
-        linear = {name: layer for name, layer in model.named_modules() if isinstance(layer, nn.Linear | Conv1D)}
-        targets = [name for name in linear if re.match(BLOCK, name)]
-        transposed = any(isinstance(linear[name], Conv1D) for name in targets)
-        lora = LoraConfig(r=cfg.lora_rank, lora_alpha=cfg.lora_alpha, target_modules=targets, fan_in_fan_out=transposed)
-        inject_adapter_in_model(lora, model)
-    else:
-        # peft knows each architecture's keys, values and feed-forward layers.
-        transposed = any(isinstance(layer, Conv1D) for layer in model.modules())
-        inject_adapter_in_model(IA3Config(fan_in_fan_out=transposed), model)
+def add_lora(cfg: Config, model: Model) -> None:
+    # Every linear layer of every block is found by its type, so that no architecture's names are missed.
+    linear = {name: layer for name, layer in model.named_modules() if isinstance(layer, nn.Linear | Conv1D)}
+    targets = [name for name in linear if re.match(BLOCK, name) and not re.match(SPECIAL_LINEAR, name)]
+    if chosen.lora_targets:
+        named = {end: [name for name in targets if f".{name}".endswith(f".{end}")] for end in cfg.lora_targets}
+        if unknown := [end for end in named if not named[end]]:
+            names = ", ".join(dict.fromkeys(name.rpartition(".")[2] for name in targets))
+            raise ValueError(f"lora_targets names {unknown[0]}, but LoRA goes only on these layers of blocks: {names}.")
+        targets = [name for names in named.values() for name in names] or targets
+    transposed = any(isinstance(linear[name], Conv1D) for name in targets)
+    lora = LoraConfig(r=cfg.lora_rank, lora_alpha=cfg.lora_alpha, target_modules=targets, fan_in_fan_out=transposed)
+    if chosen.lora_dropout:
+        lora.lora_dropout = cfg.lora_dropout
+    if chosen.lora_variant == "rslora":
+        lora.use_rslora = True
+    elif chosen.lora_variant == "dora":
+        lora.use_dora = True
+    inject_adapter_in_model(lora, model)
+
+
+def add_ia3(model: Model) -> None:
+    """peft lists each architecture's keys, values and feed-forward layers."""
+    kind = model.config.get_text_config().model_type if chosen.multimodal else model.config.model_type
+    if kind not in constants.TRANSFORMERS_MODELS_TO_IA3_TARGET_MODULES_MAPPING:
+        raise ValueError(f"peft lists no layers for IA3 in a {kind} model. Set tuning to lora.")
+    ia3 = IA3Config(fan_in_fan_out=any(isinstance(layer, Conv1D) for layer in model.modules()))
+    if chosen.multimodal:
+        ia3.exclude_modules = f".*({TOWER}).*"
+        ia3.target_modules = constants.TRANSFORMERS_MODELS_TO_IA3_TARGET_MODULES_MAPPING[kind]
+        ia3.feedforward_modules = constants.TRANSFORMERS_MODELS_TO_IA3_FEEDFORWARD_MODULES_MAPPING[kind]
+    inject_adapter_in_model(ia3, model)
 
 
 def build_tuned_model(cfg: Config) -> Model:
@@ -58,9 +82,13 @@ def build_tuned_model(cfg: Config) -> Model:
         # Norms are found by their class's name, since T5's and Llama's RMS norms are no nn.LayerNorm.
         norms = [layer for layer in model.modules() if "Norm" in type(layer).__name__]
         trained += [weight for layer in norms for weight in layer.parameters()]
+    if chosen.multimodal:
+        trained = [weight for weight in trained if weight.requires_grad]  # build_model has frozen the towers.
     model.requires_grad_(False)
-    if chosen.adapter:
-        add_adapter(cfg, model)
+    if chosen.adapter == "lora":
+        add_lora(cfg, model)
+    elif chosen.adapter:
+        add_ia3(model)
     for weight in trained:
         weight.requires_grad_(True)
     for weight in model.parameters():

@@ -19,6 +19,7 @@ from ..common import HEAD, Model, Tokenizer
 from ..job.config import Config
 from .checkpoints.state import JOB
 from .folders import discard, publish
+from .processor_files import copy_processor_files
 from .strategies.engine import TrainingEngine
 from .token_rows import ROW_CHANGES, changed_tables
 
@@ -73,10 +74,14 @@ def save_adapter(engine: TrainingEngine, folder: Path) -> None:
         config.base_model_name_or_path, config.task_type = engine.cfg.model, chosen.peft_task
         config.revision = engine.cfg.revisions.get(engine.cfg.model)
         config.modules_to_save = sorted({head[1] for name in weights if (head := re.search(HEAD, name))}) or None
+        if chosen.adapter == "lora" and any(".experts." in name for name in engine.weights):
+            # peft shortens the names to such as down_proj, which on loading it would take for the experts' too.
+            config.target_modules = {name.partition(".lora_")[0] for name in weights if ".lora_" in name}
         if chosen.task == "causal_lm" and tables:
             weights |= token_weights(engine.model, tables, config)
         config.inference_mode = True
         config.save_pretrained(folder)
+        # DoRA's magnitudes keep the `.weight` that peft drops. peft reads both forms, and transformers only this one.
         renamed = {"base_model.model." + name.replace(".default", ""): value for name, value in weights.items()}
         save_file(renamed, folder / "adapter_model.safetensors", {"format": "pt"})
         # The base's config lies apart, since transformers takes a folder with a config.json for a whole model.
@@ -84,7 +89,7 @@ def save_adapter(engine: TrainingEngine, folder: Path) -> None:
         vars(base).pop("quantization_config", None)  # With it, the base's files would be taken for quantized ones.
         base.save_pretrained(folder / "base")
         if engine.model.can_generate():
-            for place in (folder, folder / "base"):
+            for place in (folder, folder / "base"):  # People look for it in the first, and the card in the second.
                 engine.model.generation_config.to_json_file(place / "generation_config.json")
 
 
@@ -113,6 +118,8 @@ def save_model(engine: TrainingEngine, tokenizer: Tokenizer, build_base: Callabl
     else:
         save_whole(engine, folder)
     if engine.fabric.is_global_zero:
+        if chosen.multimodal:
+            copy_processor_files(cfg, folder)
         tokenizer.save_pretrained(folder)
         (folder / "README.md").write_text(MODEL_CARD, encoding="utf-8")
         inputs = {"format": 2, **JOB, **{key: value for key, value in asdict(cfg).items() if key in INPUT_SETTINGS}}

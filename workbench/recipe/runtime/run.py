@@ -18,7 +18,7 @@ from ..job.config import Config
 from .checkpoints.best import discard_best, keep_if_best, out_of_patience, restore_best
 from .checkpoints.restoring import restore_checkpoint
 from .checkpoints.saving import save_checkpoint
-from .checkpoints.state import fingerprint, whole_checkpoints
+from .checkpoints.state import fingerprint
 from .compiling import compile_blocks, report_compile_failure
 from .cuda_graphs import GraphedForward
 from .evaluator import Evaluator
@@ -40,10 +40,14 @@ from .telemetry.flops import FlopCounter
 from .telemetry.profiling import Profiler
 from .telemetry.timing import Utilization
 from .testing import score_test_sets
-from .token_rows import ROW_CHANGES, train_token_rows
-from .untrained_tokens import find_untrained_tokens
+from .token_rows import train_token_rows
+from .untrained_tokens import tokens_to_train
 
 CHECKPOINT_SECONDS = 1800  # The time between checkpoints, where checkpoint_every is unset.
+ADAPTER_STOP_NOTE = (
+    "pipeline() and the Auto classes load an adapter with its base's generation config, which lacks this model's stop "
+    "token. So that the answers stop, load it as model/README.md shows, or train with merge = true."
+)
 
 
 class Runtime(Evaluator):
@@ -87,6 +91,8 @@ class Runtime(Evaluator):
                 self.model = build(self.cfg)
         else:
             self.model = load_on_rank_zero(self.cfg, self.fabric, build)
+        if chosen.task == "causal_lm" and chosen.adapter and not chosen.merge:
+            self._base_stop = self.model.generation_config.eos_token_id
         return self.model
 
     if chosen.task == "causal_lm" and chosen.pretrained and not chosen.full_tuning:
@@ -95,14 +101,9 @@ class Runtime(Evaluator):
             """With a frozen embedding and head, a model could neither read nor write a token that it never learned."""
             tokens: list[int] = []
             if self.fabric.is_global_zero:  # The other ranks may have no weights yet.
-                newest = whole_checkpoints(self.cfg)[:1]  # A run that began without these rows resumes without them.
-                if not newest or any(name.endswith(ROW_CHANGES) for name in newest[0]["weights"]):
-                    tokens = find_untrained_tokens(self.model, self.tokenizer, examples)
+                tokens = tokens_to_train(self.cfg, self.model, self.tokenizer, examples, self._events)
             if tokens := self.fabric.broadcast(tokens):
                 train_token_rows(self.model, tokens)
-                names = self.tokenizer.convert_ids_to_tokens(tokens)
-                shown = ", ".join(names[:20]) + f" and {len(names) - 20} more" * (len(names) > 20)
-                self._events.note(f"The model never learned {shown}, so their embedding and head rows train too.")
 
     def distribute(self, make_optimizer: OptimizerBuilder, groups: list[Group]) -> None:
         """Place the model on the devices. The optimizer gets the groups' fp32 master weights, or their shards."""
@@ -197,6 +198,9 @@ class Runtime(Evaluator):
             restore_best(self._engine, self._events, self._validate, self._progress.history)
         self._events.phase("Saving the model")
         save_model(self._engine, self.tokenizer, build_base)
+        if chosen.task == "causal_lm" and chosen.adapter and not chosen.merge:  # noqa: SIM102
+            if self.model.generation_config.eos_token_id != self._base_stop:
+                self._events.note(ADAPTER_STOP_NOTE)
         if chosen.keep_best:
             discard_best(self._engine)
         if chosen.test_sets and not self._stopping:

@@ -37,6 +37,14 @@ def attach_changes(layer: Model, changes: nn.Module, tokens: list[int], apply: C
     layer.register_buffer("changed_tokens", torch.tensor(tokens, device=layer.weight.device), persistent=False)
 
 
+@torch.no_grad()
+def is_plain_lookup(embedding: Model, tokens: list[int]) -> bool:
+    """A change to a row cannot be added to the output of an embedding that also normalizes it."""
+    ids = torch.tensor([*tokens, embedding.num_embeddings // 2], device=embedding.weight.device)
+    expected = embedding.weight[ids].float() * getattr(embedding, "embed_scale", 1)
+    return torch.allclose(embedding(ids[None])[0].float(), expected, rtol=0.02, atol=1e-6)
+
+
 def train_token_rows(model: Model, tokens: list[int]) -> None:
     """`tokens` are in ascending order. Where the two tables are tied, so are their changes."""
     embedding, head = model.get_input_embeddings(), model.get_output_embeddings()

@@ -6,6 +6,10 @@ from datasets import Dataset
 from torch import Tensor
 
 from ..common import Model, Tokenizer
+from ..job.config import Config
+from .checkpoints.state import whole_checkpoints
+from .telemetry.events import EventLog
+from .token_rows import ROW_CHANGES, is_plain_lookup
 
 # As a share of its length, how near another row an untrained one lies. The row of <|im_end|> is 1.4% from its nearest
 # in SmolLM2-135M, and 14% from it after that model's instruction tuning.
@@ -54,3 +58,19 @@ def find_untrained_tokens(model: Model, tokenizer: Tokenizer, examples: Dataset)
     read, written = tokens_in_use(examples)
     unread = untrained_rows(embedding.weight, read & special, padding)
     return sorted(unread | untrained_rows(head.weight, written & special, padding))
+
+
+def tokens_to_train(cfg: Config, model: Model, tokenizer: Tokenizer, examples: Dataset, events: EventLog) -> list[int]:
+    """The user is told of them. A run that began without training such rows resumes without."""
+    newest = whole_checkpoints(cfg)[:1]
+    if newest and not any(name.endswith(ROW_CHANGES) for name in newest[0]["weights"]):
+        return []
+    if not (tokens := find_untrained_tokens(model, tokenizer, examples)):
+        return []
+    names = tokenizer.convert_ids_to_tokens(tokens)
+    found = "The model never learned " + ", ".join(names[:20]) + f" and {len(names) - 20} more" * (len(names) > 20)
+    if not is_plain_lookup(model.get_input_embeddings(), tokens):
+        events.note(f"{found}, and its embedding cannot train single rows. Set tuning to full to train them.")
+        return []
+    events.note(f"{found}. The rows of these tokens in the embedding and the head train too.")
+    return tokens
