@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 import torch
 import transformers as tf
+from support.families import save_family
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
@@ -185,3 +186,24 @@ def test_the_longest_row_of_any_split_sets_the_largest_micro_batch(tiny, rows_fi
     assert plan(spec).fit.setup.shape.length < 70
     assert plan(spec.replace(validation="long.jsonl")).fit.setup.shape.length == 200
     assert plan(spec.replace(gpu="T4", compile=False)).fit.setup.shape.length == 512, "the data may be only a sample"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("family", ["mamba2", "mamba", "qwen3_next"])
+def test_a_recurrent_models_activations_grow_with_the_length(family, rows_file, tmp_path):
+    spec = Spec(
+        model=save_family(tmp_path / family, family), tokenizer="bytes", train=rows_file(24), text="text", target="",
+        activation_checkpointing=False, strategy="ddp", slurm=True,
+    )  # fmt: skip
+    planned = plan(spec)
+    if planned.fit.capacity:
+        pytest.skip("the real pass is a CPU's")
+    setup = replace(planned.fit.setup, shape=replace(planned.fit.setup.shape, rows=2, length=160))
+    real, ids = tf.AutoModelForCausalLM.from_pretrained(spec.model).train(), torch.randint(3, 384, (2, 160))
+    for weight in real.parameters():
+        weight.register_post_accumulate_grad_hook(lambda weight: setattr(weight, "grad", None))
+    gc.collect()
+    with LiveBytes([*real.parameters(), *real.buffers()]) as counter:
+        real(input_ids=ids, labels=ids, use_cache=False).loss.backward()
+    assert device_memory(planned.estimator.profile, setup).activations == pytest.approx(counter.peak, rel=0.2)
+    assert plan(spec.replace(gpu="H100")).spec.compile is False

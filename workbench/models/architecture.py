@@ -1,6 +1,7 @@
 """Finds a model's config, checks the user's changes to it, and summarizes it."""
 
 import copy
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -79,6 +80,11 @@ def read_settings(spec: Spec) -> Settings:
     if not settings:
         raise UserError(f"{spec.model} has no config.json, so it is not a transformers model. Choose another.")
     return settings
+
+
+def vocabulary_of(config: Any) -> int:
+    """CANINE has no limit, since it hashes characters."""
+    return getattr(config.get_text_config(), "vocab_size", None) or sys.maxsize
 
 
 def summarize(name: str, config: Any) -> Architecture:

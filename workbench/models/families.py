@@ -8,13 +8,14 @@ from transformers.models.auto import modeling_auto as auto
 
 from ..errors import UserError
 from ..recipe.common import TOWER
+from ..recipe.runtime.layers import RECURRENT
 from ..tasks.task import Kind
 from .facts import T5_FAMILY
 
 IMAGE_TEXT = auto.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES.keys()
 MULTIMODAL = IMAGE_TEXT | auto.MODEL_FOR_MULTIMODAL_LM_MAPPING_NAMES.keys()
 MASKED = auto.MODEL_FOR_MASKED_LM_MAPPING_NAMES.keys()
-DECODERS = (auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES.keys() - MASKED) | MULTIMODAL
+CAUSAL = auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES.keys()
 SEQ2SEQ = auto.MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING_NAMES.keys()
 CLASSIFIERS = auto.MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING_NAMES.keys()
 TOKEN_CLASSIFIERS = auto.MODEL_FOR_TOKEN_CLASSIFICATION_MAPPING_NAMES.keys()
@@ -27,8 +28,10 @@ def kind_of(name: str, config: Any) -> Kind:
     if config.is_encoder_decoder or family in T5_FAMILY:
         if family in SEQ2SEQ or own_code:
             return "encoder_decoder"
-    elif family in DECODERS or "AutoModelForCausalLM" in own_code:
-        return "decoder"
+    elif family in CAUSAL & MASKED or family == "bert-generation":
+        return "decoder" if getattr(config, "is_decoder", False) else "encoder"
+    elif family in CAUSAL | MULTIMODAL or "AutoModelForCausalLM" in own_code:
+        return "encoder" if _reads_ahead(config) else "decoder"
     elif family in MASKED | CLASSIFIERS | TOKEN_CLASSIFIERS or own_code:
         return "encoder"
     needed = OTHER_INPUTS.get(_main_input(config))
@@ -36,11 +39,22 @@ def kind_of(name: str, config: Any) -> Kind:
     raise UserError(f"{name} is a {family} model, {reason}. Choose a text model.")
 
 
+def _reads_ahead(config: Any) -> bool:
+    """Trained to predict the next token, such a model would simply look at it."""
+    text = config.get_text_config()
+    both_ways = getattr(text, "use_bidirectional_attention", None) in (True, "all")
+    return both_ways or getattr(text, "is_causal", True) is False or config.model_type in ("xlnet", "cpmant")
+
+
 def _main_input(config: Any) -> str:
     try:
         return getattr(MODEL_MAPPING[type(config)], "main_input_name", "")
     except (KeyError, ValueError, ImportError):
         return ""
+
+
+def is_recurrent(model: Any) -> bool:
+    return any(re.search(RECURRENT, type(module).__name__) for module in model.modules())
 
 
 def modality_of(config: Any) -> str:

@@ -1,5 +1,6 @@
 """A job's model, built by the script's own code, turned into a Profile."""
 
+import math
 from collections.abc import Iterable
 from contextlib import nullcontext
 from dataclasses import replace
@@ -13,6 +14,8 @@ from torch.utils.checkpoint import checkpoint
 from transformers.pytorch_utils import Conv1D
 
 from ...errors import gist
+from ...models.architecture import vocabulary_of
+from ...models.families import is_recurrent
 from ...recipe.runtime.layers import attends
 from ...recipe.runtime.telemetry.flops import size_in
 from ...tasks.task import Task
@@ -70,7 +73,11 @@ def _trace(code: Any, model: Any, task: Task, known: Profile, dtype: torch.dtype
             forward = compiler(forward, block) if blocks_compiled else forward
             block.forward = partial(checkpoint, forward, use_reentrant=False) if checkpointed else forward
         training[blocks_compiled, checkpointed] = follow()
-    _check_growth(training[False, False], shape)
+    if is_recurrent(model):
+        scanned = partial(_with_scans, length=shape.length, chunk=_chunk_length(model))
+        training, evaluation = {key: scanned(moments) for key, moments in training.items()}, scanned(evaluation)
+    else:
+        _check_growth(training[False, False], shape)
     return replace(known, training=training, evaluation=evaluation)
 
 
@@ -80,6 +87,23 @@ def _batch(task: Task, shape: Shape) -> dict[str, Tensor]:
     mask[0, -1] = 0  # With no padding at all, transformers would skip the mask.
     labels = torch.tensor(task.sample_labels(shape.rows, shape.length, shape.target_length))
     return {"input_ids": ids, "attention_mask": mask, "labels": labels}
+
+
+def _chunk_length(model: Any) -> int:
+    """The tokens that a recurrent layer takes at once. The delta rule's number is in no config."""
+    has_delta_rule = any("Delta" in type(module).__name__ for module in model.modules())
+    return size_in(model.config.get_text_config(), "chunk_size", "mamba_chunk_size") or (64 if has_delta_rule else 1)
+
+
+def _with_scans(moments: list[Moment], length: int, chunk: int) -> list[Moment]:
+    """A recurrent layer makes its tensors chunk by chunk, so their sizes do not show that they grow with the length."""
+    chunks, grown = math.ceil(length / chunk), []
+    for moment in moments:
+        per_chunk = moment.live.get((1, 0, 0), 0) / chunks
+        per_token = moment.live.get((1, 1, 0), 0) + per_chunk / chunk
+        # One chunk more stands for the padding of the last.
+        grown.append(replace(moment, live=moment.live | {(1, 0, 0): per_chunk, (1, 1, 0): per_token}))
+    return grown
 
 
 def _check_growth(moments: list[Moment], shape: Shape) -> None:
@@ -93,9 +117,8 @@ def _check_growth(moments: list[Moment], shape: Shape) -> None:
 def _by_rule_of_thumb(known: Profile, config: Any, task: Task) -> Profile:
     """A generous estimate: 40 numbers for each token, layer and unit of width, and 14 bytes per logit."""
     block = 40 * config.hidden_size * known.itemsize
-    logits = {
-        (1, 0, 1) if task.labels_per == "target token" else (1, 1, 0): 14.0 * config.vocab_size * (not task.new_head)
-    }
+    per_token = 0.0 if task.new_head else 14.0 * vocabulary_of(config)
+    logits = {(1, 0, 1) if task.labels_per == "target token" else (1, 1, 0): per_token}
 
     def holding(token_bytes: float) -> list[Moment]:
         live = {(1, 1, 0): token_bytes, (1, 0, 1): token_bytes}

@@ -1,10 +1,10 @@
 """Runs in the helper. It loads the job's tokenizer, and checks it against the model."""
 
-import sys
 from types import SimpleNamespace
 from typing import Any
 
 from ...errors import RefusalError, UserError
+from ...models.architecture import vocabulary_of
 from ...models.overrides import text_configs
 from ...models.shapes import shipped_shape
 from ...script.execute import load_code
@@ -34,13 +34,8 @@ def open_tokenizer(job: Job, config: Any, problems: list[Problem]) -> Any:
         raise RefusalError(message, **as_bytes) from None
     if tokenizer.pad_token_id is None or (tokenizer.eos_token_id is None and job.task.writes_text):
         raise UserError(f"The tokenizer {name!r} has no end token. Choose another tokenizer.")
-    _check_size(job, tokenizer, _vocabulary(config), problems)
+    _check_size(job, tokenizer, vocabulary_of(config), problems)
     return _with_languages(job, tokenizer)
-
-
-def _vocabulary(config: Any) -> int:
-    """CANINE has no limit, since it hashes characters."""
-    return getattr(config.get_text_config(), "vocab_size", None) or sys.maxsize
 
 
 def _check_size(job: Job, tokenizer: Any, vocabulary: int, problems: list[Problem]) -> None:
@@ -94,7 +89,7 @@ def token_ids(job: Job, config: Any, tokenizer: Any) -> dict[str, Any]:
     if job.spec.init == "random" and job.spec.tokenizer:
         wanted = {key: getattr(tokenizer, key) for key in ("bos_token_id", "eos_token_id") if hasattr(text, key)}
     padding = tokenizer.pad_token_id
-    if padding is not None and padding >= _vocabulary(config):  # It was added later, and has no embedding.
+    if padding is not None and padding >= vocabulary_of(config):  # It was added later, and has no embedding.
         padding = tokenizer.eos_token_id
     if job.task.needs_pad_token or (wanted and getattr(text, "pad_token_id", None) is not None):
         wanted["pad_token_id"] = padding

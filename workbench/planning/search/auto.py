@@ -26,8 +26,8 @@ def settle_arithmetic(spec: Spec, hardware: Hardware, model: ModelFacts) -> Spec
     precision = "bf16" if gpus else "fp32"
     if not all(gpu.has_bf16 for gpu in gpus):
         precision = "fp32" if model.architecture.model_type in T5_FAMILY else "fp16"
-    # bitsandbytes' layers break a compiled graph into pieces.
-    compiled = bool(gpus) and spec.quantize == "none"
+    # bitsandbytes' layers break a compiled graph into pieces, and a recurrent layer's loop would be unrolled in it.
+    compiled = bool(gpus) and spec.quantize == "none" and not model.recurrent
     values = {"devices": devices_per_node(spec, hardware), "precision": precision, "compile": compiled}
     return spec.replace(**{key: value for key, value in values.items() if getattr(spec, key) == "auto"})
 

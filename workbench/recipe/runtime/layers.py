@@ -10,6 +10,9 @@ from torch import Tensor, nn
 from ..choices import chosen
 from ..common import BLOCK, Model
 
+# Matches the classes of layers that carry a state along the text, and so compare no pairs of tokens.
+RECURRENT = "Mamba|BambaMixer|H1Mixer|Delta|(?<!Kimi)LinearAttention|Lightning|Rwkv|Rglru|LSTM"
+
 
 def find_blocks(model: Model) -> dict[str, nn.Module]:
     return {name: module for name, module in model.named_modules() if re.fullmatch(BLOCK, name)}
@@ -17,7 +20,8 @@ def find_blocks(model: Model) -> dict[str, nn.Module]:
 
 def attends(block: nn.Module) -> bool:
     """Whether it compares each pair of tokens, unlike a state-space, convolutional or linear attention block."""
-    return any(re.match("(?!.*(Linear|Lightning|Delta|Rwkv)).*Attention", type(m).__name__) for m in block.modules())
+    kinds = {type(module).__name__ for module in block.modules()}
+    return any("Attention" in kind and not re.search(RECURRENT, kind) for kind in kinds)
 
 
 def checkpoint_activations(model: Model, share: float) -> None:
