@@ -20,7 +20,7 @@ SIZES = {
     r"mamba_d_head|mamba_head_dim|(mamba_)?chunk_size": 16,
     r"mamba_d_ssm": 64,
     r"num_kv_shared_layers": 0,
-    r"vocab_size(_per_layer_input)?": 400,
+    r"vocab_size(_per_layer_input)?": 384,
 }
 TOKENS = {"pad_token_id": 0, "eos_token_id": 1, "bos_token_id": 2, "decoder_start_token_id": 2}
 # What shrinking alone would leave inconsistent, or without one of its kinds of layer.
@@ -68,7 +68,8 @@ def auto_class(family):
 
 
 def tiny_config(family):
-    return tf.AutoConfig.for_model(**shrunk(tf.AutoConfig.for_model(family)) | {"model_type": family})
+    towers = {"vision_config": {}} if family == "gemma4" else {}  # By default it has none.
+    return tf.AutoConfig.for_model(**shrunk(tf.AutoConfig.for_model(family, **towers)) | {"model_type": family})
 
 
 def save_family(folder, family):

@@ -31,12 +31,19 @@ def kind_of(name: str, config: Any) -> Kind:
     elif family in CAUSAL & MASKED or family == "bert-generation":
         return "decoder" if getattr(config, "is_decoder", False) else "encoder"
     elif family in CAUSAL | MULTIMODAL or "AutoModelForCausalLM" in own_code:
-        return "encoder" if _reads_ahead(config) else "decoder"
+        if not _reads_ahead(config):
+            return "decoder"
+        if family in CLASSIFIERS | TOKEN_CLASSIFIERS:
+            return "encoder"
+        raise UserError(
+            f"{name} ({family}) reads its input in both directions, so it cannot learn to predict the next token, and "
+            "transformers has no classification head for it. Choose another model."
+        )
     elif family in MASKED | CLASSIFIERS | TOKEN_CLASSIFIERS or own_code:
         return "encoder"
-    needed = OTHER_INPUTS.get(_main_input(config))
-    reason = f"which takes {needed} as its input" if needed else "for which transformers has no head for text alone"
-    raise UserError(f"{name} is a {family} model, {reason}. Choose a text model.")
+    needed = OTHER_INPUTS.get(_main_input(config)) or ("images or audio" if family in MULTIMODAL | SEQ2SEQ else "")
+    reason = f"takes {needed} as its input" if needed else "has no head for text alone in transformers"
+    raise UserError(f"{name} ({family}) {reason}, so it cannot be trained here. Choose a text model.")
 
 
 def _reads_ahead(config: Any) -> bool:

@@ -76,6 +76,10 @@ def build_model(cfg: Config, **options: Any) -> Model:
     # T5 draws this head with a standard deviation of 1, so it would start out sure of wrong answers.
     if chosen.pooling != "auto" and "classifier.weight" in new:
         nn.init.normal_(model.classifier.weight, std=0.02)
+    if chosen.task == "seq2seq":
+        generation = model.generation_config  # It has a file of its own, which the overrides do not reach.
+        if generation.decoder_start_token_id is None and generation.bos_token_id is None:
+            generation.decoder_start_token_id = config.decoder_start_token_id
     if chosen.multimodal:
         # Only the text side trains. The towers are saved with it as they are.
         for name, weight in model.named_parameters():

@@ -76,6 +76,8 @@ class Strategy(TrainingEngine):
         return self.optimizer.state[self.weights[name]][key] if key else self.weights[name].detach()
 
     def read(self, name: str, key: str | None = None) -> Tensor:
+        # An evaluation leaves the root gathered, and saving would then reshard it on rank 0 alone.
+        self.module.reshard()
         weight = self.sharded(name, key)
         local = weight.to_local().to(self.fabric.device)
         missing = math.ceil(len(weight) / self.fabric.world_size) - len(local)  # The last shards may be shorter.
