@@ -27,9 +27,9 @@ TOKENS = {"pad_token_id": 0, "eos_token_id": 1, "bos_token_id": 2, "decoder_star
 OWN = {
     "mamba2": {"num_heads": 4},
     "jamba": {"attn_layer_period": 2, "attn_layer_offset": 1},
-    "deepseek_v2": {"num_experts_per_tok": 2},
-    "hunyuan_v1_dense": {"head_dim": 16},
-    "lfm2_moe": {"layer_types": ["conv", "full_attention"] * 2},
+    "zamba2": {"layers_block_type": ["mamba", "hybrid"] * 2, "hybrid_layer_ids": [1, 3], "mamba_headdim": 8}
+    | {"attention_hidden_size": 64, "attention_head_dim": 32},
+    "gemma4_text": {"num_kv_shared_layers": 2},
     "bamba": {"attn_layer_indices": [1]},
     "lfm2": {"layer_types": ["conv", "full_attention"] * 2},
     "granitemoehybrid": {"layer_types": ["mamba", "attention"] * 2},

@@ -15,10 +15,11 @@ from workbench import Spec
 pytestmark = pytest.mark.slow
 DENSE = ["qwen2", "qwen3", "mistral", "phi3", "gemma2", "gemma3_text", "olmo3", "smollm3", "granite", "cohere2", "glm4"]
 EXPERTS = ["mixtral", "qwen3_moe", "gpt_oss", "deepseek_v3", "olmoe", "glm4_moe"]
-RECURRENT = ["mamba", "mamba2", "rwkv", "jamba", "falcon_h1", "lfm2", "qwen3_next", "granitemoehybrid"]
+RECURRENT = ["mamba", "mamba2", "rwkv", "jamba", "falcon_h1", "lfm2", "qwen3_next", "granitemoehybrid", "zamba2"]
 NESTED = ["gemma3", "gemma4", "mistral3", "llama4", "qwen3_5", "qwen2_5_vl", "qwen3_vl", "t5gemma"]
 FAMILIES = [family for family in DENSE + EXPERTS + RECURRENT + NESTED if family in tf.CONFIG_MAPPING]
-SHARDED = [("gemma3", "zero3"), ("mistral3", "ddp"), ("gemma3", "fsdp"), ("mamba2", "zero3"), ("t5gemma", "zero2")]
+SHARDED = [("gemma3", "zero3"), ("mistral3", "ddp"), ("gemma3", "fsdp"), ("mamba2", "zero3")]
+SHARDED += [("t5gemma", "zero2"), ("zamba2", "fsdp")]
 if EVERYTHING:
     SHARDED = [(family, strategy) for family in FAMILIES for strategy in ("ddp", "fsdp", "zero2", "zero3")]
 GENERATING = {family for family, _ in SHARDED}

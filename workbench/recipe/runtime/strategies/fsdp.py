@@ -1,6 +1,7 @@
 """FSDP2."""
 
 import math
+from collections import Counter
 from typing import Any
 
 import torch
@@ -24,7 +25,9 @@ def shard_blocks(cfg: Config, root: Any, mesh: DeviceMesh) -> None:
     dtype, gpu = DTYPES[cfg.precision], mesh.device_type == "cuda"
     precision = MixedPrecisionPolicy(param_dtype=dtype, reduce_dtype=torch.float32, cast_forward_inputs=False)
     offload = CPUOffloadPolicy(pin_memory=gpu) if cfg.offload == "all" else OffloadPolicy()
-    for unit in [*find_blocks(root.model).values(), root]:
+    blocks = find_blocks(root.model).values()
+    uses = Counter(id(weight) for block in blocks for weight in block.parameters())  # Zamba's blocks share some.
+    for unit in [*(block for block in blocks if all(uses[id(weight)] == 1 for weight in block.parameters())), root]:
         for weight in unit.parameters():
             if not isinstance(weight, DTensor):
                 weight.data = weight.data.to(mesh.device_type, torch.float32 if weight.requires_grad else dtype)
