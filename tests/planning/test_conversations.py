@@ -14,9 +14,14 @@ TOOLS = [{"type": "function", "function": {"name": "bell", "description": "Rings
 CALL = {"id": "c1", "type": "function", "function": {"name": "bell", "arguments": '{"times": 2}'}}
 CALLED = 'CALL {"name": "bell", "arguments": {"times": 2}}<over>'
 WITH_TOOLS = {
-    "messages": [user("Ring."), assistant(None, tool_calls=[CALL]), {"role": "tool", "content": "rang"}, assistant("Done.")],
+    "messages": [
+        user("Ring."),
+        assistant(None, tool_calls=[CALL]),
+        {"role": "tool", "content": "rang"},
+        assistant("Done."),
+    ],
     "tools": TOOLS,
-}  # fmt: skip
+}
 
 
 @pytest.fixture(scope="module")
@@ -42,10 +47,16 @@ def test_only_what_follows_each_generation_prompt_is_trained(planned):
         "tools",
         [
             WITH_TOOLS,
-            [{"role": "developer", "content": "Count."}, user(parts), assistant("4", weight=0), user("No."), assistant("3")],
+            [
+                {"role": "developer", "content": "Count."},
+                user(parts),
+                assistant("4", weight=0),
+                user("No."),
+                assistant("3"),
+            ],
             [user("assistant:"), assistant("assistant:"), user("é"), assistant(" é ")],
         ],
-    )  # fmt: skip
+    )
     assert trained(result) == [[CALLED, "Done.<over>"], ["3<over>"], ["assistant:<over>", " é <over>"]]
     texts = [example["text"] for example in result.examples()]
     assert texts[0].startswith(f"<s>{json.dumps(TOOLS)}<who>user:Ring.") and "<who>tool:rang<over>" in texts[0]
@@ -113,7 +124,11 @@ def test_a_cut_row_keeps_its_bos_token_and_is_counted(planned):
     result = planned("plain", rows, max_length=40)
     assert all(example["text"].startswith("<s>") for example in result.examples())
     assert trained(result) == [["b<over>"], ["y" * 20], ["b<over>"]]
-    assert {kind: odd.rows for kind, odd in result.tokens.odd.items()} == {"cut": [0, 1], "start_cut": [0], "no_stop": [1]}
+    assert {kind: odd.rows for kind, odd in result.tokens.odd.items()} == {
+        "cut": [0, 1],
+        "start_cut": [0],
+        "no_stop": [1],
+    }
     (fix,) = (problem.fix for problem in result.problems if problem.fix)
     assert not said(planned("plain", rows, **fix))
 
@@ -128,12 +143,16 @@ TURNS = "<s><who>system:Count.<over><who>user:a<over><who>assistant:b<over><who>
         ("plain", {}, TURNS.format("Add\n1 2")),
         ("plain", {"chat_template": True, "prompt": "{instruction}: {input}"}, TURNS.format("Add: 1 2")),
         ("bare", {"chat_template": "own.jinja"}, TURNS.format("Add\n1 2")),
-        ("bare", {"chat_template": True}, "system:\nCount.\nuser:\na\nassistant:\nb<over>\nuser:\nAdd\n1 2\nassistant:\n3<over>\n"),
+        (
+            "bare",
+            {"chat_template": True},
+            "system:\nCount.\nuser:\na\nassistant:\nb<over>\nuser:\nAdd\n1 2\nassistant:\n3<over>\n",
+        ),
         ("plain", {"prompt": "{instruction} {input} = "}, "<s>Add 1 2 = 3<over>"),
         ("plain", {"chat_template": False}, "<s>Add\n1 2\n3<over>"),
         ("bare", {}, "<s>Add\n1 2\n3<over>"),
     ],
-)  # fmt: skip
+)
 def test_columns_go_through_the_template_unless_a_setting_says_otherwise(planned, tmp_path, model, keys, text):
     (tmp_path / "own.jinja").write_text(TEMPLATES["plain"], encoding="utf-8-sig")
     result = planned(model, ALPACA, **keys)

@@ -106,24 +106,14 @@ def test_layerdrop_is_turned_off_and_said(rows_file):
 def test_a_prompt_that_leaves_no_room_is_reported_and_the_answer_kept(tiny, tmp_path):
     rows = write_rows(tmp_path / "rows.jsonl", [{"q": "x" * 40, "a": "yes"}, {"q": "y", "a": "no"}])
     result = plan(Spec(model=tiny["gpt2"], task="causal_lm", train=rows, text="q", target="a", max_length=16))
-    assert any("In 1 of the 2 rows the prompt leaves no room" in problem.message for problem in result.problems)
-    assert result.tokens.cut_share == 0.5
-    assert result.tokens.example == [("x" * 11 + "\n", False), ("yes</s>", True)]
-
-
-def test_only_a_conversations_answers_are_trained_on(tiny, tmp_path):
-    turns = [("system", "be brief"), ("human", "assistant"), ("gpt", "assistant"), ("human", "why"), ("gpt", "so")]
-    rows = write_rows(
-        tmp_path / "chat.jsonl", [{"conversations": [{"from": who, "value": text} for who, text in turns]}]
-    )
-    example = plan(Spec(model=tiny["llama"], train=rows)).tokens.example
-    assert [text for text, trained in example if trained] == ["assistant</s>", "so</s>"]
+    assert any("1 of 2 training rows, the prompt leaves no room" in problem.message for problem in result.problems)
+    assert result.examples(1) == [{"text": "x" * 11 + "\nyes</s>", "trained": ["yes</s>"]}]
 
 
 def test_a_template_is_filled_by_plain_substitution(tiny, tmp_path):
     rows = write_rows(tmp_path / "rows.jsonl", [{"a": "{b}", "b": "two", "label": label} for label in "xy"])
     spec = Spec(model=tiny["bert"], train=rows, target="label", prompt="{a} or {b}? {0} {")
-    assert plan(spec).tokens.example[0][0].startswith("{b} or two? {0} {</s>")
+    assert plan(spec).examples()[0]["text"].startswith("{b} or two? {0} {</s>")
 
 
 def test_a_changed_file_is_planned_again(tiny, tmp_path):

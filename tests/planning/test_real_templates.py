@@ -1,4 +1,4 @@
-"""On the chat templates that TRL ships, the trained text is what follows the generation prompt, or the user is warned."""
+"""On the chat templates that TRL ships, what follows the generation prompt is trained, or the user is warned."""
 
 import re
 from collections import Counter
@@ -21,16 +21,27 @@ pytestmark = [pytest.mark.slow, pytest.mark.skipif(not find_spec("trl"), reason=
 
 CALL = {"type": "function", "id": "call00001", "function": {"name": "forecast", "arguments": {"city": "Oslo"}}}
 CITY = {"type": "object", "properties": {"city": {"type": "string", "description": "Where."}}, "required": ["city"]}
-TOOLS = [{"type": "function", "function": {"name": "forecast", "description": "Tells the weather.", "parameters": CITY}}]
+TOOLS = [
+    {"type": "function", "function": {"name": "forecast", "description": "Tells the weather.", "parameters": CITY}}
+]
 REPLY = {"role": "tool", "content": "Sleet", "tool_call_id": "call00001"}
 CHATS = {
     "Plain": {"messages": [user("Two and two?"), assistant("Four.")]},
     "Multi-turn": {
-        "messages": [{"role": "system", "content": "Be brief."}, user("Hi."), assistant("Hello."), user("Well?"), assistant("Fine.")]
+        "messages": [
+            {"role": "system", "content": "Be brief."},
+            user("Hi."),
+            assistant("Hello."),
+            user("Well?"),
+            assistant("Fine."),
+        ]
     },
     "Reasoning": {"messages": [user("Half of six?"), assistant("Three.", reasoning_content="Twice that is six.")]},
-    "Tools": {"messages": [user("Weather?"), assistant("", tool_calls=[CALL]), REPLY, assistant("Wet.")], "tools": TOOLS},
-}  # fmt: skip
+    "Tools": {
+        "messages": [user("Weather?"), assistant("", tool_calls=[CALL]), REPLY, assistant("Wet.")],
+        "tools": TOOLS,
+    },
+}
 # Each template's tags are special tokens of its model's tokenizer.
 TAG = r"<[^<>\s'\"{}]{1,40}>|\[/?[A-Z_]{3,20}\]"
 OUTCOMES = ["exact", "split", "warned", "refused"]
@@ -44,7 +55,10 @@ def texts_of(message):
 def assert_exact(tokenizer, chat, examples, stops):
     """The expectation comes from `apply_chat_template` alone."""
     thought = {"reasoning", "thinking"}
-    messages = [m | dict.fromkeys(thought if "reasoning_content" in m else (), m.get("reasoning_content")) for m in chat["messages"]]
+    messages = [
+        m | dict.fromkeys(thought if "reasoning_content" in m else (), m.get("reasoning_content"))
+        for m in chat["messages"]
+    ]
     stretches = [
         (ids[:start], ids[start : next((end for end in range(start, len(ids)) if labels[end] == -100), len(ids))])
         for ids, labels in examples

@@ -24,7 +24,9 @@ def test_odd_rows_are_found_at_the_end_of_a_file_and_in_other_splits(model, tmp_
     monkeypatch.setattr(client, "FIRST_SECONDS", 0)
     rows = [{"text": f"row {number}"} for number in range(3000)] + [{"text": "x" * 99}, {"text": "row 7"}]
     scored = write_rows(tmp_path / "scored.jsonl", [{"text": "new"}, {"text": "row 2999"}, {"text": "y" * 99}])
-    spec = Spec(model=model, train=write_rows(tmp_path / "rows.jsonl", rows), validation=scored, test=scored, max_length=32)
+    spec = Spec(
+        model=model, train=write_rows(tmp_path / "rows.jsonl", rows), validation=scored, test=scored, max_length=32
+    )
     early = plan_on(None, spec, keep_checking=lambda _: False)
     assert early.script and early.tokens.rows_read < early.tokens.rows_to_read == 3008
     assert early.fit.setup.shape.length == 32  # Until every row has been seen, any may be of the full length.
@@ -78,7 +80,9 @@ def test_the_examples_of_the_other_tasks_and_of_running_text(tiny, tmp_path):
     answered = plan_rows(tmp_path, tiny["t5"], rows, text="text", target="answer")
     assert answered.examples()[1] == {"text": "d</s>", "trained": ["e f</s>"]}
     (tmp_path / "story.txt").write_text(story := "".join(f"line {number}\n" for number in range(100)))
-    blocks = plan(Spec(model=tiny["gpt2"], train=tmp_path / "story.txt", max_length=16, validation_share=0.1)).examples()
+    blocks = plan(
+        Spec(model=tiny["gpt2"], train=tmp_path / "story.txt", max_length=16, validation_share=0.1)
+    ).examples()
     assert "".join(block["text"] for block in blocks) == story[: story.index("line 90")]
 
 
@@ -89,7 +93,9 @@ def test_the_commands_print_the_choices_and_the_examples(model, tmp_path):
     def output(*arguments):
         return CliRunner().invoke(app, [*arguments, "job.toml"], catch_exceptions=False).stdout
 
-    assert all(part in output("plan") for part in ("causal_lm", "instruction (input), output (target)", "own chat template"))
+    assert all(
+        part in output("plan") for part in ("causal_lm", "instruction (input), output (target)", "own chat template")
+    )
     assert list(map(json.loads, output("examples", "--json").splitlines())) == plan("job.toml").examples()
     shown = output("examples", "--rows", "2")
     assert "line 2" in shown and "line 3" not in shown and "<who>assistant:⟦[bold]1\\x1b[2J<over>⟧" in shown

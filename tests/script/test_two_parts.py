@@ -2,6 +2,7 @@
 
 import ast
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -83,8 +84,10 @@ def test_nothing_is_left_over_from_assembly(parts):
 @pytest.mark.parametrize(("task", "layout"), [(name, one) for name, task in TASKS.items() for one in task.layouts])
 def test_code_that_datasets_hashes_names_no_library_module(task, layout):
     readers = ("csv", "csv_lines", "json_lines", "json_array", "json_document", "parquet", "xlsx", "hub", "saved")
-    choices = Choices(task=task, layout=layout, readers=readers, converters=("text", "chat"))
-    assembly = Assembly(choices, ["job.tasks.encode", "runtime.readers.rows.read_rows"], {}, annotated=False)
+    choices = Choices(task=task, layout=layout, readers=readers, converters=("text", "chat", "tools"))
+    choices = replace(choices, chat_template="model" * (layout == "chat"))
+    hashed = ["job.tasks.encode", "runtime.readers.rows.read_rows", "runtime.conversations.encode_conversations"]
+    assembly = Assembly(choices, hashed, {}, annotated=False)
     modules = {
         package_of(imported) for piece in assembly.pieces.values() for imported in piece.imports if not imported[0]
     }

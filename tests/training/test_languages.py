@@ -56,7 +56,7 @@ def test_the_codes_are_required_and_checked(spec):
 
 
 def test_translates_with_the_codes_in_the_run_and_after_it(spec, results):
-    (source, _), (answer, _) = plan(spec).tokens.example
+    source, (answer,) = plan(spec).examples(1)[0].values()
     assert (source[:6], answer[:6]) == ("__en__", "__ro__")
     result = results["m2m"].finished()
     expected = [pair["translation"]["ro"] for pair in PAIRS]

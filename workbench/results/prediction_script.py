@@ -63,6 +63,8 @@ def prediction_script(model: SavedModel, location: str | list[str], reading: Spe
         layout=(has_no_prompts and task.prompt_layout) or inputs["layout"],
         **reading_choices([split], inputs.get("prompt", "")),
         chat_template="model" if model.has_chat_template else "",
+        generate=task.writes_text,
+        multimodal=inputs.get("multimodal", ""),
         pooling=inputs["pooling"],
         adapter="saved" * (model.folder / "adapter_config.json").exists(),
         quantized="quantize" in inputs,
@@ -71,6 +73,7 @@ def prediction_script(model: SavedModel, location: str | list[str], reading: Spe
     defaults = {
         "prompt": "",
         "target": "",
+        "revisions": {},
         "trust_remote_code": False,
         "text": model.columns,
         "max_target_length": inputs["max_length"],

@@ -78,6 +78,8 @@ def _as_record(model: SavedModel, row: Any) -> dict[str, Any]:
         return row
     several = isinstance(row, list | tuple) and model.inputs["layout"] != "chat"
     values = list(row) if several else [row]
+    if model.has_chat_template and not several and not model.inputs.get("prompt"):
+        values += [""] * (len(model.columns) - 1)  # One text is the user's whole message.
     if len(values) != len(model.columns):
         raise UserError(
             f"The model takes {', '.join(model.columns)}. Give {len(model.columns)} per row, not {len(values)}."

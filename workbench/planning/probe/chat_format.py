@@ -10,7 +10,7 @@ from ...errors import RefusalError, gist
 from ...models.facts import Architecture
 from ...models.shapes import shipped_shape
 from ...recipe.runtime.readers.rows import convert_records
-from ...script.chat_format import ChatFormat
+from ...script.chat_format import PLAIN_CHAT_TEMPLATE, ChatFormat
 from ...script.execute import load_code
 from ...script.job import Job
 from ...spec import Spec
@@ -52,8 +52,10 @@ def settle_chat_format(job: Job, tokenizer: Any, problems: list[Problem]) -> Cha
         return ChatFormat()
     if isinstance(spec.chat_template, str) and spec.chat_template != "auto":
         chosen = ChatFormat("file", _read_template(spec.chat_template))
+    elif has_own and spec.chat_template is not False:
+        chosen = ChatFormat("model")
     else:
-        chosen = ChatFormat("model" if has_own and spec.chat_template is not False else "plain")
+        chosen = ChatFormat("plain", PLAIN_CHAT_TEMPLATE)
     if tokenizer is None or chosen.source == "plain":
         return chosen
     tokenizer.chat_template = chosen.text or tokenizer.chat_template

@@ -16,6 +16,7 @@ from ...script.execute import load_code
 from ...script.job import Job
 from .conversation_faults import Fault, dropped_text, inconsistent_prompts, special_tokens_in
 
+CHAT_POINTS = ["runtime.conversations.encode_conversations", "runtime.conversations.chat_prompt"]
 UNCUT = 10**9
 PIECE_ROWS, PIECE_CHARACTERS = 256, 200_000
 STREAMED_ROWS = 2000  # To read all of a streamed dataset would download it twice.
@@ -38,7 +39,7 @@ class RowEncoder:
     def __init__(self, job: Job, model: ModelFacts) -> None:
         points = ["job.tokenizing.build_tokenizer", "job.tasks.encode", "runtime.readers.rows.convert_records"]
         points += ["runtime.splits.rows_at_once", "runtime.splits.held_out_rows"]
-        self.job, self.code = job, load_code(job, *points, *["job.conversations.chat_prompt"] * job.data.templated)
+        self.job, self.code = job, load_code(job, *points, *CHAT_POINTS * job.data.templated)
         self.cfg = self.code.Config()
         self.tokenizer = tokenizer = self.code.build_tokenizer(self.cfg)
         self.rows_read, self._vocabulary = 0, model.vocabulary
@@ -87,7 +88,7 @@ class RowEncoder:
                 f"{piece[0][0]}, or a row soon after it: the tokenizer cannot take the text ({gist(error)}). "
                 "Check the columns and the tokenizer."
             ) from None
-        return list(zip(encoded["input_ids"], encoded["labels"], strict=True))
+        return _examples(encoded)
 
     def _blocks(self, lines: Iterator[Placed]) -> Iterator[Row]:
         piece, number = list(islice(lines, 1000)), 0
@@ -128,11 +129,10 @@ class RowEncoder:
                 f"{place}: the chat template refuses this conversation: {gist(error).rstrip('.')}. Change the row, "
                 "or set chat_template to another template's file, or to false for a plain one."
             ) from None
-        wholes = code.label_answers(tokenizer, list(exchanges.values()))
-        cut = code.truncate(cfg, tokenizer, wholes)
-        examples = list(zip(cut["input_ids"], cut["labels"], strict=True))
+        stretches = {"stretches": code.token_stretches(tokenizer, list(exchanges.values()))}
+        wholes, examples = (_examples(code.encode(stretches, limits, tokenizer)) for limits in (self._uncut, cfg))
         faults += dropped_text(chat, exchanges, str(tokenizer.chat_template))
-        faults += special_tokens_in(chat, code.stop_tokens(cfg, tokenizer))
+        faults += special_tokens_in(chat, cfg.stop_tokens or [tokenizer.eos_token])
         faults += [fault for pair in zip(wholes, examples, strict=True) for fault in self._cuts(*pair)]
         faults += [("split", "")] * (len(examples) > 1) + [("nothing", "")] * (not examples and not is_test)
         length = max((len(ids) for ids, _ in wholes), default=len(prompt))
@@ -164,6 +164,10 @@ class RowEncoder:
                 row.faults.append(("no_embedding", self.tokenizer.convert_ids_to_tokens(highest)))
         row.faults = list(dict.fromkeys(row.faults))
         return row
+
+
+def _examples(encoded: dict[str, list[Any]]) -> list[Example]:
+    return list(zip(encoded["input_ids"], encoded["labels"], strict=True))
 
 
 def _pieces(placed: Iterator[Placed]) -> Iterator[list[Placed]]:

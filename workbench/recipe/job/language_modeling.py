@@ -1,14 +1,11 @@
 """What the tasks share in which the model writes text."""
 
-from collections.abc import Callable
-
 import sacrebleu
-import torch
 from datasets import Dataset
 from torch import Tensor
-from torch.nn.functional import cross_entropy, pad
+from torch.nn.functional import cross_entropy
 
-from ..common import Batch, Columns, Metrics
+from ..common import Columns, Metrics
 from ..runtime.run import Runtime
 
 
@@ -30,19 +27,6 @@ def generate_greedily(run: Runtime, input_ids: Tensor, attention_mask: Tensor, m
     options = {"pad_token_id": run.tokenizer.eos_token_id, "synced_gpus": run.fabric.world_size > 1, "use_cache": True}
     inputs = {"input_ids": input_ids, "attention_mask": attention_mask}
     return run.model.generate(**inputs, max_new_tokens=max_new_tokens, do_sample=False, num_beams=1, **options)
-
-
-def decode_answers(run: Runtime, generate: Callable[[Runtime, Batch], Tensor], prompts: list[list[int]]) -> list[str]:
-    filler = run.tokenizer.pad_token_id
-
-    def of_one_length(run: Runtime, batch: Batch) -> Tensor:
-        tokens = generate(run, batch)
-        return pad(tokens, (0, run.cfg.max_target_length - tokens.size(1)), value=filler)
-
-    tokens = run.each_row(of_one_length, Dataset.from_dict({"input_ids": prompts}))
-    # A model's vocabulary may be larger than its tokenizer's.
-    tokens = torch.where(tokens < len(run.tokenizer), tokens, filler)
-    return [text.strip() for text in run.tokenizer.batch_decode(tokens, skip_special_tokens=True)]
 
 
 def text_metrics(answers: list[str], references: list[str]) -> Metrics:

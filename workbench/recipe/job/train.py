@@ -5,7 +5,7 @@ from ..runtime.run import Runtime
 from .model import build_model, register_remote_code
 from .optimizer import build_optimizer, learning_rate, parameter_groups
 from .tasks import encode, evaluate, row_losses
-from .tokenizing import build_tokenizer, force_target_language, stop_as_trained
+from .tokenizing import build_tokenizer, force_target_language
 from .tuning import build_tuned_model
 
 
@@ -21,10 +21,8 @@ def train(run: Runtime) -> None:
     model = run.load_model(build_model if chosen.full_tuning else build_tuned_model)
     if chosen.languages:
         force_target_language(model, run.tokenizer)
-    if chosen.task == "causal_lm":
-        stop_as_trained(cfg, model, run.tokenizer)
-        if chosen.pretrained and not chosen.full_tuning:
-            run.train_untrained_tokens(examples)
+    if chosen.task == "causal_lm" and chosen.pretrained and not chosen.full_tuning:
+        run.train_untrained_tokens(examples)
     run.distribute(build_optimizer, parameter_groups(cfg, model))
 
     # The runtime resumes before the first step, and logs, validates and saves checkpoints between steps.

@@ -9,12 +9,14 @@ import torch
 from datasets import Dataset
 from lightning.fabric import Fabric
 from torch import Tensor
+from torch.nn.functional import pad
 
 from ..choices import chosen
 from ..common import Batch, Model, Tokenizer
 from ..job.config import Config
 from .batching import padded_batch, to_device
 from .compiling import fused_head_losses
+from .conversations import chat_prompt, conversations
 from .signals import heartbeat
 from .splits import Encoder, encode_all
 from .strategies.engine import Engine
@@ -50,6 +52,31 @@ class Evaluator:
                 results.append(engine.gather(engine.module(partial(function, self), batch)).flatten(0, 1).cpu())
         engine.module.train()
         return torch.cat(results)[: len(indices)]
+
+    if chosen.generate:
+
+        def generate_texts(self, generate: Callable[[Self, Batch], Tensor], prompts: list[list[int]]) -> list[str]:
+            """The text of the tokens that `generate` gives for each prompt."""
+            filler = self.tokenizer.pad_token_id
+
+            def of_one_length(run: Self, batch: Batch) -> Tensor:
+                tokens = generate(run, batch)
+                return pad(tokens, (0, self.cfg.max_target_length - tokens.size(1)), value=filler)
+
+            tokens = self.each_row(of_one_length, Dataset.from_dict({"input_ids": prompts}))
+            # A model's vocabulary may be larger than its tokenizer's.
+            tokens = torch.where(tokens < len(self.tokenizer), tokens, filler)
+            return [text.strip() for text in self.tokenizer.batch_decode(tokens, skip_special_tokens=True)]
+
+    if chosen.generate and chosen.chat_template:
+
+        def chat_prompts(self, rows: Dataset) -> list[list[int]]:
+            """The tokens to generate from. A conversation that ends in an answer is asked for that answer again."""
+            return [chat_prompt(self.tokenizer, chat) for chat in conversations(rows[:], self.cfg)]
+
+        def last_answers(self, rows: Dataset) -> list[str] | None:
+            last = [chat["messages"][-1] for chat in conversations(rows[:], self.cfg)]
+            return [turn["content"] for turn in last] if all(turn["role"] == "assistant" for turn in last) else None
 
     if chosen.fused_loss:
 

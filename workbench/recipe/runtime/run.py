@@ -31,6 +31,7 @@ from .sampling import Loader, seed_dropout
 from .signals import SAVE, STOP, heartbeat, listen, take_request
 from .splits import read_splits
 from .step import Step
+from .stopping import require_stop_tokens, stop_as_trained
 from .strategies import Strategy
 from .strategies.nvme import build_disk_op, clear_swap
 from .strategies.optimizers import OptimizerBuilder, named_groups
@@ -66,6 +67,8 @@ class Runtime(Evaluator):
             self.tokenizer = build(self.cfg)
         if len(self.tokenizer) <= len(self.tokenizer.added_tokens_decoder) + 1:  # transformers does not complain.
             raise ValueError("The tokenizer has no vocabulary. Pass --tokenizer with a folder that holds its files.")
+        if chosen.task == "causal_lm":
+            require_stop_tokens(self.cfg, self.tokenizer)
 
     def read_data(self) -> tuple[Dataset, Dataset | None]:
         """The training rows and the validation rows, if there are any."""
@@ -93,6 +96,8 @@ class Runtime(Evaluator):
             self.model = load_on_rank_zero(self.cfg, self.fabric, build)
         if chosen.task == "causal_lm" and chosen.adapter and not chosen.merge:
             self._base_stop = self.model.generation_config.eos_token_id
+        if chosen.task == "causal_lm":
+            stop_as_trained(self.cfg, self.model, self.tokenizer)
         return self.model
 
     if chosen.task == "causal_lm" and chosen.pretrained and not chosen.full_tuning:

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from datasets import Dataset
 
 from ..choices import chosen
 from ..common import Columns, Tokenizer
 from ..job.config import Config
+from .conversations import encode_conversations
 from .readers.rows import read_rows
 
 Encoder: TypeAlias = Callable[[Columns, Config, Tokenizer], Columns]
@@ -44,5 +45,9 @@ def rows_at_once(rows: Dataset) -> int:
 
 def encode_all(cfg: Config, tokenizer: Tokenizer, rows: Dataset, encoder: Encoder) -> Dataset:
     """The settings are part of the key to the cached tokens, so those that differ between attempts are blanked."""
-    arguments, size = {"cfg": replace(cfg, out="", resume=False), "tokenizer": tokenizer}, rows_at_once(rows)
-    return rows.map(encoder, batched=True, batch_size=size, fn_kwargs=arguments, remove_columns=rows.column_names)
+    arguments: dict[str, Any] = {"cfg": replace(cfg, out="", resume=False), "tokenizer": tokenizer}
+    options = {"batched": True, "batch_size": rows_at_once(rows), "remove_columns": rows.column_names}
+    if chosen.chat_template:
+        return rows.map(encode_conversations, fn_kwargs=arguments | {"encoder": encoder}, **options)
+    else:
+        return rows.map(encoder, fn_kwargs=arguments, **options)

@@ -9,11 +9,11 @@ from transformers import AutoModelForCausalLM, AutoModelForImageTextToText, Auto
 
 from ...choices import chosen
 from ...common import IGNORE, Batch, Columns, Metrics, Tokenizer
+from ...prompts import input_texts
 from ...runtime.run import Runtime
 from ..config import Config
-from ..conversations import chat_prompt, conversations, exchanges, label_answers, last_answers
-from ..language_modeling import decode_answers, generate_greedily, perplexity, text_metrics, token_losses
-from ..tokenizing import input_texts, stop_tokens, text_blocks
+from ..language_modeling import generate_greedily, perplexity, text_metrics, token_losses
+from ..tokenizing import text_blocks
 
 if chosen.multimodal == "image":
     AutoModel: Any = AutoModelForImageTextToText
@@ -32,7 +32,7 @@ def input_tokens(rows: Columns, cfg: Config, tokenizer: Tokenizer) -> list[list[
 
 def with_stop(cfg: Config, tokenizer: Tokenizer, texts: list[list[int]]) -> list[list[int]]:
     """The model learns to stop from a token at the end. Text that is already formatted has its own."""
-    stops = tokenizer.convert_tokens_to_ids([*stop_tokens(cfg, tokenizer), tokenizer.eos_token])
+    stops = tokenizer.convert_tokens_to_ids([*cfg.stop_tokens, tokenizer.eos_token])
 
     def has_stop(tail: list[int]) -> bool:
         return any(token in stops and not tokenizer.decode(tail[at + 1 :]).strip() for at, token in enumerate(tail))
@@ -60,8 +60,13 @@ def truncate(cfg: Config, tokenizer: Tokenizer, examples: list[tuple[list[int], 
 def encode(rows: Columns, cfg: Config, tokenizer: Tokenizer) -> Columns:
     """Tokenize a batch of rows. `targets` is the number of labels in each, which the loss is averaged over."""
     if chosen.chat_template:
-        answers = [list(exchanges(cfg, tokenizer, chat).values()) for chat in conversations(rows, cfg)]
-        return truncate(cfg, tokenizer, [example for turns in answers for example in label_answers(tokenizer, turns)])
+        # The runtime has put each conversation through the chat template. An answer's stretch of tokens runs from the
+        # end of its generation prompt through its stop token, and only those are trained on.
+        examples = []
+        for stretches in rows["stretches"]:
+            labels = [token if is_answer else IGNORE for tokens, is_answer in stretches for token in tokens]
+            examples.append(([token for tokens, _ in stretches for token in tokens], labels))
+        return truncate(cfg, tokenizer, examples)
     elif chosen.layout == "answers":
         # Only the answer is trained on, with its stop token.
         targets = tokenizer(rows[cfg.target], add_special_tokens=False, verbose=False).input_ids
@@ -97,24 +102,21 @@ def answer_tokens(run: Runtime, batch: Batch) -> Tensor:
 def predict(run: Runtime, rows: Dataset) -> Columns:
     cfg = run.cfg
     if chosen.chat_template:
-        prompts = [chat_prompt(run.tokenizer, chat) for chat in conversations(rows[:], cfg)]
+        prompts = run.chat_prompts(rows)
     elif chosen.layout == "answers":
         prompts = input_tokens(rows[:], cfg, run.tokenizer)
     else:
         prompts = [ids or [run.tokenizer.eos_token_id] for ids in input_tokens(rows[:], cfg, run.tokenizer)]
     kept = max(cfg.max_length - cfg.max_target_length, cfg.max_length // 2)  # A long prompt keeps its end.
     prompts = [cut_start(run.tokenizer, ids, len(ids) - kept) for ids in prompts]
-    return {"prediction": decode_answers(run, answer_tokens, prompts)}
+    return {"prediction": run.generate_texts(answer_tokens, prompts)}
 
 
 def evaluate(run: Runtime, rows: Dataset) -> tuple[Metrics, Columns]:
     """The metrics, and a table of results for the rows."""
     if chosen.generate:
         table = predict(run, rows)
-        if chosen.chat_template:
-            references = last_answers(conversations(rows[:], run.cfg))
-        else:
-            references = rows[:].get(run.cfg.target)
+        references = run.last_answers(rows) if chosen.chat_template else rows[:].get(run.cfg.target)
         if not references or not (examples := run.tokenize(rows, encode)):  # A test set may have no answers.
             return {"rows": len(rows)}, table
         metrics, _ = perplexity(run.each_row(row_losses, examples), examples)

@@ -7,10 +7,10 @@ from torch.nn.functional import cross_entropy
 from torchmetrics.functional.classification import multiclass_auroc, multiclass_f1_score
 
 from ...common import Batch, Columns, Metrics, Tokenizer
+from ...prompts import input_texts
 from ...runtime.run import Runtime
 from ..config import Config
 from ..heads import AutoModel, configure_head, row_logits
-from ..tokenizing import input_texts
 
 __all__ = ["AutoModel", "configure_head", "encode", "evaluate", "predict", "row_losses"]
 

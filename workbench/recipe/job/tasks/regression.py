@@ -6,10 +6,10 @@ from torch import Tensor
 from torchmetrics.functional import pearson_corrcoef, spearman_corrcoef
 
 from ...common import Batch, Columns, Metrics, Tokenizer
+from ...prompts import input_texts
 from ...runtime.run import Runtime
 from ..config import Config
 from ..heads import AutoModel, configure_head, row_logits
-from ..tokenizing import input_texts
 
 __all__ = ["AutoModel", "configure_head", "encode", "evaluate", "predict", "row_losses"]
 

@@ -9,10 +9,11 @@ from transformers import AutoModelForSeq2SeqLM
 
 from ...choices import chosen
 from ...common import IGNORE, Batch, Columns, Metrics, Tokenizer
+from ...prompts import input_texts
 from ...runtime.run import Runtime
 from ..config import Config
-from ..language_modeling import decode_answers, generate_greedily, perplexity, text_metrics, token_losses
-from ..tokenizing import input_texts, text_blocks
+from ..language_modeling import generate_greedily, perplexity, text_metrics, token_losses
+from ..tokenizing import text_blocks
 
 AutoModel: Any = AutoModelForSeq2SeqLM
 
@@ -60,7 +61,7 @@ def answer_tokens(run: Runtime, batch: Batch) -> Tensor:
 
 def predict(run: Runtime, rows: Dataset) -> Columns:
     prompts = run.tokenizer(*input_texts(run.cfg, rows[:]), truncation=True, max_length=run.cfg.max_length).input_ids
-    return {"prediction": decode_answers(run, answer_tokens, prompts)}
+    return {"prediction": run.generate_texts(answer_tokens, prompts)}
 
 
 def evaluate(run: Runtime, rows: Dataset) -> tuple[Metrics, Columns]:

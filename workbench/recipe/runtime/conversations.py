@@ -2,15 +2,17 @@
 
 import json
 import re
+from collections.abc import Callable
 from os.path import commonprefix
 from typing import Any, TypeAlias
 
 from ..choices import chosen
-from ..common import IGNORE, Columns, Tokenizer
-from .config import Config
-from .tokenizing import input_texts, stop_tokens
+from ..common import Columns, Tokenizer
+from ..job.config import Config
+from ..prompts import input_texts
 
 Chat: TypeAlias = dict[str, Any]  # Its `messages` and its `tools`.
+Stretch: TypeAlias = tuple[list[int], bool]  # Some tokens, and whether they are an answer.
 
 
 def conversations(rows: Columns, cfg: Config) -> list[Chat]:
@@ -65,7 +67,7 @@ def split_answer(tokenizer: Tokenizer, chat: Chat, turn: int) -> tuple[str, str]
 
 def exchanges(cfg: Config, tokenizer: Tokenizer, chat: Chat) -> dict[int, tuple[str, str, str]]:
     """For each turn that is trained: its prompt, its answer through the stop token, and what follows that."""
-    stops, found = stop_tokens(cfg, tokenizer), {}
+    stops, found = cfg.stop_tokens or [tokenizer.eos_token], {}
     for turn, message in enumerate(chat["messages"]):
         if turn and message["role"] == "assistant" and message.get("weight", 1):
             prompt, text = split_answer(tokenizer, chat, turn)
@@ -85,30 +87,29 @@ def tokens_after(tokenizer: Tokenizer, before: str, text: str) -> list[int]:
     return joined[len(known) :]
 
 
-def label_answers(tokenizer: Tokenizer, answers: list[tuple[str, str, str]]) -> list[tuple[list[int], list[int]]]:
-    """A conversation's tokens and labels. Where a prompt rewrites the turns before it, a new example starts."""
-    examples: list[tuple[list[int], list[int]]] = []
+def token_stretches(tokenizer: Tokenizer, answers: list[tuple[str, str, str]]) -> list[list[Stretch]]:
+    """A conversation's examples. Where a prompt rewrites the turns before it, a new example starts."""
+    examples: list[list[Stretch]] = []
     text = ""
     for prompt, answer, _ in answers:
         if not text or not prompt.startswith(text):
-            text, ids, labels = "", list[int](), list[int]()
-            examples.append((ids, labels))
-        asked, trained = tokens_after(tokenizer, text, prompt[len(text) :]), tokens_after(tokenizer, prompt, answer)
-        ids += asked + trained
-        labels += [IGNORE] * len(asked) + trained
+            text = ""
+            examples.append([])
+        examples[-1].append((tokens_after(tokenizer, text, prompt[len(text) :]), False))
+        examples[-1].append((tokens_after(tokenizer, prompt, answer), True))
         text = prompt + answer
     if answers and (rest := answers[-1][2]):
-        ids += tokens_after(tokenizer, text, rest)
-        labels += [IGNORE] * (len(ids) - len(labels))
+        examples[-1].append((tokens_after(tokenizer, text, rest), False))
     return examples
 
 
+def encode_conversations(rows: Columns, cfg: Config, tokenizer: Tokenizer, encoder: Callable[..., Columns]) -> Columns:
+    """The job's encoder gets `stretches`, with an entry for each example, in place of the file's columns."""
+    answers = [list(exchanges(cfg, tokenizer, chat).values()) for chat in conversations(rows, cfg)]
+    stretches = [example for turns in answers for example in token_stretches(tokenizer, turns)]
+    return encoder({"stretches": stretches}, cfg, tokenizer)
+
+
 def chat_prompt(tokenizer: Tokenizer, chat: Chat) -> list[int]:
-    """The tokens to generate from. A conversation that ends in an answer is asked for that answer again."""
     asked = chat["messages"][:-1] if chat["messages"][-1]["role"] == "assistant" else chat["messages"]
     return tokens_after(tokenizer, "", render(tokenizer, asked, chat["tools"], generating=True))
-
-
-def last_answers(chats: list[Chat]) -> list[str] | None:
-    last = [chat["messages"][-1] for chat in chats]
-    return [turn["content"] for turn in last] if all(turn["role"] == "assistant" for turn in last) else None
