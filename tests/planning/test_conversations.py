@@ -90,13 +90,13 @@ def test_whatever_the_template_drops_is_named_with_its_line(planned):
     result = planned("forgetful", rows)
     warnings = said(result).splitlines()
     for lines, words in {
-        "line 1, line 2:": ["drops the list of tools and the reasoning", "tool calls"],
-        "line 3:": ["image_url"],
-        "line 4:": ["the field 'name'"],
-        "line 5:": ["opening message", "what follows the last answer"],
-        "line 6:": ["no text"],
-        "jsonl, line 6:": ["special token <over>"],
-        "and 1 more:": ["generation prompt differs"],
+        "line 1, line 2.": ["drops the list of tools and the reasoning", "tool calls"],
+        "line 3.": ["image_url"],
+        "line 4.": ["the field 'name'"],
+        "line 5.": ["opening message", "what follows the last answer"],
+        "line 6.": ["no text"],
+        "jsonl, line 6.": ["special token <over>"],
+        "and 1 more.": ["generation prompt differs"],
     }.items():
         assert any(all(word in warning for word in [lines, *words]) for warning in warnings), (lines, warnings)
     assert trained(result)[0] == ["Done.<over>"]  # The dropped call is not learned as an empty answer.

@@ -1,6 +1,7 @@
 """The check of every row before a launch, and the rows as `workbench examples` shows them."""
 
 import json
+import re
 
 import pytest
 from datasets import Dataset
@@ -32,19 +33,19 @@ def test_odd_rows_are_found_at_the_end_of_a_file_and_in_other_splits(model, tmp_
     assert early.fit.setup.shape.length == 32  # Until every row has been seen, any may be of the full length.
     told = said(plan(spec), "warning", "note")
     for finding in (
-        "rows.jsonl, line 3001: in 1 of 3,002 training rows, the text is too long",
-        "rows.jsonl, line 3002: in 1 of 3,002 training rows, the row is a duplicate",
-        "scored.jsonl, line 2: in 1 of 3 validation rows, the row is also in the training data",
-        "scored.jsonl, line 2: in 1 of 3 test rows, the row is also in the training data",
-        "scored.jsonl, line 3: in 1 of 3 validation rows, the text is too long",
+        "In 1 of 3,002 training rows, the text is too long.*rows.jsonl, line 3001",
+        "In 1 of 3,002 training rows, the row is a duplicate.*rows.jsonl, line 3002",
+        "In 1 of 3 validation rows, the row is also in the training data.*scored.jsonl, line 2",
+        "In 1 of 3 test rows, the row is also in the training data.*scored.jsonl, line 2",
+        "In 1 of 3 validation rows, the text is too long.*scored.jsonl, line 3",
     ):
-        assert finding in told
+        assert re.search(finding, told)
 
 
 def test_a_test_set_without_answers_is_compared_by_its_inputs(model, tmp_path):
     test = write_rows(tmp_path / "test.jsonl", [{"prompt": "c"}, {"prompt": "a"}])
     result = plan_rows(tmp_path, model, [{"prompt": "a", "completion": "b"}], test=test)
-    assert "test.jsonl, line 2: in 1 of 2 test rows, the row is also in the training data" in said(result)
+    assert re.search("In 1 of 2 test rows, the row is also in the training data.*test.jsonl, line 2", said(result))
 
 
 def test_the_held_out_rows_are_those_that_the_script_holds_out(model, tmp_path):
@@ -54,13 +55,13 @@ def test_the_held_out_rows_are_those_that_the_script_holds_out(model, tmp_path):
     kept = [f"<s>{rows[at]['text']}<over>" for at in sorted(parts["train"]["at"])]
     assert [example["text"] for example in result.examples()] == kept
     leaked = sum(text in set(parts["train"]["text"]) for text in parts["test"]["text"])
-    assert f"in {leaked} of 10 held-out rows" in said(result)
+    assert f"In {leaked} of 10 held-out rows" in said(result)
 
 
 def test_rows_that_train_nothing_are_left_out_and_counted(model, tmp_path):
     idle = [[user("a")], [user("a"), assistant("b", weight=0)]]
     result = plan_rows(tmp_path, model, [*idle, [user("a"), assistant("c")]])
-    assert "line 1, line 2: in 2 of 3 training rows, there is nothing to train on" in said(result)
+    assert re.search("In 2 of 3 training rows, there is nothing to train on.*line 1, line 2", said(result))
     assert len(result.examples()) == result.to_dict()["train_rows"] == 1
     assert "no answer to train on in any training row" in said(plan_rows(tmp_path, model, idle), "error")
 

@@ -1,5 +1,6 @@
 """Validates every row of a split, using the script's own readers and converters."""
 
+import re
 from collections import Counter
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -32,9 +33,10 @@ class Places:
         return self.count > 0
 
     def __str__(self) -> str:
-        name = self.first[0].rpartition(", ")[0]
+        name = re.split(r", (?=(?:line|row|item|block) \d)", self.first[0])[0]
         shown = [self.first[0], *(place.removeprefix(f"{name}, ") for place in self.first[1:])]
-        return ", ".join(shown) + (f" and {self.count - len(shown):,} more" if self.count > len(shown) else "")
+        joint = "; " if ", item " in self.first[0] else ", "  # An item of a JSON array has a line too.
+        return joint.join(shown) + (f" and {self.count - len(shown):,} more" if self.count > len(shown) else "")
 
 
 @dataclass

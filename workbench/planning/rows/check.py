@@ -139,7 +139,7 @@ class Check:
         details = (" " if name == "other_prompt" else " and ").join(sorted(finding.details))
         told = kind.message.format(details=details, split=split, limit=limit, longest=longest)
         noun = "block" if self.job.data.layout == "stream" else "row"
-        message = f"{finding.places}: in {count:,} of {total:,} {split} {noun}{'s' * (total != 1)}, {told}"
+        message = f"In {count:,} of {total:,} {split} {noun}{'s' * (total != 1)}, {told} See {finding.places}."
         severity = ("warning" if count > total / 20 else "note") if kind.severity == "by share" else kind.severity
         enough = min(longest + -longest % 64, self.positions or longest + 64)
         can_grow = name == "cut" and len(keys) == 1 and enough > int(spec.max_length)
