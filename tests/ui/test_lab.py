@@ -52,6 +52,10 @@ def see_all_plots_grow(page):
 
 def test_zero3_with_offload_is_launched_watched_found_again_and_stopped(page, lab):
     open_workbench(page)
+    viewer = page.locator(".wb-viewer")
+    viewer.get_by_role("button", name="Next").click()
+    expect(viewer).to_contain_text("block 2 · 128 tokens")
+    expect(viewer.locator("pre mark")).to_be_visible()
     choose(page, "strategy", "DDP")
     choose(page, "offload", "All")
     page.get_by_role("button", name="Set strategy to ZeRO-3").click()

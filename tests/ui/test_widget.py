@@ -13,6 +13,7 @@ from workbench import Run, Spec, Workbench, list_runs
 from workbench.errors import UserError
 from workbench.hardware import detect
 from workbench.planning.probe import helper
+from workbench.planning.rows import client
 from workbench.presets import STARTER
 from workbench.ui.feed import Feed
 
@@ -53,6 +54,22 @@ def test_the_spec_goes_both_ways_and_the_script_follows(bench, planned):
     assert "fully_shard" in bench._script["text"]
     with pytest.raises(UserError, match="Did you mean 'strategy'"):
         bench.spec = {"stratgy": "ddp"}
+
+
+def test_a_large_file_is_checked_in_the_background_and_any_row_can_be_shown(bench, until, monkeypatch):
+    monkeypatch.setattr(client, "FIRST_SECONDS", 0)
+    Path("rows.csv").write_text("text\n" + "".join(f"row {number}\n" for number in [*range(3000), 5]))
+    progress = []
+    bench.observe(lambda change: progress.append(change["new"]), "_checking")
+    bench.spec = STARTER.replace(train="rows.csv", validation_share=0)
+    until(lambda: bench._row.get("odd"))
+    assert progress[0]["read"] < progress[0]["of"] == 3001 and progress[-1] == {}
+    assert any("duplicate" in problem["message"] for problem in bench._plan["problems"])
+    assert bench._row["odd"] == [{"title": "Duplicate", "count": 1, "rows": [3000]}]
+    send(bench, "show_row", index=3000)
+    until(lambda: bench._row["index"] == 3000)
+    assert (bench._row["place"], bench._row["tags"]) == ("rows.csv, line 3002", ["Duplicate"])
+    assert bench._row["examples"][0]["spans"] == [("r", False), ("ow 5</s>", True)]
 
 
 def test_mistyped_text_stays_on_screen_and_prevents_a_launch(bench, until):
