@@ -7,7 +7,7 @@ import pytest
 import torch
 import transformers as tf
 from support.families import auto_class, plain_loss, save_family
-from support.jobs import EVERYTHING, load_as_the_card_says, read_csv, train_all, two_ranks
+from support.jobs import EVERYTHING, read_csv, train_all, two_ranks
 from support.tiny import write_rows
 
 from workbench import Spec
@@ -81,6 +81,6 @@ def test_two_ranks_train_validate_and_generate_as_one_does(alone, sharded, famil
     result, expected = sharded[f"{family}/{strategy}"], alone[family]
     for key in ("loss", "grad_norm"):
         assert result.series(key) == pytest.approx(expected.series(key), rel=1e-3)
-    model, _ = load_as_the_card_says(result.model)
+    model = auto_class(family).from_pretrained(result.model)
     assert [event["loss"] for event in result.events("eval")] == pytest.approx([plain_loss(model, ROWS)] * 2, abs=2e-3)
     assert read_csv(result.folder / "predictions/test.csv") == read_csv(expected.folder / "predictions/test.csv")

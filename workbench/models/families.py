@@ -68,5 +68,7 @@ def modality_of(config: Any) -> str:
     """`image` if AutoModelForImageTextToText loads it whole, `other` if it has towers all the same, or else empty."""
     if config.model_type in IMAGE_TEXT:
         return "image"
-    has_towers = config.model_type in MULTIMODAL or any(re.search(TOWER, name) for name in config.sub_configs)
-    return "other" if has_towers else ""
+    if config.model_type in MULTIMODAL:
+        return "other"
+    loads_as_text = config.model_type in CAUSAL or "AutoModelForCausalLM" in getattr(config, "auto_map", {})
+    return "other" if not loads_as_text and any(re.search(TOWER, name) for name in config.sub_configs) else ""

@@ -31,7 +31,7 @@ def register_remote_code(cfg: Config, name: str) -> None:
 
 def set_dropout(config: Any, dropout: float) -> None:
     for name, value in list(vars(config).items()):
-        if isinstance(value, PreTrainedConfig) and not re.search(TOWER, name):
+        if isinstance(value, PreTrainedConfig) and name in ("text_config", "encoder", "decoder"):
             set_dropout(value, dropout)
         elif re.search("dropout|pdrop", name) and not isinstance(value, bool | str | list):
             setattr(config, name, dropout)
