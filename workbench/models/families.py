@@ -55,7 +55,7 @@ def _reads_ahead(config: Any) -> bool:
 
 def _main_input(config: Any) -> str:
     try:
-        return getattr(MODEL_MAPPING[type(config)], "main_input_name", "")
+        return str(getattr(MODEL_MAPPING[type(config)], "main_input_name", ""))
     except (KeyError, ValueError, ImportError):
         return ""
 

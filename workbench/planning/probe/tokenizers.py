@@ -91,6 +91,8 @@ def token_ids(job: Job, config: Any, tokenizer: Any) -> dict[str, Any]:
     padding = tokenizer.pad_token_id
     if padding is not None and padding >= vocabulary_of(config):  # It was added later, and has no embedding.
         padding = tokenizer.eos_token_id
+    if config.is_encoder_decoder and text is not config and wanted.get("bos_token_id", 0) is None:
+        wanted["bos_token_id"] = padding  # T5Gemma's decoder cannot start without one.
     if job.task.needs_pad_token or (wanted and getattr(text, "pad_token_id", None) is not None):
         wanted["pad_token_id"] = padding
     if job.task.labels_per == "target token" and getattr(config, "decoder_start_token_id", None) is None:
