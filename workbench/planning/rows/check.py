@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from ...data.scan import Places
-from ...errors import UserError
+from ...errors import UserError, gist
 from ...models.facts import ModelFacts
 from ...script.job import Job
 from ..probe.facts import OddRows, TokenFacts
@@ -88,6 +88,8 @@ class Check:
                     return
         except UserError as error:
             self.failure = str(error)
+        except Exception as error:  # The file may have changed since it was validated, or the network may have failed.
+            self.failure = f"Cannot read the rows: {gist(error).rstrip('.')}. Check the data, and plan again."
         self.steps = None
 
     def facts(self) -> TokenFacts:
