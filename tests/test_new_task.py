@@ -59,7 +59,7 @@ spec = Spec(
 )
 planned, run = plan(spec), launch(spec).wait()
 assert run.status == "finished", repr(run)
-found = {"problems": [problem.message for problem in planned.problems], "activations": planned.memory["activations"]}
+found = {"problems": [problem.message for problem in planned.errors], "activations": planned.memory["activations"]}
 print(json.dumps(found | {"losses": list(run.metrics.loss), "predicted": list(run.predict(["the cat"]).prediction)}))
 """
 

@@ -59,6 +59,10 @@ class Config:
     """Every field is also a command-line flag, and its comment is that flag's help."""
 
     model: str = "google/flan-t5-small"  # The model's name on the hub, or its folder.
+    # The commit of each model on the hub, so that a resumed run gets the same files.
+    revisions: dict[str, str] = field(
+        default_factory=lambda: {"google/flan-t5-small": "0fc9ddf78a1e988dac52e2dac162b0ede4fd74ab"}
+    )
     # Changes to the model's config, such as n_layer = 4.
     model_overrides: dict[str, Any] = field(default_factory=dict)
     trust_remote_code: bool = False  # Run Python code that comes with the model.
@@ -130,7 +134,9 @@ Metrics: TypeAlias = dict[str, float]
 Group: TypeAlias = dict[str, Any]  # A parameter group, as torch's optimizers take it.
 # The dtype of the weights in each precision. In fp8 they are cast further for each matrix product.
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16, "fp8": torch.bfloat16}
-BLOCK = r"(?:(?!\d)\w+\.)+\d+"  # The name of a transformer block, such as model.layers.7.
+# Matches the names of a multimodal model's towers for images and audio, and of what projects their output.
+TOWER = "vision|visual|image|video|audio|projector|connector|aligner|merger|resampler|vqmodel|view_separator"
+BLOCK = rf"(?:(?!\d|\w*(?:{TOWER}))\w+\.)+\d+"  # The name of a block of the text side, such as model.layers.7.
 HEAD = r"\b(classifier|pre_classifier|classification_head|score)\."  # Matches the weights of a classification head.
 
 
@@ -138,7 +144,8 @@ HEAD = r"\b(classifier|pre_classifier|classification_head|score)\."  # Matches t
 
 
 def build_tokenizer(cfg: Config) -> Tokenizer:
-    tokenizer = AutoTokenizer.from_pretrained(cfg.tokenizer, trust_remote_code=cfg.trust_remote_code)
+    options = {"revision": cfg.revisions.get(cfg.tokenizer), "trust_remote_code": cfg.trust_remote_code}
+    tokenizer = AutoTokenizer.from_pretrained(cfg.tokenizer, **options)
     tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
     return tokenizer
 
@@ -164,7 +171,7 @@ def encode(rows: Columns, cfg: Config, tokenizer: Tokenizer) -> Columns:
 def configure_head(cfg: Config, config: Any) -> None:
     config.id2label = dict(enumerate(cfg.labels))
     config.label2id = {label: index for index, label in enumerate(cfg.labels)}
-    config.use_cache = False  # A decoder would otherwise keep its keys and values, as for generating.
+    config.get_text_config().use_cache = False  # A decoder would otherwise keep its keys and values.
     config.problem_type = "single_label_classification" if len(cfg.labels) > 1 else "regression"
     config.pooling = cfg.pooling  # In the config, it is saved with the model.
 
@@ -172,12 +179,14 @@ def configure_head(cfg: Config, config: Any) -> None:
 def build_model(cfg: Config, **options: Any) -> Model:
     """The model on the CPU, in fp32. The seed decides the values of its new weights."""
     torch.manual_seed(cfg.seed)
-    settings = PreTrainedConfig.get_config_dict(cfg.model)[0]
+    revision = cfg.revisions.get(cfg.model)
+    settings = PreTrainedConfig.get_config_dict(cfg.model, revision=revision)[0]
     # The overrides go in before the config is made, so that the values derived from them follow.
-    config = AutoConfig.for_model(**settings | cfg.model_overrides)
+    settings = settings | cfg.model_overrides
+    config = AutoConfig.for_model(**settings)
     configure_head(cfg, config)
     options = {"dtype": torch.float32, "ignore_mismatched_sizes": True, "output_loading_info": True, **options}
-    loaded: Any = AutoModelForTokenClassification.from_pretrained(cfg.model, config=config, **options)
+    loaded: Any = AutoModelForTokenClassification.from_pretrained(cfg.model, revision=revision, config=config, **options)
     model, report = loaded
     new = {*report["missing_keys"], *(name for name, *_ in report["mismatched_keys"])}
     if lost := sorted(name for name in new if re.search(r"\.\d+\.|embed|shared|wte|wpe", name)):
@@ -190,10 +199,14 @@ def build_model(cfg: Config, **options: Any) -> Model:
     return model
 
 
-def add_adapter(cfg: Config, model: Model) -> None:
+# These are neither adapted nor quantized. A fused kernel reads their weights directly, or they are no plain product.
+SPECIAL_LINEAR = r".*\.((mixer|mamba)\.(out|x|dt)_proj|router(\.classifier)?|indexer\..*|o_a_proj)$"
+
+
+def add_lora(cfg: Config, model: Model) -> None:
     # Every linear layer of every block is found by its type, so that no architecture's names are missed.
     linear = {name: layer for name, layer in model.named_modules() if isinstance(layer, nn.Linear | Conv1D)}
-    targets = [name for name in linear if re.match(BLOCK, name)]
+    targets = [name for name in linear if re.match(BLOCK, name) and not re.match(SPECIAL_LINEAR, name)]
     transposed = any(isinstance(linear[name], Conv1D) for name in targets)
     lora = LoraConfig(r=cfg.lora_rank, lora_alpha=cfg.lora_alpha, target_modules=targets, fan_in_fan_out=transposed)
     inject_adapter_in_model(lora, model)
@@ -206,7 +219,7 @@ def build_tuned_model(cfg: Config) -> Model:
     # So does any other weight that the checkpoint lacked.
     trained += [weight for name, weight in model.named_parameters() if name in model.new_weights]
     model.requires_grad_(False)
-    add_adapter(cfg, model)
+    add_lora(cfg, model)
     for weight in trained:
         weight.requires_grad_(True)
     for weight in model.parameters():
@@ -449,11 +462,23 @@ def as_text(value: Any) -> str:
     return unicodedata.normalize("NFC", str(value))
 
 
+def as_optional(value: Any) -> str:
+    return "" if value is None or (isinstance(value, float) and math.isnan(value)) else as_text(value)
+
+
 def as_label(value: Any) -> str:
     """One name for one class: 1.0 is 1."""
     name = as_text(value).strip()
     is_whole = re.fullmatch(r"-?\d+(\.0+|(\.\d+)?[eE]\+\d+)", name) and float(name).is_integer()
     return str(int(float(name))) if is_whole else name
+
+
+def is_rejected(verdict: Any) -> bool:
+    """Whether the verdict on an answer is false. An answer without a verdict is kept."""
+    text = as_optional(verdict).strip().lower().removesuffix(".0")
+    if text not in ("", "true", "1", "false", "0"):
+        raise ValueError(f"the verdict {verdict!r:.60} is neither true nor false")
+    return text in ("false", "0")
 
 
 # --- Any data as an Arrow table on disk that holds the job's columns, as text ---------------------
@@ -468,7 +493,7 @@ CONVERTERS: dict[str, Callable[[Any], Any]] = {
 }
 
 
-def follow_keys(value: Any, keys: list[Any]) -> Any:
+def follow_keys(value: Any, keys: Iterable[Any]) -> Any:
     try:
         for key in keys:
             value = value[key] if isinstance(value, dict | list) else None
@@ -477,9 +502,11 @@ def follow_keys(value: Any, keys: list[Any]) -> Any:
     return value
 
 
-def convert_records(location: str | list[str], dialect: Dialect) -> Iterator[dict[str, Any]]:
+def convert_records(location: str | list[str], dialect: Dialect) -> Records:
     keys, unlabelled = dialect.get("keys", {}), dialect.get("drop_unlabelled")
     for place, record in READERS[dialect["reader"]](location, dialect):
+        if "drop_rejected" in dialect and is_rejected(follow_keys(record, dialect["drop_rejected"])):
+            continue
         row = {}
         for column, kind in dialect["convert"].items():
             try:
@@ -487,14 +514,14 @@ def convert_records(location: str | list[str], dialect: Dialect) -> Iterator[dic
             except ValueError as error:
                 raise ValueError(f"{place}, column {column!r}: {error}") from None
         if row.get(unlabelled) != "-1":
-            yield row
+            yield place, row
 
 
 def read_rows(location: str | list[str], dialect: dict[str, Any], limit: int | None = None) -> Dataset:
     """The first `limit` rows, or all. They are cached on disk until a file or the dialect changes."""
 
     def generate(stamps: str) -> Iterator[dict[str, Any]]:  # The stamps are here for the cache's key alone.
-        yield from islice(convert_records(location, dialect), limit)
+        yield from (row for _, row in islice(convert_records(location, dialect), limit))
 
     files = [list_files(part, dialect) for part in ([location] if isinstance(location, str) else location)]
     return Dataset.from_generator(generate, gen_kwargs={"stamps": repr(files)})
@@ -506,12 +533,16 @@ def read_rows(location: str | list[str], dialect: dict[str, Any], limit: int | N
 Encoder: TypeAlias = Callable[[Columns, Config, Tokenizer], Columns]
 
 
+def held_out_rows(count: int, share: float) -> int:
+    return int(count * share)
+
+
 def read_splits(cfg: Config) -> tuple[Dataset, Dataset | None]:
     rows = read_rows(cfg.train, cfg.dialects["train"], cfg.max_rows)
-    if held_out := int(len(rows) * cfg.validation_share):
-        parts = rows.train_test_split(test_size=held_out, seed=cfg.seed)
-        return parts["train"], parts["test"]
-    return rows, None
+    if not (held_out := held_out_rows(len(rows), cfg.validation_share)):
+        return rows, None
+    parts = rows.train_test_split(test_size=held_out, seed=cfg.seed)
+    return parts["train"], parts["test"]
 
 
 def rows_at_once(rows: Dataset) -> int:
@@ -522,8 +553,9 @@ def rows_at_once(rows: Dataset) -> int:
 
 def encode_all(cfg: Config, tokenizer: Tokenizer, rows: Dataset, encoder: Encoder) -> Dataset:
     """The settings are part of the key to the cached tokens, so those that differ between attempts are blanked."""
-    arguments, size = {"cfg": replace(cfg, out="", resume=False), "tokenizer": tokenizer}, rows_at_once(rows)
-    return rows.map(encoder, batched=True, batch_size=size, fn_kwargs=arguments, remove_columns=rows.column_names)
+    arguments: dict[str, Any] = {"cfg": replace(cfg, out="", resume=False), "tokenizer": tokenizer}
+    options = {"batched": True, "batch_size": rows_at_once(rows), "remove_columns": rows.column_names}
+    return rows.map(encoder, fn_kwargs=arguments, **options)
 
 
 # --- Signals that ask for a checkpoint or a stop, and the heartbeat that the watchdog waits for ---
@@ -555,8 +587,18 @@ IGNORE = -100  # The label of a token that is not trained on.
 # --- Changes to the model's layers that affect speed and memory, but not the result ---------------
 
 
+# Matches the classes of layers that carry a state along the text, and so compare no pairs of tokens.
+RECURRENT = "Mamba|BambaMixer|H1Mixer|Delta|(?<!Kimi)LinearAttention|Lightning|Rwkv|Rglru|LSTM"
+
+
 def find_blocks(model: Model) -> dict[str, nn.Module]:
     return {name: module for name, module in model.named_modules() if re.fullmatch(BLOCK, name)}
+
+
+def attends(block: nn.Module) -> bool:
+    """Whether it compares each pair of tokens, unlike a state-space, convolutional or linear attention block."""
+    kinds = {type(module).__name__ for module in block.modules()}
+    return any("Attention" in kind and not re.search(RECURRENT, kind) for kind in kinds)
 
 
 def cast_position_tables(model: Model, dtype: torch.dtype) -> None:
@@ -691,6 +733,11 @@ def lengths_of(column: pa.ChunkedArray) -> np.ndarray:
     return np.concatenate([chunk.value_lengths().to_numpy() for chunk in column.chunks])
 
 
+def padding_id(model: Model) -> int:
+    """A decoder's classification head finds a row's end by this id. Some configs have none, and some have -1."""
+    return max(getattr(model.config.get_text_config(), "pad_token_id", None) or 0, 0)
+
+
 def padded_batch(engine: Engine, examples: Dataset, indices: list[int], number: int) -> Batch:
     """This rank's rows in one micro-batch of `indices`.
 
@@ -710,7 +757,7 @@ def padded_batch(engine: Engine, examples: Dataset, indices: list[int], number: 
         room = max(cfg.max_length - longest, 0) if engine.module.training else 0
         extra = room if cfg.fixed_length else min(-longest % cfg.length_multiple, room)
         filled = np.arange(longest + extra) < lengths[:, None]
-        filler = {"input_ids": engine.model.config.pad_token_id or 0, "labels": IGNORE}.get(name, 0)
+        filler = {"input_ids": padding_id(engine.model), "labels": IGNORE}.get(name, 0)
         values = np.full(filled.shape, filler, np.int64)
         values[filled] = column.combine_chunks().flatten().to_numpy(zero_copy_only=False)
         batch[name] = torch.from_numpy(values)
@@ -869,27 +916,43 @@ def load_on_rank_zero(cfg: Config, fabric: Fabric, build: Callable[[Config], Mod
 # --- Model FLOPs, counted from the layers' shapes -------------------------------------------------
 
 
+# The names under which configs say how many experts each token goes to.
+EXPERTS_PER_TOKEN = ("num_experts_per_tok", "num_experts_per_token", "top_k_experts", "moe_topk", "moe_top_k", "moe_k")
+
+
+def size_in(config: Any, *names: str) -> int:
+    """The first of these sizes that the config has, or else 0. Of a size that differs by layer, the largest."""
+    size = next(filter(None, map(config.to_dict().get, (config.attribute_map.get(name, name) for name in names))), 0)
+    return max(size) if isinstance(size, list | tuple) else size
+
+
 class FlopCounter:
     """Counts matrix products on real tokens: no padding, no activation checkpointing, and half of causal attention."""
 
     def __init__(self, model: Model) -> None:
-        config, blocks = model.config, find_blocks(model)
-        self.decoders = sum("decoder" in name for name in blocks) if config.is_encoder_decoder else 0
-        causal = not self.decoders and any(getattr(module, "is_causal", False) for module in model.modules())
+        config = model.config.get_text_config()
+        blocks = {name: block for name, block in find_blocks(model).items() if attends(block)}
+        self.decoders = sum("decoder" in name for name in blocks) if model.config.is_encoder_decoder else 0
+        inside = [module for block in blocks.values() for module in block.modules()]
+        causal = not self.decoders and any(getattr(module, "is_causal", False) for module in inside)
         self.stack = (len(blocks) - self.decoders) / (2 if causal else 1)
-        heads = config.num_attention_heads
-        self.per_pair = 12 * heads * (getattr(config, "head_dim", None) or config.hidden_size // heads)
+        self.per_pair = 12 * (
+            size_in(config, "num_attention_heads") * size_in(config, "head_dim") or config.hidden_size
+        )
+        experts = size_in(config, *EXPERTS_PER_TOKEN) or 1
         self.per = {"input": 0.0, "output": 0.0, "row": 0.0}
         for name, module in model.named_modules():
+            if re.search(TOWER, name):  # Text never passes through these.
+                continue
             side = "row" if re.search(HEAD + "|pooler", name + ".") else "input"
             # Cross-attention makes its keys and values from the encoder's tokens.
             if self.decoders and re.search("decoder|lm_head", name):
-                side = "input" if re.search(r"(EncDecAttention|encoder_attn)\.[kv]", name) else "output"
+                side = "input" if re.search(r"(EncDecAttention|encoder_attn|cross_attn)\.[kv]", name) else "output"
             for weight in module.parameters(recurse=False):
                 if weight.ndim == 2 and isinstance(module, nn.Linear | Conv1D):
                     size = module.in_features * module.out_features if isinstance(module, nn.Linear) else weight.numel()
                 elif weight.ndim == 3 and "experts" in name:
-                    size = weight[0].numel() * config.num_experts_per_tok
+                    size = weight[0].numel() * experts
                 else:
                     continue
                 self.per[side] += size * (6 if weight.requires_grad else 4)  # A frozen weight needs no gradient.
@@ -912,7 +975,8 @@ class FlopCounter:
 def deepspeed_config(cfg: Config, model: Model, micro_batch_size: int, accumulation_steps: int) -> dict[str, Any]:
     bucket = zero_bucket_size(model.num_parameters())
     zero: dict[str, Any] = {"stage": int(cfg.strategy[-1]), "reduce_bucket_size": bucket, "sub_group_size": bucket}
-    zero["stage3_param_persistence_threshold"] = 10 * model.config.hidden_size  # Biases and norms stay gathered.
+    width = getattr(model.config, "hidden_size", None) or model.config.get_text_config().hidden_size
+    zero["stage3_param_persistence_threshold"] = 10 * width  # Biases and norms stay gathered.
     host = {"device": "cpu", "pin_memory": torch.cuda.is_available()}
     if cfg.offload != "none":
         zero["offload_optimizer"] = host
@@ -1103,7 +1167,7 @@ class Strategy(TrainingEngine):
 
 State: TypeAlias = dict[str, Any]
 History: TypeAlias = dict[int, Metrics]  # The validations, by step.
-JOB = {"task": "classification", "layout": "labels", "pooling": "mean"}
+JOB = {"task": "classification", "layout": "labels", "pooling": "mean", "multimodal": ""}
 # These settings leave the result as it is. The data may move, since the rows themselves are compared.
 MAY_CHANGE = [
     "out", "resume", "train", "dialects", "strategy", "offload", "devices", "nodes", "micro_batch_size",
@@ -1150,10 +1214,19 @@ def fixed_settings(cfg: Config) -> dict[str, Any]:
 
 def require_same_settings(cfg: Config, state: State) -> None:
     then, now = state["settings"], fixed_settings(cfg)
-    free = {*MAY_CHANGE, "optimizer_class"}  # That one is compared once the optimizer is built.
+    free = {*MAY_CHANGE, "optimizer_class", "revisions"}  # The optimizer is compared once it is built.
     if changed := [name for name in then | now if name not in free and then.get(name) != now.get(name)]:
         told = "; ".join(f"{name} was {then.get(name)!r} and is now {now.get(name)!r}" for name in changed)
         raise SystemExit(f"Cannot resume with other settings: {told}. Change that back, or start a new run.")
+    require_same_revisions(then.get("revisions"), cfg.revisions)
+
+
+def require_same_revisions(then: dict[str, str] | None, now: dict[str, str]) -> None:
+    if then and then != now:
+        fix = f"Pass --revisions '{json.dumps(then)}' to go on with those, or start a new run."
+        raise SystemExit(f"The checkpoint was trained from other revisions on the hub than this script names. {fix}")
+    if now and not then:
+        print(f"The checkpoint records no revisions of {', '.join(now)}, so those of this script are used.", flush=True)
 
 
 def fingerprint(*splits: Dataset | None) -> str:
@@ -1506,9 +1579,10 @@ inputs.json has the columns and the prompt that it was trained with. To use it, 
 from peft import PeftConfig, PeftModel
 from transformers import AutoConfig, AutoModelForTokenClassification, AutoTokenizer
 
-name = PeftConfig.from_pretrained(".").base_model_name_or_path
+adapter = PeftConfig.from_pretrained(".")
+name, revision = adapter.base_model_name_or_path, adapter.revision
 config = AutoConfig.from_pretrained("./base")
-base = AutoModelForTokenClassification.from_pretrained(name, config=config, ignore_mismatched_sizes=True)
+base = AutoModelForTokenClassification.from_pretrained(name, revision=revision, config=config, ignore_mismatched_sizes=True)
 model = PeftModel.from_pretrained(base, ".")  # .merge_and_unload() makes one whole model of it
 tokenizer = AutoTokenizer.from_pretrained(".")
 inputs = tokenizer("Your text", return_tensors="pt")
@@ -1522,17 +1596,24 @@ print(model.config.id2label[logits.argmax().item()])
 # The settings that `workbench predict` needs in order to feed the model as it was trained.
 INPUT_SETTINGS = (
     "text", "target", "labels", "prompt", "max_length", "max_target_length", "pooling", "quantize", "precision",
+    "stop_tokens",
 )  # fmt: skip
 
 
 def save_adapter(engine: TrainingEngine, folder: Path) -> None:
     """Every trained weight, under peft's names. peft loads a head, biases and norms along with the adapter."""
-    if weights := engine.collect_weights(trained_only=True):
+    weights = engine.collect_weights(trained_only=True)
+    if weights:
         config = copy.copy(engine.model.peft_config["default"])
         config.base_model_name_or_path, config.task_type = engine.cfg.model, "TOKEN_CLS"
+        config.revision = engine.cfg.revisions.get(engine.cfg.model)
         config.modules_to_save = sorted({head[1] for name in weights if (head := re.search(HEAD, name))}) or None
+        if any(".experts." in name for name in engine.weights):
+            # peft shortens the names to such as down_proj, which on loading it would take for the experts' too.
+            config.target_modules = {name.partition(".lora_")[0] for name in weights if ".lora_" in name}
         config.inference_mode = True
         config.save_pretrained(folder)
+        # DoRA's magnitudes keep the `.weight` that peft drops. peft reads both forms, and transformers only this one.
         renamed = {"base_model.model." + name.replace(".default", ""): value for name, value in weights.items()}
         save_file(renamed, folder / "adapter_model.safetensors", {"format": "pt"})
         # The base's config lies apart, since transformers takes a folder with a config.json for a whole model.
@@ -1540,7 +1621,8 @@ def save_adapter(engine: TrainingEngine, folder: Path) -> None:
         vars(base).pop("quantization_config", None)  # With it, the base's files would be taken for quantized ones.
         base.save_pretrained(folder / "base")
         if engine.model.can_generate():
-            engine.model.generation_config.to_json_file(folder / "base" / "generation_config.json")
+            for place in (folder, folder / "base"):  # People look for it in the first, and the card in the second.
+                engine.model.generation_config.to_json_file(place / "generation_config.json")
 
 
 def save_model(engine: TrainingEngine, tokenizer: Tokenizer, build_base: Callable[[Config], Model] | None) -> None:
@@ -1553,8 +1635,9 @@ def save_model(engine: TrainingEngine, tokenizer: Tokenizer, build_base: Callabl
     if engine.fabric.is_global_zero:
         tokenizer.save_pretrained(folder)
         (folder / "README.md").write_text(MODEL_CARD, encoding="utf-8")
-        inputs = {"format": 1, **JOB, **{key: value for key, value in asdict(cfg).items() if key in INPUT_SETTINGS}}
-        inputs["trust_remote_code"] = cfg.trust_remote_code
+        inputs = {"format": 2, **JOB, **{key: value for key, value in asdict(cfg).items() if key in INPUT_SETTINGS}}
+        inputs["chat_template"] = False  # The template itself is saved with the tokenizer.
+        inputs["revisions"], inputs["trust_remote_code"] = cfg.revisions, cfg.trust_remote_code
         inputs["columns"] = list(cfg.dialects["train"]["convert"])
         (folder / "inputs.json").write_text(json.dumps(inputs, indent=2))
         publish(folder)
@@ -1867,7 +1950,10 @@ def format_of(name: str) -> str | None:
 
 
 def known_config_keys(settings: dict[str, Any]) -> set[str]:
-    config = AutoConfig.for_model(**settings)
+    return keys_of(AutoConfig.for_model(**copy.deepcopy(settings)))
+
+
+def keys_of(config: Any) -> set[str]:
     unlisted = {"tie_word_embeddings", "attn_implementation", "rope_theta", "decoder_start_token_id"}
     return {*config.to_dict(), *config.attribute_map, *inspect.signature(type(config)).parameters, *unlisted}
 

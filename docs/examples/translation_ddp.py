@@ -34,7 +34,6 @@ from __future__ import annotations
 import math
 import re
 from collections import defaultdict
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
@@ -56,6 +55,10 @@ class Config:
     """Every field is also a command-line flag, and its comment is that flag's help."""
 
     model: str = "google-t5/t5-small"  # The model's name on the hub, or its folder.
+    # The commit of each model on the hub, so that a resumed run gets the same files.
+    revisions: dict[str, str] = field(
+        default_factory=lambda: {"google-t5/t5-small": "df1b051c49625cf57a3d0d8d3863ed4d13564fe4"}
+    )
     # Changes to the model's config, such as n_layer = 4.
     model_overrides: dict[str, Any] = field(default_factory=dict)
     trust_remote_code: bool = False  # Run Python code that comes with the model.
@@ -123,7 +126,8 @@ IGNORE = -100  # The label of a token that is not trained on.
 
 
 def build_tokenizer(cfg: Config) -> Tokenizer:
-    tokenizer = AutoTokenizer.from_pretrained(cfg.tokenizer, trust_remote_code=cfg.trust_remote_code)
+    options = {"revision": cfg.revisions.get(cfg.tokenizer), "trust_remote_code": cfg.trust_remote_code}
+    tokenizer = AutoTokenizer.from_pretrained(cfg.tokenizer, **options)
     tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
     return tokenizer
 
@@ -147,16 +151,21 @@ def encode(rows: Columns, cfg: Config, tokenizer: Tokenizer) -> Columns:
 def build_model(cfg: Config, **options: Any) -> Model:
     """The model on the CPU, in fp32. The seed decides the values of its new weights."""
     torch.manual_seed(cfg.seed)
-    settings = PreTrainedConfig.get_config_dict(cfg.model)[0]
+    revision = cfg.revisions.get(cfg.model)
+    settings = PreTrainedConfig.get_config_dict(cfg.model, revision=revision)[0]
     # The overrides go in before the config is made, so that the values derived from them follow.
-    config = AutoConfig.for_model(**settings | cfg.model_overrides)
+    settings = settings | cfg.model_overrides
+    config = AutoConfig.for_model(**settings)
     options = {"dtype": torch.float32, "ignore_mismatched_sizes": True, "output_loading_info": True, **options}
-    loaded: Any = AutoModelForSeq2SeqLM.from_pretrained(cfg.model, config=config, **options)
+    loaded: Any = AutoModelForSeq2SeqLM.from_pretrained(cfg.model, revision=revision, config=config, **options)
     model, report = loaded
     new = {*report["missing_keys"], *(name for name, *_ in report["mismatched_keys"])}
     if lost := sorted(name for name in new if re.search(r"\.\d+\.|embed|shared|wte|wpe", name)):
         fix = "Undo the changes to its config, or export the script with random weights."
         raise ValueError(f"{cfg.model} has no weights that fit {lost[0]}. {fix}")
+    generation = model.generation_config  # It has a file of its own, which the overrides do not reach.
+    if generation.decoder_start_token_id is None and generation.bos_token_id is None:
+        generation.decoder_start_token_id = config.decoder_start_token_id
     return model
 
 
@@ -211,22 +220,9 @@ def learning_rate(cfg: Config, step: int, total_steps: int) -> float:
 # --- The metrics ----------------------------------------------------------------------------------
 
 
-def decode_answers(run: Runtime, generate: Callable[[Runtime, Batch], Tensor], prompts: list[list[int]]) -> list[str]:
-    filler = run.tokenizer.pad_token_id
-
-    def of_one_length(run: Runtime, batch: Batch) -> Tensor:
-        tokens = generate(run, batch)
-        return pad(tokens, (0, run.cfg.max_target_length - tokens.size(1)), value=filler)
-
-    tokens = run.each_row(of_one_length, Dataset.from_dict({"input_ids": prompts}))
-    # A model's vocabulary may be larger than its tokenizer's.
-    tokens = torch.where(tokens < len(run.tokenizer), tokens, filler)
-    return [text.strip() for text in run.tokenizer.batch_decode(tokens, skip_special_tokens=True)]
-
-
 def generate_greedily(run: Runtime, input_ids: Tensor, attention_mask: Tensor, max_new_tokens: int) -> Tensor:
     # Under a sharded strategy, a rank that has finished must keep serving its weights to the others.
-    options = {"pad_token_id": run.tokenizer.pad_token_id, "synced_gpus": run.fabric.world_size > 1, "use_cache": True}
+    options = {"pad_token_id": run.tokenizer.eos_token_id, "synced_gpus": run.fabric.world_size > 1, "use_cache": True}
     inputs = {"input_ids": input_ids, "attention_mask": attention_mask}
     return run.model.generate(**inputs, max_new_tokens=max_new_tokens, do_sample=False, num_beams=1, **options)
 
@@ -238,7 +234,7 @@ def answer_tokens(run: Runtime, batch: Batch) -> Tensor:
 
 def predict(run: Runtime, rows: Dataset) -> Columns:
     prompts = run.tokenizer(*input_texts(run.cfg, rows[:]), truncation=True, max_length=run.cfg.max_length).input_ids
-    return {"prediction": decode_answers(run, answer_tokens, prompts)}
+    return {"prediction": run.generate_texts(answer_tokens, prompts)}
 
 
 def perplexity(losses: Tensor, examples: Dataset) -> tuple[Metrics, Columns]:
@@ -294,6 +290,7 @@ def train(run: Runtime) -> None:
 
 import argparse
 import contextlib
+import copy
 import ctypes
 import faulthandler
 import hashlib
@@ -313,7 +310,7 @@ import traceback
 import unicodedata
 import uuid
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, nullcontext
 from dataclasses import asdict, fields, replace
 from datetime import timedelta
@@ -399,6 +396,18 @@ def as_text(value: Any) -> str:
     return unicodedata.normalize("NFC", str(value))
 
 
+def as_optional(value: Any) -> str:
+    return "" if value is None or (isinstance(value, float) and math.isnan(value)) else as_text(value)
+
+
+def is_rejected(verdict: Any) -> bool:
+    """Whether the verdict on an answer is false. An answer without a verdict is kept."""
+    text = as_optional(verdict).strip().lower().removesuffix(".0")
+    if text not in ("", "true", "1", "false", "0"):
+        raise ValueError(f"the verdict {verdict!r:.60} is neither true nor false")
+    return text in ("false", "0")
+
+
 # --- Any data as an Arrow table on disk that holds the job's columns, as text ---------------------
 
 
@@ -410,7 +419,7 @@ CONVERTERS: dict[str, Callable[[Any], Any]] = {
 }
 
 
-def follow_keys(value: Any, keys: list[Any]) -> Any:
+def follow_keys(value: Any, keys: Iterable[Any]) -> Any:
     try:
         for key in keys:
             value = value[key] if isinstance(value, dict | list) else None
@@ -419,9 +428,11 @@ def follow_keys(value: Any, keys: list[Any]) -> Any:
     return value
 
 
-def convert_records(location: str | list[str], dialect: Dialect) -> Iterator[dict[str, Any]]:
+def convert_records(location: str | list[str], dialect: Dialect) -> Records:
     keys, unlabelled = dialect.get("keys", {}), dialect.get("drop_unlabelled")
     for place, record in READERS[dialect["reader"]](location, dialect):
+        if "drop_rejected" in dialect and is_rejected(follow_keys(record, dialect["drop_rejected"])):
+            continue
         row = {}
         for column, kind in dialect["convert"].items():
             try:
@@ -429,14 +440,14 @@ def convert_records(location: str | list[str], dialect: Dialect) -> Iterator[dic
             except ValueError as error:
                 raise ValueError(f"{place}, column {column!r}: {error}") from None
         if row.get(unlabelled) != "-1":
-            yield row
+            yield place, row
 
 
 def read_rows(location: str | list[str], dialect: dict[str, Any], limit: int | None = None) -> Dataset:
     """The first `limit` rows, or all. They are cached on disk until a file or the dialect changes."""
 
     def generate(stamps: str) -> Iterator[dict[str, Any]]:  # The stamps are here for the cache's key alone.
-        yield from islice(convert_records(location, dialect), limit)
+        yield from (row for _, row in islice(convert_records(location, dialect), limit))
 
     files = [list_files(part, dialect) for part in ([location] if isinstance(location, str) else location)]
     return Dataset.from_generator(generate, gen_kwargs={"stamps": repr(files)})
@@ -448,12 +459,16 @@ def read_rows(location: str | list[str], dialect: dict[str, Any], limit: int | N
 Encoder: TypeAlias = Callable[[Columns, Config, Tokenizer], Columns]
 
 
+def held_out_rows(count: int, share: float) -> int:
+    return int(count * share)
+
+
 def read_splits(cfg: Config) -> tuple[Dataset, Dataset | None]:
     rows = read_rows(cfg.train, cfg.dialects["train"], cfg.max_rows)
-    if held_out := int(len(rows) * cfg.validation_share):
-        parts = rows.train_test_split(test_size=held_out, seed=cfg.seed)
-        return parts["train"], parts["test"]
-    return rows, None
+    if not (held_out := held_out_rows(len(rows), cfg.validation_share)):
+        return rows, None
+    parts = rows.train_test_split(test_size=held_out, seed=cfg.seed)
+    return parts["train"], parts["test"]
 
 
 def rows_at_once(rows: Dataset) -> int:
@@ -464,8 +479,9 @@ def rows_at_once(rows: Dataset) -> int:
 
 def encode_all(cfg: Config, tokenizer: Tokenizer, rows: Dataset, encoder: Encoder) -> Dataset:
     """The settings are part of the key to the cached tokens, so those that differ between attempts are blanked."""
-    arguments, size = {"cfg": replace(cfg, out="", resume=False), "tokenizer": tokenizer}, rows_at_once(rows)
-    return rows.map(encoder, batched=True, batch_size=size, fn_kwargs=arguments, remove_columns=rows.column_names)
+    arguments: dict[str, Any] = {"cfg": replace(cfg, out="", resume=False), "tokenizer": tokenizer}
+    options = {"batched": True, "batch_size": rows_at_once(rows), "remove_columns": rows.column_names}
+    return rows.map(encoder, fn_kwargs=arguments, **options)
 
 
 # --- Signals that ask for a checkpoint or a stop, and the heartbeat that the watchdog waits for ---
@@ -493,15 +509,27 @@ def take_request() -> int:
 
 # The dtype of the weights in each precision. In fp8 they are cast further for each matrix product.
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16, "fp8": torch.bfloat16}
-BLOCK = r"(?:(?!\d)\w+\.)+\d+"  # The name of a transformer block, such as model.layers.7.
+# Matches the names of a multimodal model's towers for images and audio, and of what projects their output.
+TOWER = "vision|visual|image|video|audio|projector|connector|aligner|merger|resampler|vqmodel|view_separator"
+BLOCK = rf"(?:(?!\d|\w*(?:{TOWER}))\w+\.)+\d+"  # The name of a block of the text side, such as model.layers.7.
 HEAD = r"\b(classifier|pre_classifier|classification_head|score)\."  # Matches the weights of a classification head.
 
 
 # --- Changes to the model's layers that affect speed and memory, but not the result ---------------
 
 
+# Matches the classes of layers that carry a state along the text, and so compare no pairs of tokens.
+RECURRENT = "Mamba|BambaMixer|H1Mixer|Delta|(?<!Kimi)LinearAttention|Lightning|Rwkv|Rglru|LSTM"
+
+
 def find_blocks(model: Model) -> dict[str, nn.Module]:
     return {name: module for name, module in model.named_modules() if re.fullmatch(BLOCK, name)}
+
+
+def attends(block: nn.Module) -> bool:
+    """Whether it compares each pair of tokens, unlike a state-space, convolutional or linear attention block."""
+    kinds = {type(module).__name__ for module in block.modules()}
+    return any("Attention" in kind and not re.search(RECURRENT, kind) for kind in kinds)
 
 
 def cast_position_tables(model: Model, dtype: torch.dtype) -> None:
@@ -626,6 +654,11 @@ def lengths_of(column: pa.ChunkedArray) -> np.ndarray:
     return np.concatenate([chunk.value_lengths().to_numpy() for chunk in column.chunks])
 
 
+def padding_id(model: Model) -> int:
+    """A decoder's classification head finds a row's end by this id. Some configs have none, and some have -1."""
+    return max(getattr(model.config.get_text_config(), "pad_token_id", None) or 0, 0)
+
+
 def padded_batch(engine: Engine, examples: Dataset, indices: list[int], number: int) -> Batch:
     """This rank's rows in one micro-batch of `indices`.
 
@@ -645,7 +678,7 @@ def padded_batch(engine: Engine, examples: Dataset, indices: list[int], number: 
         room = max(cfg.max_length - longest, 0) if engine.module.training else 0
         extra = room if cfg.fixed_length else min(-longest % cfg.length_multiple, room)
         filled = np.arange(longest + extra) < lengths[:, None]
-        filler = {"input_ids": engine.model.config.pad_token_id or 0, "labels": IGNORE}.get(name, 0)
+        filler = {"input_ids": padding_id(engine.model), "labels": IGNORE}.get(name, 0)
         values = np.full(filled.shape, filler, np.int64)
         values[filled] = column.combine_chunks().flatten().to_numpy(zero_copy_only=False)
         batch[name] = torch.from_numpy(values)
@@ -748,11 +781,15 @@ def compile_blocks(model: Model, dynamic: bool) -> None:
 
 
 def head_losses(
-    loss: Callable[[Tensor, Tensor], Tensor], hidden: Tensor, weight: Tensor, bias: Tensor | None, labels: Tensor
-) -> Tensor:
-    """Compiled as one, the fp32 logits are never stored. Tensor cores want a vocabulary that is a multiple of 64."""
+    loss: Callable[[Tensor, Tensor], Tensor], hidden: Tensor, weight: Tensor, bias: Tensor | None, labels: Tensor,
+    changes: tuple[Tensor, Tensor] | None,
+) -> Tensor:  # fmt: skip
+    """Compiled as one, the fp32 logits are never stored. `changes` are some tokens, and what to add to their logits."""
     vocabulary = weight.size(0)
-    logits = (hidden.flatten(0, 1) @ pad(weight, (0, 0, 0, -vocabulary % 64)).T)[:, :vocabulary].float()
+    logits = hidden.flatten(0, 1) @ pad(weight, (0, 0, 0, -vocabulary % 64)).T  # Tensor cores want a multiple of 64.
+    if changes:
+        logits.index_add_(1, changes[0], changes[1].flatten(0, 1))
+    logits = logits[:, :vocabulary].float()
     logits = logits if bias is None else logits + bias
     return loss(logits.unflatten(0, labels.shape), labels)
 
@@ -794,12 +831,26 @@ class Evaluator:
         engine.module.train()
         return torch.cat(results)[: len(indices)]
 
+    def generate_texts(self, generate: Callable[[Self, Batch], Tensor], prompts: list[list[int]]) -> list[str]:
+        """The text of the tokens that `generate` gives for each prompt."""
+        filler = self.tokenizer.pad_token_id
+
+        def of_one_length(run: Self, batch: Batch) -> Tensor:
+            tokens = generate(run, batch)
+            return pad(tokens, (0, self.cfg.max_target_length - tokens.size(1)), value=filler)
+
+        tokens = self.each_row(of_one_length, Dataset.from_dict({"input_ids": prompts}))
+        # A model's vocabulary may be larger than its tokenizer's.
+        tokens = torch.where(tokens < len(self.tokenizer), tokens, filler)
+        return [text.strip() for text in self.tokenizer.batch_decode(tokens, skip_special_tokens=True)]
+
     def fused_loss(self, loss: Callable[[Tensor, Tensor], Tensor], labels: Tensor, **inputs: Tensor) -> Tensor:
         """The same as `loss(model(**inputs).logits, labels)`, with the head and the loss compiled as one."""
         head, addresses = self.model.get_output_embeddings(), []
 
         def losses_for_logits(hidden: Tensor) -> Tensor:
-            losses = fused_head_losses(loss, hidden, head.weight, head.bias, labels)
+            changes = (head.changed_tokens, head.row_changes(hidden)) if hasattr(head, "row_changes") else None
+            losses = fused_head_losses(loss, hidden, head.weight, head.bias, labels, changes)
             addresses.append(losses.data_ptr())
             return losses
 
@@ -849,27 +900,43 @@ class Profiler:
 # --- Model FLOPs, counted from the layers' shapes -------------------------------------------------
 
 
+# The names under which configs say how many experts each token goes to.
+EXPERTS_PER_TOKEN = ("num_experts_per_tok", "num_experts_per_token", "top_k_experts", "moe_topk", "moe_top_k", "moe_k")
+
+
+def size_in(config: Any, *names: str) -> int:
+    """The first of these sizes that the config has, or else 0. Of a size that differs by layer, the largest."""
+    size = next(filter(None, map(config.to_dict().get, (config.attribute_map.get(name, name) for name in names))), 0)
+    return max(size) if isinstance(size, list | tuple) else size
+
+
 class FlopCounter:
     """Counts matrix products on real tokens: no padding, no activation checkpointing, and half of causal attention."""
 
     def __init__(self, model: Model) -> None:
-        config, blocks = model.config, find_blocks(model)
-        self.decoders = sum("decoder" in name for name in blocks) if config.is_encoder_decoder else 0
-        causal = not self.decoders and any(getattr(module, "is_causal", False) for module in model.modules())
+        config = model.config.get_text_config()
+        blocks = {name: block for name, block in find_blocks(model).items() if attends(block)}
+        self.decoders = sum("decoder" in name for name in blocks) if model.config.is_encoder_decoder else 0
+        inside = [module for block in blocks.values() for module in block.modules()]
+        causal = not self.decoders and any(getattr(module, "is_causal", False) for module in inside)
         self.stack = (len(blocks) - self.decoders) / (2 if causal else 1)
-        heads = config.num_attention_heads
-        self.per_pair = 12 * heads * (getattr(config, "head_dim", None) or config.hidden_size // heads)
+        self.per_pair = 12 * (
+            size_in(config, "num_attention_heads") * size_in(config, "head_dim") or config.hidden_size
+        )
+        experts = size_in(config, *EXPERTS_PER_TOKEN) or 1
         self.per = {"input": 0.0, "output": 0.0, "row": 0.0}
         for name, module in model.named_modules():
+            if re.search(TOWER, name):  # Text never passes through these.
+                continue
             side = "row" if re.search(HEAD + "|pooler", name + ".") else "input"
             # Cross-attention makes its keys and values from the encoder's tokens.
             if self.decoders and re.search("decoder|lm_head", name):
-                side = "input" if re.search(r"(EncDecAttention|encoder_attn)\.[kv]", name) else "output"
+                side = "input" if re.search(r"(EncDecAttention|encoder_attn|cross_attn)\.[kv]", name) else "output"
             for weight in module.parameters(recurse=False):
                 if weight.ndim == 2 and isinstance(module, nn.Linear | Conv1D):
                     size = module.in_features * module.out_features if isinstance(module, nn.Linear) else weight.numel()
                 elif weight.ndim == 3 and "experts" in name:
-                    size = weight[0].numel() * config.num_experts_per_tok
+                    size = weight[0].numel() * experts
                 else:
                     continue
                 self.per[side] += size * (6 if weight.requires_grad else 4)  # A frozen weight needs no gradient.
@@ -1022,7 +1089,7 @@ class Strategy(TrainingEngine):
 
 State: TypeAlias = dict[str, Any]
 History: TypeAlias = dict[int, Metrics]  # The validations, by step.
-JOB = {"task": "seq2seq", "layout": "answers", "pooling": "auto"}
+JOB = {"task": "seq2seq", "layout": "answers", "pooling": "auto", "multimodal": ""}
 # These settings leave the result as it is. The data may move, since the rows themselves are compared.
 MAY_CHANGE = [
     "out", "resume", "train", "dialects", "devices", "nodes", "micro_batch_size", "checkpoint_every",
@@ -1069,10 +1136,19 @@ def fixed_settings(cfg: Config) -> dict[str, Any]:
 
 def require_same_settings(cfg: Config, state: State) -> None:
     then, now = state["settings"], fixed_settings(cfg)
-    free = {*MAY_CHANGE, "optimizer_class"}  # That one is compared once the optimizer is built.
+    free = {*MAY_CHANGE, "optimizer_class", "revisions"}  # The optimizer is compared once it is built.
     if changed := [name for name in then | now if name not in free and then.get(name) != now.get(name)]:
         told = "; ".join(f"{name} was {then.get(name)!r} and is now {now.get(name)!r}" for name in changed)
         raise SystemExit(f"Cannot resume with other settings: {told}. Change that back, or start a new run.")
+    require_same_revisions(then.get("revisions"), cfg.revisions)
+
+
+def require_same_revisions(then: dict[str, str] | None, now: dict[str, str]) -> None:
+    if then and then != now:
+        fix = f"Pass --revisions '{json.dumps(then)}' to go on with those, or start a new run."
+        raise SystemExit(f"The checkpoint was trained from other revisions on the hub than this script names. {fix}")
+    if now and not then:
+        print(f"The checkpoint records no revisions of {', '.join(now)}, so those of this script are used.", flush=True)
 
 
 def fingerprint(*splits: Dataset | None) -> str:
@@ -1354,16 +1430,20 @@ print(tokenizer.decode(model.generate(**inputs, max_new_tokens=20)[0]))
 # The settings that `workbench predict` needs in order to feed the model as it was trained.
 INPUT_SETTINGS = (
     "text", "target", "labels", "prompt", "max_length", "max_target_length", "pooling", "quantize", "precision",
+    "stop_tokens",
 )  # fmt: skip
 
 
 def save_whole(engine: TrainingEngine, folder: Path) -> None:
     model = engine.model
-    if weights := engine.collect_weights(trained_only=False):
+    weights = engine.collect_weights(trained_only=False)
+    if weights:
+        state = model.state_dict()
         # A tied weight goes in as one tensor under each of its names, which is how transformers knows it for one.
         first_names = {id(weight): name for name, weight in model.named_parameters()}
-        weights |= {name: weights[first_names[id(w)]] for name, w in model.named_parameters(remove_duplicate=False)}
-        model.save_pretrained(folder, state_dict=model.state_dict() | weights)
+        tied = {name: first_names[id(weight)] for name, weight in model.named_parameters(remove_duplicate=False)}
+        state |= {name: weights[first] for name, first in tied.items() if first in weights}
+        model.save_pretrained(folder, state_dict=state)
         model.config.dtype = torch.float32
         model.config.save_pretrained(folder)
 
@@ -1378,8 +1458,9 @@ def save_model(engine: TrainingEngine, tokenizer: Tokenizer, build_base: Callabl
     if engine.fabric.is_global_zero:
         tokenizer.save_pretrained(folder)
         (folder / "README.md").write_text(MODEL_CARD, encoding="utf-8")
-        inputs = {"format": 1, **JOB, **{key: value for key, value in asdict(cfg).items() if key in INPUT_SETTINGS}}
-        inputs["trust_remote_code"] = cfg.trust_remote_code
+        inputs = {"format": 2, **JOB, **{key: value for key, value in asdict(cfg).items() if key in INPUT_SETTINGS}}
+        inputs["chat_template"] = False  # The template itself is saved with the tokenizer.
+        inputs["revisions"], inputs["trust_remote_code"] = cfg.revisions, cfg.trust_remote_code
         inputs["columns"] = list(cfg.dialects["train"]["convert"])
         (folder / "inputs.json").write_text(json.dumps(inputs, indent=2))
         publish(folder)
@@ -1690,7 +1771,10 @@ def format_of(name: str) -> str | None:
 
 
 def known_config_keys(settings: dict[str, Any]) -> set[str]:
-    config = AutoConfig.for_model(**settings)
+    return keys_of(AutoConfig.for_model(**copy.deepcopy(settings)))
+
+
+def keys_of(config: Any) -> set[str]:
     unlisted = {"tie_word_embeddings", "attn_implementation", "rope_theta", "decoder_start_token_id"}
     return {*config.to_dict(), *config.attribute_map, *inspect.signature(type(config)).parameters, *unlisted}
 

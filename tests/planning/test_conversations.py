@@ -4,6 +4,7 @@ import json
 
 import pytest
 from support.chat import TEMPLATES, assistant, byte_tokenizer, plan_rows, said, save_chat_model, user
+from support.families import save_family
 from support.jobs import SHARED_DATA, needs_real_data
 from support.tiny import write_rows
 
@@ -174,6 +175,16 @@ def test_formatted_text_gets_no_second_template_or_special_token(planned):
     columns = planned("base", [{"prompt": prompt, "completion": "b<over>"}, {"prompt": prompt, "completion": "c"}])
     assert columns.examples() == [{"text": f"{prompt}{x}<over>", "trained": [f"{x}<over>"]} for x in "bc"]
     assert "already in the model's chat format" in said(columns, "note")
+
+
+def test_a_template_that_only_the_processor_has_is_used(tmp_path):
+    model = save_family(tmp_path / "model", "gemma3")
+    for name in ("added_tokens.json", "tokenizer_config.json"):
+        (tmp_path / "model" / name).unlink()
+    byte_tokenizer(None).save_pretrained(model)
+    (tmp_path / "model" / "chat_template.json").write_text(json.dumps({"chat_template": TEMPLATES["plain"]}))
+    result = plan_rows(tmp_path, model, [{"prompt": "a", "completion": "b"}])
+    assert result.examples() == [{"text": "<s><who>user:a<over><who>assistant:b<over>", "trained": ["b<over>"]}]
 
 
 def test_the_spec_of_an_earlier_release_s_run_keeps_its_plain_columns(models, tmp_path, request):

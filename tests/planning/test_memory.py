@@ -69,6 +69,7 @@ def test_the_zero_papers_gpt2_shapes_fit_128_v100(layers, width, heads, rows):
         ("openai-community/gpt2-xl", 1_557_611_200, None),
         ("meta-llama/Llama-3.2-1B", 1_235_814_400, None),
         ("meta-llama/Meta-Llama-3-8B", 8_030_261_248, None),
+        ("Qwen/Qwen2.5-7B-Instruct", 7_615_616_512, None),
     ],
 )
 def test_the_shipped_shapes_have_the_published_counts(rows_file, model, whole, encoder):

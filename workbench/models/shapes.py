@@ -25,6 +25,11 @@ _M2M100 = {
     "model_type": "m2m_100", "vocab_size": 128112, "d_model": 1024, "encoder_ffn_dim": 4096, "decoder_ffn_dim": 4096,
     "encoder_attention_heads": 16, "decoder_attention_heads": 16, "encoder_layers": 12, "decoder_layers": 12,
 }  # fmt: skip
+_QWEN = {
+    "model_type": "qwen2", "vocab_size": 152064, "hidden_size": 3584, "intermediate_size": 18944,
+    "num_hidden_layers": 28, "num_attention_heads": 28, "num_key_value_heads": 4, "max_position_embeddings": 32768,
+    "tie_word_embeddings": False, "bos_token_id": 151643, "eos_token_id": 151645,
+}  # fmt: skip
 
 SHAPES = {
     "google/flan-t5-xl": _t5("t5", 32128, 2048, 5120, 32),
@@ -35,6 +40,7 @@ SHAPES = {
     "openai-community/gpt2-xl": {"model_type": "gpt2", "n_layer": 48, "n_embd": 1600, "n_head": 25},
     "meta-llama/Llama-3.2-1B": _llama(2048, 8192, 16, 131072, tied=True),
     "meta-llama/Meta-Llama-3-8B": _llama(4096, 14336, 32, 8192, tied=False),
+    "Qwen/Qwen2.5-7B-Instruct": _QWEN,
 }
 _SHORT_NAMES = {"t5-11b": "google-t5/t5-11b", "gpt2-xl": "openai-community/gpt2-xl"}
 

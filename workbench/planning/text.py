@@ -47,6 +47,7 @@ def template_in_words(job: Job) -> str:
     template = {
         "": "no chat template" if spec.prompt else "none",
         "model": "the model's own chat template",
+        "processor": "the chat template of the model's processor",
         "plain": "a plain chat template, which is saved with the model",
         "file": f"the chat template in {spec.chat_template}",
     }[chat.source]

@@ -18,7 +18,7 @@ class Choices:
     readers: tuple[str, ...] = ()
     converters: tuple[str, ...] = ()
     prompt_template: bool = False
-    chat_template: str = ""  # Whose it is: `model`, `file` or `plain`. It is empty if the rows go through none.
+    chat_template: str = ""  # Whose it is, as in ChatFormat. It is empty if the rows go through none.
     byte_tokenizer: bool = False
     languages: bool = False
     validation_file: bool = False

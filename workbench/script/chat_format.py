@@ -15,6 +15,7 @@ PLAIN_CHAT_TEMPLATE = (
 
 @dataclass(frozen=True)
 class ChatFormat:
-    source: Literal["", "model", "file", "plain"] = ""  # Whose template it is. Empty if the rows go through none.
-    text: str = ""  # A template other than the model's own. The script holds it, and needs no file beside it.
+    # Whose template it is. It is empty if the rows go through none.
+    source: Literal["", "model", "processor", "file", "plain"] = ""
+    text: str = ""  # A template other than the tokenizer's own. The script holds it, and needs no file beside it.
     stop_tokens: list[str] = field(default_factory=list)  # Empty where the tokenizer's end token is the only one.

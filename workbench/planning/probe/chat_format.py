@@ -1,11 +1,16 @@
 """Runs in the helper. It chooses the job's chat template, and finds the tokens that end an answer in it."""
 
+import json
 from contextlib import suppress
 from itertools import islice
 from os.path import commonprefix
 from pathlib import Path
 from typing import Any
 
+from transformers.utils import cached_file
+
+from ...data.describe import describe
+from ...data.facts import DataFacts
 from ...errors import RefusalError, gist
 from ...models.facts import Architecture
 from ...models.shapes import shipped_shape
@@ -25,14 +30,29 @@ TOOL = {"type": "function", "function": {"name": "look", "description": "", "par
 ROWS_TRIED = 1000  # For whether the text is already formatted. The check of every row names any later one that is.
 
 
-def has_chat_template(spec: Spec, architecture: Architecture) -> bool:
-    if architecture.kind != "decoder":
-        return False
-    with suppress(Exception):  # Opening it for the job says what is wrong with it.
-        code = load_code(Job(spec, stand_in_data(spec, architecture)), "job.tokenizing.build_tokenizer")
-        tokenizer = code.build_tokenizer(code.Config())
-        return bool(tokenizer.chat_template)
-    return _is_known_chat_model(spec)
+def describe_for_model(spec: Spec, architecture: Architecture) -> tuple[Spec, DataFacts]:
+    """The data as this model's chat template takes it. Formatted prompts get a spec that keeps them as they are."""
+    tokenizer, has_template = None, _is_known_chat_model(spec)
+    if architecture.kind == "decoder":
+        with suppress(Exception):  # Opening it for the job says what is wrong with it.
+            code = load_code(Job(spec, stand_in_data(spec, architecture)), "job.tokenizing.build_tokenizer")
+            tokenizer = code.build_tokenizer(code.Config())
+            has_template = bool(tokenizer.chat_template or _processor_template(spec, architecture.multimodal))
+    data = describe(spec, architecture.kind, has_template)
+    is_open = data.layout == "answers" and not spec.prompt and spec.chat_template in ("auto", False)
+    if is_open and _is_formatted(data, tokenizer):
+        prompt = "".join("{" + column + "}" for column in data.text)
+        spec = spec.replace(task=data.task, text=data.text, target=data.target, prompt=prompt)
+        data = describe(spec, architecture.kind, has_template)
+    return spec, data
+
+
+def _processor_template(spec: Spec, multimodal: str) -> str:
+    """Some multimodal models keep their template in a file that only their processor reads."""
+    with suppress(OSError):
+        if multimodal and (path := cached_file(spec.tokenizer or spec.model, "chat_template.json")):
+            return json.loads(Path(path).read_bytes())["chat_template"]
+    return ""
 
 
 def _is_known_chat_model(spec: Spec) -> bool:
@@ -45,7 +65,7 @@ def settle_chat_format(job: Job, tokenizer: Any, problems: list[Problem]) -> Cha
     """This also gives the tokenizer the job's template."""
     spec, has_own = job.spec, bool(tokenizer.chat_template) if tokenizer else _is_known_chat_model(job.spec)
     if not job.data.templated:
-        if job.data.task == "causal_lm" and job.data.train.location and is_formatted(job, tokenizer):
+        if _is_formatted(job.data, tokenizer):
             whole = " Every token is trained, also the user's turns." * (job.data.layout != "answers")
             problems.append(Problem("note", f"The text is already in the model's chat format, and is kept so.{whole}"))
             return ChatFormat(stop_tokens=_unless_usual(find_stop_tokens(tokenizer), tokenizer))
@@ -54,6 +74,8 @@ def settle_chat_format(job: Job, tokenizer: Any, problems: list[Problem]) -> Cha
         chosen = ChatFormat("file", _read_template(spec.chat_template))
     elif has_own and spec.chat_template is not False:
         chosen = ChatFormat("model")
+    elif spec.chat_template is not False and (text := _processor_template(spec, job.multimodal)):
+        chosen = ChatFormat("processor", text)
     else:
         chosen = ChatFormat("plain", PLAIN_CHAT_TEMPLATE)
     if tokenizer is None or chosen.source == "plain":
@@ -122,15 +144,15 @@ def find_stop_tokens(tokenizer: Any) -> list[str]:
     return stops
 
 
-def is_formatted(job: Job, tokenizer: Any) -> bool:
+def _is_formatted(data: DataFacts, tokenizer: Any) -> bool:
     """Whether the rows' text already holds what the model's template puts between a question and its answer."""
-    if tokenizer is None or not tokenizer.chat_template or job.data.layout == "chat":
+    if data.task != "causal_lm" or not data.train.location or tokenizer is None or not tokenizer.chat_template:
         return False
     try:
         prompt, whole = _render(tokenizer, ASKED, add_generation_prompt=True), _render(tokenizer, ANSWERED)
     except Exception:  # Only a job that uses the template is refused for it.
         return False
     between = commonprefix([text.partition(QUESTION)[2] for text in (prompt, whole)]).partition("<think>")[0].strip()  # noqa: RUF071
-    rows = islice(convert_records(job.data.train.location, job.data.train.dialect), job.spec.max_rows or ROWS_TRIED)
-    texts = (row[name] for _, row in islice(rows, ROWS_TRIED) for name in job.data.text)
+    rows = islice(convert_records(data.train.location, data.train.dialect), min(data.train.rows or 1, ROWS_TRIED))
+    texts = (row[name] for _, row in rows for name in data.text)
     return bool(_special_tokens(tokenizer, between)) and any(between in text for text in texts)

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
-from ...data.describe import describe
 from ...errors import UserError
 from ...memory.profile import Profile
 from ...memory.tracing.profiling import profile_model
@@ -21,11 +20,10 @@ from ...spec import Spec
 from ..problems import Problem
 from ..rules.classes import settle_classes
 from ..rules.task import settle_task, stand_in_data
-from .chat_format import has_chat_template, settle_chat_format
+from .chat_format import describe_for_model, settle_chat_format
 from .facts import JobFacts
 from .model import measure_model
 from .tokenizers import open_tokenizer, token_ids
-from .tokens import measure_tokens
 
 TRACED_POINTS = (
     "job.tasks.row_losses",
@@ -59,7 +57,7 @@ def _inspect(spec: Spec, facts: JobFacts) -> None:
     config = read_config(spec, settings, revisions.get(spec.model))
     architecture = summarize(spec.model, config)
     with _as_problem(facts):
-        facts.data = describe(spec, architecture.kind, has_chat_template(spec, architecture))
+        spec, facts.data = describe_for_model(spec, architecture)
         facts.problems += [Problem("warning", warning) for warning in facts.data.warnings]
         facts.problems += [Problem("note", note) for note in facts.data.notes]
     data = facts.data or stand_in_data(spec, architecture)
@@ -91,8 +89,6 @@ def _inspect(spec: Spec, facts: JobFacts) -> None:
     code = load_model_code(job)
     facts.model = measure_model(code, job, architecture, facts.problems)
     facts.job = replace(job, plain_head=facts.model.plain_head, position_bias=facts.model.position_bias)
-    if facts.data and tokenizer is not None:
-        facts.tokens = measure_tokens(job, tokenizer, facts.problems)
 
 
 def profile(job: Job, kernels: str) -> Profile:

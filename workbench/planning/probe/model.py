@@ -61,7 +61,7 @@ def _build(code: Any, job: Job, family: str) -> Any:
     except Exception as error:
         raise UserError(
             f"A {family} model cannot be built for {job.spec.task} with {job.spec.tuning} tuning: {_reason(error)}. "
-            "Change the task, pooling, tuning or model_overrides."
+            "Change the task, pooling, tuning, lora_targets or model_overrides."
         ) from None
 
 

@@ -153,7 +153,7 @@ _checks: dict[str, Check] = {}
 
 def advance(key: str, job: Job, model: ModelFacts, seconds: float) -> TokenFacts:
     """Go on with the check that has this key, or start it."""
-    check = _checks[key] = _checks.pop(key, None) or Check(job, model)
+    check = _checks[key] = _checks.pop(key) if key in _checks else Check(job, model)
     for old in list(_checks)[:-REMEMBERED]:
         del _checks[old]
     check.advance(seconds)

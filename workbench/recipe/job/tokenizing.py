@@ -19,7 +19,7 @@ def build_tokenizer(cfg: Config) -> Tokenizer:
         tokenizer.src_lang, tokenizer.tgt_lang = cfg.source_language, cfg.target_language
         # These are saved with the tokenizer, so that it loads ready for this pair of languages.
         tokenizer.init_kwargs |= {"src_lang": cfg.source_language, "tgt_lang": cfg.target_language}
-    if chosen.chat_template in ("plain", "file"):
+    if chosen.chat_template not in ("", "model"):
         tokenizer.chat_template = cfg.chat_template
     return tokenizer
 

@@ -1,2 +1,0 @@
-def measure_tokens(*_):
-    return None
