@@ -24,7 +24,7 @@ from transformers import AutoModelForMaskedLM
 
 from ...common import IGNORE
 from ..language_modeling import perplexity, token_losses
-from ..tokenizing import input_texts
+from ...prompts import input_texts
 
 AutoModel = AutoModelForMaskedLM
 

@@ -186,7 +186,8 @@ def build_model(cfg: Config, **options: Any) -> Model:
     config = AutoConfig.for_model(**settings)
     configure_head(cfg, config)
     options = {"dtype": torch.float32, "ignore_mismatched_sizes": True, "output_loading_info": True, **options}
-    loaded: Any = AutoModelForTokenClassification.from_pretrained(cfg.model, revision=revision, config=config, **options)
+    options["revision"] = revision
+    loaded: Any = AutoModelForTokenClassification.from_pretrained(cfg.model, config=config, **options)
     model, report = loaded
     new = {*report["missing_keys"], *(name for name, *_ in report["mismatched_keys"])}
     if lost := sorted(name for name in new if re.search(r"\.\d+\.|embed|shared|wte|wpe", name)):
@@ -1580,9 +1581,10 @@ from peft import PeftConfig, PeftModel
 from transformers import AutoConfig, AutoModelForTokenClassification, AutoTokenizer
 
 adapter = PeftConfig.from_pretrained(".")
-name, revision = adapter.base_model_name_or_path, adapter.revision
+name = adapter.base_model_name_or_path
+options = {"revision": adapter.revision, "ignore_mismatched_sizes": True}
 config = AutoConfig.from_pretrained("./base")
-base = AutoModelForTokenClassification.from_pretrained(name, revision=revision, config=config, ignore_mismatched_sizes=True)
+base = AutoModelForTokenClassification.from_pretrained(name, config=config, **options)
 model = PeftModel.from_pretrained(base, ".")  # .merge_and_unload() makes one whole model of it
 tokenizer = AutoTokenizer.from_pretrained(".")
 inputs = tokenizer("Your text", return_tensors="pt")

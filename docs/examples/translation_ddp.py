@@ -157,7 +157,8 @@ def build_model(cfg: Config, **options: Any) -> Model:
     settings = settings | cfg.model_overrides
     config = AutoConfig.for_model(**settings)
     options = {"dtype": torch.float32, "ignore_mismatched_sizes": True, "output_loading_info": True, **options}
-    loaded: Any = AutoModelForSeq2SeqLM.from_pretrained(cfg.model, revision=revision, config=config, **options)
+    options["revision"] = revision
+    loaded: Any = AutoModelForSeq2SeqLM.from_pretrained(cfg.model, config=config, **options)
     model, report = loaded
     new = {*report["missing_keys"], *(name for name, *_ in report["mismatched_keys"])}
     if lost := sorted(name for name in new if re.search(r"\.\d+\.|embed|shared|wte|wpe", name)):

@@ -15,9 +15,10 @@ def model_card(job: Job) -> str:
             f"from transformers import AutoConfig, {auto}, AutoTokenizer" + ", GenerationConfig" * job.task.writes_text,
             "",
             'adapter = PeftConfig.from_pretrained(".")',
-            "name, revision = adapter.base_model_name_or_path, adapter.revision",
+            "name = adapter.base_model_name_or_path",
+            'options = {"revision": adapter.revision, "ignore_mismatched_sizes": True}',
             'config = AutoConfig.from_pretrained("./base")',
-            f"base = {auto}.from_pretrained(name, revision=revision, config=config, ignore_mismatched_sizes=True)",
+            f"base = {auto}.from_pretrained(name, config=config, **options)",
             *['base.generation_config = GenerationConfig.from_pretrained("./base")'] * job.task.writes_text,
             'model = PeftModel.from_pretrained(base, ".")  # .merge_and_unload() makes one whole model of it',
         ]

@@ -56,7 +56,8 @@ def build_model(cfg: Config, **options: Any) -> Model:
         set_dropout(config, cfg.dropout)
     if chosen.pretrained:
         options = {"dtype": torch.float32, "ignore_mismatched_sizes": True, "output_loading_info": True, **options}
-        loaded: Any = AutoModel.from_pretrained(cfg.model, revision=revision, config=config, **options)
+        options["revision"] = revision
+        loaded: Any = AutoModel.from_pretrained(cfg.model, config=config, **options)
         model, report = loaded
         new = {*report["missing_keys"], *(name for name, *_ in report["mismatched_keys"])}
         if lost := sorted(name for name in new if re.search(r"\.\d+\.|embed|shared|wte|wpe", name)):
