@@ -1613,10 +1613,11 @@ def save_adapter(engine: TrainingEngine, folder: Path) -> None:
         if any(".experts." in name for name in engine.weights):
             # peft shortens the names to such as down_proj, which on loading it would take for the experts' too.
             config.target_modules = {name.partition(".lora_")[0] for name in weights if ".lora_" in name}
+        # DoRA's magnitudes keep the `.weight` that peft drops. peft reads both forms, and transformers only this one.
+        weights = {name.replace(".default", ""): value for name, value in weights.items()}
         config.inference_mode = True
         config.save_pretrained(folder)
-        # DoRA's magnitudes keep the `.weight` that peft drops. peft reads both forms, and transformers only this one.
-        renamed = {"base_model.model." + name.replace(".default", ""): value for name, value in weights.items()}
+        renamed = {f"base_model.model.{name}": value for name, value in weights.items()}
         save_file(renamed, folder / "adapter_model.safetensors", {"format": "pt"})
         # The base's config lies apart, since transformers takes a folder with a config.json for a whole model.
         base = copy.copy(engine.model.config)

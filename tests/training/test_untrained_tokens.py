@@ -6,6 +6,7 @@ import pytest
 import torch
 import transformers as tf
 from datasets import Dataset
+from packaging.version import Version
 from peft import AutoPeftModelForCausalLM
 from support.faults import edited, signalled
 from support.jobs import (
@@ -157,7 +158,8 @@ def test_a_model_that_learned_its_tokens_gets_nothing_but_lora_matrices(results)
 def test_only_those_rows_change_and_the_saved_model_is_the_trained_one(results, folder, case):
     result = results[case]
     model, _ = load_as_the_card_says(result.model)
-    for loaded in (model, tf.AutoModelForCausalLM.from_pretrained(result.model)):
+    needs_peft = "ia3" in case and Version(tf.__version__) < Version("5.27")
+    for loaded in [model] if needs_peft else [model, tf.AutoModelForCausalLM.from_pretrained(result.model)]:
         assert answer_loss(loaded) == pytest.approx(result.events("eval")[-1]["loss"], abs=1e-4)
     model = model.merge_and_unload() if hasattr(model, "merge_and_unload") else model
     base = tf.AutoModelForCausalLM.from_pretrained(folder / ("gemma" if "tied" in case else "untied"))

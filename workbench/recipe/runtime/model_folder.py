@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+import transformers
 from peft import PeftModel
 from safetensors.torch import save_file
 from torch import Tensor
@@ -55,7 +56,10 @@ def token_weights(model: Model, tables: dict[str, Tensor], config: Any) -> dict[
     if chosen.adapter == "lora":
         tokens = model.get_input_embeddings().changed_tokens.tolist()
         config.trainable_token_indices = dict.fromkeys(tables, tokens)
-        return {f"{layer}.token_adapter.trainable_tokens_delta": table[tokens] for layer, table in tables.items()}
+        names = ["token_adapter.trainable_tokens_delta"]
+        if int(transformers.__version__.split(".")[1]) < 27:  # Its own loader wants this name, and peft the first.
+            names.append(f"{names[0]}.default")
+        return {f"{layer}.{name}": table[tokens] for layer, table in tables.items() for name in names}
     else:
         # Only LoRA takes single rows. peft unties the tables that it replaces, so a tied one is saved twice.
         embedding, head = (name for name, layer in model.named_modules() if hasattr(layer, "row_changes"))
@@ -77,12 +81,13 @@ def save_adapter(engine: TrainingEngine, folder: Path) -> None:
         if chosen.adapter == "lora" and any(".experts." in name for name in engine.weights):
             # peft shortens the names to such as down_proj, which on loading it would take for the experts' too.
             config.target_modules = {name.partition(".lora_")[0] for name in weights if ".lora_" in name}
+        # DoRA's magnitudes keep the `.weight` that peft drops. peft reads both forms, and transformers only this one.
+        weights = {name.replace(".default", ""): value for name, value in weights.items()}
         if chosen.task == "causal_lm" and tables:
             weights |= token_weights(engine.model, tables, config)
         config.inference_mode = True
         config.save_pretrained(folder)
-        # DoRA's magnitudes keep the `.weight` that peft drops. peft reads both forms, and transformers only this one.
-        renamed = {"base_model.model." + name.replace(".default", ""): value for name, value in weights.items()}
+        renamed = {f"base_model.model.{name}": value for name, value in weights.items()}
         save_file(renamed, folder / "adapter_model.safetensors", {"format": "pt"})
         # The base's config lies apart, since transformers takes a folder with a config.json for a whole model.
         base = copy.copy(engine.model.config)
