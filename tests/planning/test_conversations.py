@@ -1,6 +1,8 @@
 """What of a conversation is trained on, and what the plan says of the rest."""
 
 import json
+import time
+from dataclasses import replace
 
 import pytest
 from support.chat import TEMPLATES, assistant, byte_tokenizer, plan_rows, said, save_chat_model, user
@@ -118,6 +120,13 @@ def test_a_row_that_the_template_refuses_is_named_in_any_split(planned, tmp_path
 def test_a_stop_token_is_trained_where_the_template_has_none(planned):
     result = planned("endless", [[user("a"), assistant("b")]])
     assert trained(result) == [["b<over>"]] and "No special token ends an answer" in said(result)
+
+
+def test_a_template_s_date_is_the_script_s_and_not_the_clock_s(planned):
+    result = planned("dated", [[user("a"), assistant("b")]])
+    assert f'template_date: str = "{time.strftime("%Y-%m-%d")}"' in result.script
+    job = replace(result.rows.job, chat=replace(result.job.chat, date="2001-02-03"))
+    assert replace(result, rows=replace(result.rows, job=job)).examples()[0]["text"].startswith("03 Feb 2001<s>")
 
 
 def test_a_cut_row_keeps_its_bos_token_and_is_counted(planned):

@@ -94,7 +94,7 @@ def test_trls_templates_are_trained_exactly_or_the_user_is_told(tmp_path, reques
             counts.update((name, "refused") for name in CHATS)
             continue
         encoder = RowEncoder(Job(job.spec, job.data, chat=chat_format), model)
-        encoder.tokenizer = tokenizer
+        encoder.tokenizer, tokenizer.template_date = tokenizer, chat_format.date
         for index, (name, chat) in enumerate(CHATS.items()):
             try:
                 row = next(encoder.rows(job.data.train, index))

@@ -28,6 +28,7 @@ TEMPLATES = {
     "{{ m.content }}<over>{% endif %}" + ASK,
     "strict": START + "{{ raise_exception('no system role') if m.role == 'system' else '' }}" + WHO
     + "{{ m.content }}<over>" + ASK,
+    "dated": "{{ strftime_now('%d %b %Y') }}" + START + WHO + "{{ m.content }}<over>" + ASK,
     "endless": START + WHO + "{{ m.content }}" + ASK,
 }  # fmt: skip
 

@@ -19,6 +19,7 @@ class Choices:
     converters: tuple[str, ...] = ()
     prompt_template: bool = False
     chat_template: str = ""  # Whose it is, as in ChatFormat. It is empty if the rows go through none.
+    dated_template: bool = False
     byte_tokenizer: bool = False
     languages: bool = False
     validation_file: bool = False

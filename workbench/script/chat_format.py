@@ -19,3 +19,4 @@ class ChatFormat:
     source: Literal["", "model", "processor", "file", "plain"] = ""
     text: str = ""  # A template other than the tokenizer's own. The script holds it, and needs no file beside it.
     stop_tokens: list[str] = field(default_factory=list)  # Empty where the tokenizer's end token is the only one.
+    date: str = ""  # For a template that writes today's date, which would make the rows differ when a run resumes.

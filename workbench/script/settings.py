@@ -22,6 +22,7 @@ DERIVED = {
     "resume": "Resume from the newest checkpoint, if there is one.",
     "dialects": "How each split is read: its file format, and which columns are taken as what.",
     "revisions": "The commit of each model on the hub, so that a resumed run gets the same files.",
+    "template_date": "What the chat template writes as today's date, so that a resumed run has the same rows.",
     "stop_tokens": "The tokens that end an answer in the chat template.",
     "labels": "The names of the head's outputs.",
     "kept_classes": "The labels that the checkpoint's head already has, each with its row there.",

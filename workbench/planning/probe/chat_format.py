@@ -1,6 +1,7 @@
 """Runs in the helper. It chooses the job's chat template, and finds the tokens that end an answer in it."""
 
 import json
+import time
 from contextlib import suppress
 from itertools import islice
 from os.path import commonprefix
@@ -94,7 +95,8 @@ def settle_chat_format(job: Job, tokenizer: Any, problems: list[Problem]) -> Cha
             f"No special token ends an answer in the chat template, so {tokenizer.eos_token} is trained after each."
         )
         problems.append(Problem("warning", message))
-    return ChatFormat(chosen.source, chosen.text, _unless_usual(stops, tokenizer))
+    today = time.strftime("%Y-%m-%d") * ("strftime_now" in str(tokenizer.chat_template))
+    return ChatFormat(chosen.source, chosen.text, _unless_usual(stops, tokenizer), today)
 
 
 def _unless_usual(stops: list[str], tokenizer: Any) -> list[str]:

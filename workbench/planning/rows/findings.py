@@ -29,7 +29,7 @@ KINDS = {
     ),
     "nothing": Kind(
         "Trains nothing",
-        "there is nothing to train on: no answer, or only answers that are not trained. Such rows are left out.",
+        "there is nothing to train on: no text, no answer, or only answers that are not trained. Such rows go unused.",
     ),
     "empty": Kind("Empty answer", "an answer has no text, so the model learns to say nothing there."),
     "duplicate": Kind("Duplicate", "the row is a duplicate of an earlier one. Every copy is kept.", "note"),

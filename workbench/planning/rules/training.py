@@ -44,6 +44,9 @@ def job_problems(spec: Spec, model: ModelFacts, data: DataFacts) -> Iterator[Pro
             )
         elif spec.validation_share:
             yield Problem("note", "There are too few rows to hold any out, so there will be no validation.")
+    if model.architecture.model_type == "laguna" and spec.tuning.startswith("lora") and not spec.lora_targets:
+        message = "peft cannot load LoRA on this model's shared experts again. Set lora_targets to its attention."
+        yield Problem("error", message, {"lora_targets": ["q_proj", "k_proj", "v_proj", "o_proj"]})
     if spec.precision == "fp16" and model.architecture.model_type in T5_FAMILY:
         yield Problem("warning", "T5 models often overflow in fp16. Use bf16 or fp32.", {"precision": "auto"})
     if spec.precision == "fp8" and model.width % 16:

@@ -34,6 +34,7 @@ class Config:
     kept_classes: dict[str, int] = field(default_factory=dict)
     prompt: str = ""
     chat_template: str = ""
+    template_date: str = ""
     stop_tokens: list[str] = field(default_factory=list)
     max_length: int = 0
     max_target_length: int = 0

@@ -21,6 +21,8 @@ def build_tokenizer(cfg: Config) -> Tokenizer:
         tokenizer.init_kwargs |= {"src_lang": cfg.source_language, "tgt_lang": cfg.target_language}
     if chosen.chat_template not in ("", "model"):
         tokenizer.chat_template = cfg.chat_template
+    if chosen.dated_template:
+        tokenizer.template_date = cfg.template_date
     return tokenizer
 
 

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Callable
+from datetime import date
 from os.path import commonprefix
 from typing import Any, TypeAlias
 
@@ -48,7 +49,10 @@ def render(tokenizer: Tokenizer, messages: list[dict[str, Any]], tools: Any, gen
     for turn in turns:
         if "reasoning_content" in turn:
             turn["reasoning"] = turn["thinking"] = turn["reasoning_content"]
-    return tokenizer.apply_chat_template(turns, tools=tools, tokenize=False, add_generation_prompt=generating)
+    options = {"tools": tools, "tokenize": False, "add_generation_prompt": generating}
+    if chosen.dated_template:
+        options["strftime_now"] = date.fromisoformat(tokenizer.template_date).strftime
+    return tokenizer.apply_chat_template(turns, **options)
 
 
 def split_answer(tokenizer: Tokenizer, chat: Chat, turn: int) -> tuple[str, str]:
