@@ -838,7 +838,7 @@ class Profiler:
             self.events.emit("trace", step=self.first, file=str(file))
 
 
-# --- The tokens at which a causal language model stops --------------------------------------------
+# --- The tokens at which a model stops writing ----------------------------------------------------
 
 
 def require_stop_tokens(cfg: Config, tokenizer: Tokenizer) -> None:

@@ -80,6 +80,7 @@ class Config:
     text: list[str] = field(default_factory=lambda: ["translation.en"])  # The input column, or two for a pair.
     target: str = "translation.ro"  # The column with the label, number or answer.
     prompt: str = "translate English to Romanian:"  # A prefix for the text, or a template with {column} in it.
+    stop_tokens: list[str] = field(default_factory=list)  # The tokens that end an answer in the chat template.
     max_length: int = 64  # The most tokens in a row; longer rows are truncated.
     max_target_length: int = 64  # The most tokens in a target or a generated answer.
     max_rows: int | None = None  # Use only this many of the first training rows.
@@ -141,6 +142,10 @@ def input_texts(cfg: Config, rows: Columns) -> list[list[str]]:
 def encode(rows: Columns, cfg: Config, tokenizer: Tokenizer) -> Columns:
     """Tokenize a batch of rows. `targets` is the number of labels in each, which the loss is averaged over."""
     labels = tokenizer(text_target=rows[cfg.target], truncation=True, max_length=cfg.max_target_length).input_ids
+    if (end := tokenizer.eos_token_id) not in tokenizer(text_target="a").input_ids:
+        # T5Gemma's tokenizer opens a text with the decoder's start token, and does not close it.
+        labels = [ids[1:] if ids[:1] == [tokenizer.bos_token_id] else ids for ids in labels]
+        labels = [[*ids[: cfg.max_target_length - 1], end] for ids in labels]
     inputs = tokenizer(*input_texts(cfg, rows), truncation=True, max_length=cfg.max_length).input_ids
     return {"input_ids": inputs, "labels": labels, "targets": list(map(len, labels))}
 
@@ -234,7 +239,8 @@ def answer_tokens(run: Runtime, batch: Batch) -> Tensor:
 
 
 def predict(run: Runtime, rows: Dataset) -> Columns:
-    prompts = run.tokenizer(*input_texts(run.cfg, rows[:]), truncation=True, max_length=run.cfg.max_length).input_ids
+    cfg = run.cfg
+    prompts = run.tokenizer(*input_texts(cfg, rows[:]), truncation=True, max_length=cfg.max_length).input_ids
     return {"prediction": run.generate_texts(answer_tokens, prompts)}
 
 
@@ -254,11 +260,11 @@ def text_metrics(answers: list[str], references: list[str]) -> Metrics:
 def evaluate(run: Runtime, rows: Dataset) -> tuple[Metrics, Columns]:
     """The metrics, and a table of results for the rows."""
     table = predict(run, rows)
-    if run.cfg.target not in rows.column_names:  # A test set may have no answers.
+    references = rows[:].get(run.cfg.target)
+    if not references or not (examples := run.tokenize(rows, encode)):  # A test set may have no answers.
         return {"rows": len(rows)}, table
-    examples = run.tokenize(rows, encode)
     metrics, _ = perplexity(run.each_row(row_losses, examples), examples)
-    return metrics | text_metrics(table["prediction"], rows[:][run.cfg.target]), table
+    return metrics | text_metrics(table["prediction"], references), table
 
 
 # --- The training loop ----------------------------------------------------------------------------
@@ -898,6 +904,23 @@ class Profiler:
             self.events.emit("trace", step=self.first, file=str(file))
 
 
+# --- The tokens at which a model stops writing ----------------------------------------------------
+
+
+def require_stop_tokens(cfg: Config, tokenizer: Tokenizer) -> None:
+    if unknown := [token for token in cfg.stop_tokens if token not in tokenizer.added_tokens_encoder]:
+        raise ValueError(f"This tokenizer has no token {unknown[0]}. Set --stop-tokens to those of its chat template.")
+
+
+def stop_as_trained(cfg: Config, model: Model, tokenizer: Tokenizer) -> None:
+    """A base model's generation config lacks the token that ends a turn in its chat template."""
+    own = model.generation_config.eos_token_id
+    own = own if isinstance(own, list) else [] if own is None else [own]
+    trained = tokenizer.convert_tokens_to_ids(cfg.stop_tokens or [tokenizer.eos_token])
+    if not set(trained) <= set(own):
+        model.generation_config.eos_token_id = list(dict.fromkeys(trained + own))
+
+
 # --- Model FLOPs, counted from the layers' shapes -------------------------------------------------
 
 
@@ -1094,7 +1117,7 @@ JOB = {"task": "seq2seq", "layout": "answers", "pooling": "auto", "multimodal": 
 # These settings leave the result as it is. The data may move, since the rows themselves are compared.
 MAY_CHANGE = [
     "out", "resume", "train", "dialects", "devices", "nodes", "micro_batch_size", "checkpoint_every",
-    "keep_checkpoints", "hang_timeout", "length_multiple", "fixed_length",
+    "keep_checkpoints", "hang_timeout", "length_multiple", "fixed_length", "stop_tokens",
 ]  # fmt: skip
 LOSS_SCALE_KEYS = ("cur_scale", "cur_iter", "last_overflow_iter")
 
@@ -1582,6 +1605,7 @@ class Runtime(Evaluator):
             self.tokenizer = build(self.cfg)
         if len(self.tokenizer) <= len(self.tokenizer.added_tokens_decoder) + 1:  # transformers does not complain.
             raise ValueError("The tokenizer has no vocabulary. Pass --tokenizer with a folder that holds its files.")
+        require_stop_tokens(self.cfg, self.tokenizer)
 
     def read_data(self) -> tuple[Dataset, Dataset | None]:
         """The training rows and the validation rows, if there are any."""
@@ -1598,6 +1622,7 @@ class Runtime(Evaluator):
         self._events.phase("Downloading and loading the model")
         with self.fabric.rank_zero_first(local=True):
             self.model = build(self.cfg)
+        stop_as_trained(self.cfg, self.model, self.tokenizer)
         return self.model
 
     def distribute(self, make_optimizer: OptimizerBuilder, groups: list[Group]) -> None:

@@ -184,3 +184,17 @@ def test_arrow_gives_the_same_messages_as_json(write, facts, rows):
         features = datasets.Features(dict.fromkeys(records[0], datasets.List(datasets.Json())))
         datasets.Dataset.from_list(records, features=features).to_parquet("b.parquet")
         assert rows(facts("b.parquet").train) == expected
+
+
+def test_a_message_in_each_row_is_refused_unless_the_role_is_the_target(write, facts, refusal):
+    name = write("a.jsonl", MESSAGES * 3)
+    assert "one message in each row" in refusal(name)
+    assert facts(name, target="role").task == "classification"
+
+
+def test_a_worked_solution_is_no_input(write, facts):
+    rows = [
+        {"problem": f"Add one to {n}.", "solution": f"That makes {n + 1}.", "answer": str(n + 1)} for n in range(30)
+    ]
+    found = facts(write("a.jsonl", rows))
+    assert (found.text, found.target) == (["problem"], "answer") and "'solution'" in found.warnings[0]

@@ -8,10 +8,11 @@ import subprocess
 import sys
 import threading
 from collections import Counter
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import ThreadingHTTPServer
 from urllib.parse import parse_qs, unquote, urlparse
 
 import pytest
+from support.hub import HubHandler
 
 FIRST, LATER, OTHER, SORTED = (digit * 40 for digit in "abcd")
 LANGUAGES = ["de", "en", "fr", "zu"]
@@ -90,7 +91,7 @@ print(json.dumps(results))
 """
 
 
-class Hub(BaseHTTPRequestHandler):
+class Hub(HubHandler):
     def locate(self):
         self.route = unquote(urlparse(self.path).path)
         self.name = re.search(r"someone/(\w+)", self.route)[1]
@@ -123,17 +124,6 @@ class Hub(BaseHTTPRequestHandler):
         self.locate()
         paths = parse_qs(self.rfile.read(int(self.headers["Content-Length"])).decode())["paths"]
         self.answer(json.dumps([entry for entry in self.entries if entry["path"] in paths]).encode())
-
-    def answer(self, content):
-        self.send_response(404 if content is None else 200)
-        if content is None:
-            self.send_header("X-Error-Code", "EntryNotFound")
-        self.send_header("X-Repo-Commit", self.commit)
-        self.send_header("ETag", hashlib.sha1(content or b"").hexdigest())
-        self.send_header("Content-Length", str(len(content or b"")))
-        self.end_headers()
-        if self.command != "HEAD":
-            self.wfile.write(content or b"")
 
 
 @pytest.fixture(scope="module")

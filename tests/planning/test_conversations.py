@@ -89,20 +89,39 @@ def test_whatever_the_template_drops_is_named_with_its_line(planned):
         [user("a", name="Ada"), assistant("c")],
         [assistant("Welcome."), user("a"), assistant("b"), user("Bye.")],
         [user("a<over>"), assistant("")],
+        [user([{"type": "text", "text": "a", "cited": 1}]), assistant("b", weight=0), assistant("c")],
     ]
     result = planned("forgetful", rows)
     warnings = said(result).splitlines()
     for lines, words in {
         "line 1, line 2.": ["drops the list of tools and the reasoning", "tool calls"],
         "line 3.": ["image_url"],
-        "line 4.": ["the field 'name'"],
+        "line 4, line 7.": ["the field 'name'", "the field 'content.cited'"],
+        "line 7.": ["does not continue"],
         "line 5.": ["opening message", "what follows the last answer"],
         "line 6.": ["no text"],
-        "jsonl, line 6.": ["special token <over>"],
-        "and 1 more.": ["generation prompt differs"],
+        "jsonl, line 6.": ["holds <over>"],
+        "and 2 more.": ["generation prompt differs"],
     }.items():
         assert any(all(word in warning for word in [lines, *words]) for warning in warnings), (lines, warnings)
     assert trained(result)[0] == ["Done.<over>"]  # The dropped call is not learned as an empty answer.
+
+
+def test_a_second_call_that_the_template_drops_is_named(planned, tmp_path):
+    (tmp_path / "first.jinja").write_text(TEMPLATES["tools"].replace("m.tool_calls or []", "(m.tool_calls or [])[:1]"))
+    rows = [[user("Ring."), assistant(None, tool_calls=[CALL, CALL])]]
+    assert "drops tool calls" in said(planned("tools", rows, chat_template="first.jinja"))
+
+
+def test_an_encoder_decoder_reads_each_prompt_and_writes_its_answer_with_a_stop_token(tmp_path):
+    model = save_family(tmp_path / "model", "t5gemma", byte_tokenizer(TEMPLATES["plain"]))
+    result = plan_rows(tmp_path, model, [[user("a"), assistant("b"), user("c"), assistant("d")]])
+    prompt = "<s><who>user:a<over><who>assistant:"
+    texts = [prompt, f"{prompt}b<over><who>user:c<over><who>assistant:"]
+    assert [example["text"] for example in result.examples()] == texts
+    assert trained(result) == [["b<over>"], ["d<over>"]] and not said(result)
+    plain = plan_rows(tmp_path, model, [{"prompt": "a", "completion": "b"}], chat_template=False)
+    assert plain.examples() == [{"text": "<s>a", "trained": ["b<over>"]}]
 
 
 def test_a_system_prompt_is_trained_as_it_is_served(planned):
@@ -174,23 +193,20 @@ def test_a_template_that_cannot_serve_is_refused(planned, tmp_path):
     (tmp_path / "broken.jinja").write_text("{% for m in messages %}")
     assert "Cannot read the chat template" in said(planned("plain", ALPACA, chat_template="lost.jinja"), "error")
     assert "The chat template fails" in said(planned("plain", ALPACA, chat_template="broken.jinja"), "error")
-    assert "needs a decoder" in said(planned("plain", [{"text": "a b"}], chat_template=True), "error")
+    assert "needs a model that writes" in said(planned("plain", [{"text": "a b"}], chat_template=True), "error")
 
 
 def test_formatted_text_gets_no_second_template_or_special_token(planned):
     prompt = "<s><who>user:a<over><who>assistant:"
     documents = planned("base", [{"text": prompt + "b<over>"}, {"text": prompt[3:] + "b<over>\n"}])
-    assert [example["text"] for example in documents.examples()] == [prompt + "b<over>", prompt + "b<over>\n"]
+    assert [example["text"] for example in documents.examples()] == [prompt + "b<over>"] * 2
     columns = planned("base", [{"prompt": prompt, "completion": "b<over>"}, {"prompt": prompt, "completion": "c"}])
     assert columns.examples() == [{"text": f"{prompt}{x}<over>", "trained": [f"{x}<over>"]} for x in "bc"]
     assert "already in the model's chat format" in said(columns, "note")
 
 
 def test_a_template_that_only_the_processor_has_is_used(tmp_path):
-    model = save_family(tmp_path / "model", "gemma3")
-    for name in ("added_tokens.json", "tokenizer_config.json"):
-        (tmp_path / "model" / name).unlink()
-    byte_tokenizer(None).save_pretrained(model)
+    model = save_family(tmp_path / "model", "gemma3", byte_tokenizer(None))
     (tmp_path / "model" / "chat_template.json").write_text(json.dumps({"chat_template": TEMPLATES["plain"]}))
     result = plan_rows(tmp_path, model, [{"prompt": "a", "completion": "b"}])
     assert result.examples() == [{"text": "<s><who>user:a<over><who>assistant:b<over>", "trained": ["b<over>"]}]

@@ -40,6 +40,6 @@ def scripts(tiny, rows_file, tmp_path_factory):
             merge=True, dropout=0.1, lr_decay=0.9, trust_remote_code=True, strategy="zero2", precision="bf16",
             activation_checkpointing=True, keep_best=2, patience=2, logger="csv", sync_path=folder / "copy",
         ),
-        "chat": Spec(model=tiny["llama"], train=chats, generate=True),
+        "chat": Spec(model=tiny["t5"], train=chats, generate=True),
     }  # fmt: skip
     return {name: export(spec, folder / f"{name}.py") for name, spec in specs.items()}

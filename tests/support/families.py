@@ -72,10 +72,10 @@ def tiny_config(family):
     return tf.AutoConfig.for_model(**shrunk(tf.AutoConfig.for_model(family, **towers)) | {"model_type": family})
 
 
-def save_family(folder, family):
+def save_family(folder, family, tokenizer=None):
     torch.manual_seed(0)
     auto_class(family).from_config(tiny_config(family), dtype=torch.float32).save_pretrained(folder)
-    tf.ByT5Tokenizer().save_pretrained(folder)
+    (tokenizer or tf.ByT5Tokenizer()).save_pretrained(folder)
     return str(folder)
 
 

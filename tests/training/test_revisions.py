@@ -1,6 +1,5 @@
 """A model and a tokenizer on a local stand-in for the hub, whose main branch moves while a run is stopped."""
 
-import hashlib
 import json
 import os
 import re
@@ -8,12 +7,13 @@ import shutil
 import subprocess
 import sys
 import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
+from support.hub import HubHandler
 from support.jobs import Result, assert_same_run, before_main
 from support.launching import Launch
 
@@ -45,7 +45,7 @@ export(spec, "new.py")
 """
 
 
-class Hub(BaseHTTPRequestHandler):
+class Hub(HubHandler):
     def do_GET(self):
         self.commit = self.server.main
         if self.path == "/move":
@@ -64,20 +64,6 @@ class Hub(BaseHTTPRequestHandler):
         return self.answer(json.dumps(about).encode())
 
     do_HEAD = do_GET
-
-    def answer(self, content):
-        self.send_response(404 if content is None else 200)
-        if content is None:
-            self.send_header("X-Error-Code", "EntryNotFound")
-        self.send_header("X-Repo-Commit", self.commit)
-        self.send_header("ETag", hashlib.sha1(content or b"").hexdigest())
-        self.send_header("Content-Length", str(len(content or b"")))
-        self.end_headers()
-        if self.command != "HEAD":
-            self.wfile.write(content or b"")
-
-    def log_message(self, *_):
-        pass
 
 
 @pytest.fixture

@@ -19,7 +19,7 @@ from .proposal import propose_columns
 from .scan import scan
 from .source import Keys, Role, Source
 from .splits import SharedSplitState, check_split, reading_of, split_of
-from .unsupported import check_label_columns, check_preference, check_token_tags
+from .unsupported import check_label_columns, check_message_rows, check_preference, check_token_tags
 from .unused import UnusedReport
 
 
@@ -113,6 +113,7 @@ def describe_inputs(
 def _choose_columns(train: Source, spec: Spec, kind: Kind, in_prompt: list[str]) -> _Choice:
     given = list(dict.fromkeys([*spec.text, *in_prompt]))
     check_token_tags(train, spec)
+    check_message_rows(train, spec)
     chosen, rejected = check_preference(train, spec, given)
     if spec.target:
         check_label_columns(train, spec, spec.target)

@@ -5,7 +5,7 @@ import re
 CLASS_NAMES = ["label", "labels", "class", "gold_label", "category", "sentiment", "intent", "topic", "polarity"]
 NUMBER_NAMES = ["score", "rating", "stars", "similarity", "price", "value"]
 REPLY_NAMES = ["output", "response", "completion", "answer", "assistant", "assistant_response", "assistant_message"]
-ANSWER_NAMES = [*REPLY_NAMES, "summary", "highlights", "translation", "tgt", "solution"]
+ANSWER_NAMES = [*REPLY_NAMES, "summary", "highlights", "translation", "tgt", "solution", "answers"]
 CHAT_NAMES = ["messages", "conversations", "conversation", "prompt"]
 VERDICT_NAMES = ["kto_tag", "label"]
 # These are compared without their spaces, hyphens and underscores.

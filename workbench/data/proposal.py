@@ -58,6 +58,8 @@ def _propose(
     rest = {name: column for name, column in unused.items() if name != target}
     if target and not given:
         rest = {name: column for name, column in rest.items() if not _is_whole_example(source, name, target, rest)}
+    if target and names.last_part(target) in names.ANSWER_NAMES:  # A worked solution would give its answer away.
+        rest = {name: column for name, column in rest.items() if names.last_part(name) != "solution"} or rest
     return given or _text(source, rest, pair=target is not None), target
 
 

@@ -16,7 +16,7 @@ from ..spec import Spec
 from ..tasks import TASKS
 from . import names
 from .columns import filled_values, holds_chat, sample_values
-from .conversations import starts_conversation
+from .conversations import SPEAKERS, starts_conversation
 from .headers import is_numeral
 from .source import Source, is_empty
 from .statistics import column_stats
@@ -89,6 +89,18 @@ def check_preference(source: Source, spec: Spec, given: list[str]) -> tuple[str 
         f"{rejected[0]!r}. Training on preferences, as with DPO, is not supported yet. For supervised fine-tuning of "
         f"a generative model on the better answers alone, set {setting}."
     )
+
+
+def check_message_rows(source: Source, spec: Spec) -> None:
+    """With a message in each row, the roles would be taken for classes."""
+    column = names.first_named(["role", "from", "speaker"], list(source.columns))
+    if column and spec.task == "auto" and spec.target is None and not spec.text and "." not in column:
+        roles = {SPEAKERS.get(str(value).strip().lower()) for value in filled_values(source, column)}
+        if {"user", "assistant"} <= roles:
+            raise UserError(
+                f"{source.name} holds one message in each row. Put each conversation in one row, as a list of "
+                f"messages. To classify the messages by their role instead, set target to {column!r}."
+            )
 
 
 def _is_number_or_flag(source: Source, column: str) -> bool:

@@ -1,14 +1,11 @@
 """A decoder, on running text, on rows of text, on prompts with their answers, or on conversations."""
 
-from .task import Task, Usage
+from .task import CHAT_INPUTS, Task, Usage
 
 
 def _example(usage: Usage) -> list[str]:
     if usage.chat_template:
-        inputs = [
-            'chat = [{"role": "user", "content": "Your text"}]',
-            'inputs = tokenizer.apply_chat_template(chat, add_generation_prompt=True, return_tensors="pt")',
-        ]
+        inputs = CHAT_INPUTS
     else:
         # The byte tokenizer closes every text with the end token, after which a decoder has nothing to add.
         bare = ", add_special_tokens=False" * usage.byte_tokenizer

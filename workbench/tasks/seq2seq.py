@@ -1,12 +1,12 @@
-"""An encoder-decoder, on texts with their answers or on text alone."""
+"""An encoder-decoder, on texts with their answers, on conversations, or on text alone."""
 
-from .task import Task, Usage
+from .task import CHAT_INPUTS, Task, Usage
 
 
 def _example(usage: Usage) -> list[str]:
     forced = ", forced_bos_token_id=tokenizer(text_target='').input_ids[0]" * usage.forces_language
     return [
-        'inputs = tokenizer("Your text", return_tensors="pt")',
+        *(CHAT_INPUTS if usage.chat_template else ['inputs = tokenizer("Your text", return_tensors="pt")']),
         f"print(tokenizer.decode(model.generate(**inputs, max_new_tokens=20{forced})[0]))",
     ]
 
@@ -14,7 +14,7 @@ def _example(usage: Usage) -> list[str]:
 TASK = Task(
     title="Seq2seq",
     product="a sequence-to-sequence model",
-    layouts=("answers", "documents", "stream"),
+    layouts=("answers", "documents", "stream", "chat"),
     model_kinds=("encoder_decoder",),
     default_for="encoder_decoder",
     metrics={"perplexity": False},

@@ -10,6 +10,11 @@ Kind = Literal["encoder", "decoder", "encoder_decoder"]
 # run on from one to the next.
 Layout = Literal["labels", "numbers", "answers", "chat", "documents", "stream"]
 WITH_TARGET = {"labels", "numbers", "answers"}
+# The model card's lines that ask a chat model a question.
+CHAT_INPUTS = [
+    'chat = [{"role": "user", "content": "Your text"}]',
+    'inputs = tokenizer.apply_chat_template(chat, add_generation_prompt=True, return_tensors="pt")',
+]
 
 
 @dataclass(frozen=True)

@@ -34,7 +34,7 @@ ROWS_TRIED = 1000  # For whether the text is already formatted. The check of eve
 def describe_for_model(spec: Spec, architecture: Architecture) -> tuple[Spec, DataFacts]:
     """The data as this model's chat template takes it. Formatted prompts get a spec that keeps them as they are."""
     tokenizer, has_template = None, _is_known_chat_model(spec)
-    if architecture.kind == "decoder":
+    if architecture.kind != "encoder":
         with suppress(Exception):  # Opening it for the job says what is wrong with it.
             code = load_code(Job(spec, stand_in_data(spec, architecture)), "job.tokenizing.build_tokenizer")
             tokenizer = code.build_tokenizer(code.Config())

@@ -131,6 +131,8 @@ class Check:
         if not self.job.data.templated:
             return f"The {split} text is too short to learn from. Give more text."
         fix = "Set validation, or validation_share = 0" if split == HELD_OUT else "Add the assistant's messages"
+        if (split, "dropped") in self.findings:
+            fix = "The chat template drops them. Choose another model, or set chat_template"
         return f"There is no answer to train on in any {split} row. {fix}."
 
     def _problem(self, split: str, name: str) -> Problem:

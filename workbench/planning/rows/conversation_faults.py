@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
@@ -28,8 +29,10 @@ def dropped_text(chat: dict[str, Any], exchanges: Exchanges, template: str) -> I
         if turn in exchanges:
             following, answer, _ = exchanges[turn]
             yield from _missing_from(answer, message, template, is_trained=True)
+        elif is_wanted and not turn:
+            yield "unused_turn", "the assistant's opening message"
         elif is_wanted:
-            yield ("dropped", "tool calls") if turn else ("unused_turn", "the assistant's opening message")
+            yield from [("dropped", "tool calls")] * ("tool_calls" in message)
         elif following is not None:
             yield from _missing_from(following, message, template, is_trained=False)
         elif exchanges and message["role"] != "assistant":
@@ -48,7 +51,9 @@ def _missing_from(text: str, message: dict[str, Any], template: str, is_trained:
     if is_trained and not all(_holds(text, thought) for thought in thoughts):
         yield "dropped", REASONING
     functions = [call["function"] for call in message.get("tool_calls", [])]
-    if not all(_holds(text, value) for function in functions for value in _texts_in(function)):
+    calls = Counter(function["name"] for function in functions)
+    has_all = all(text.count(name) >= count for name, count in calls.items())  # Some templates write only the first.
+    if not has_all or not all(_holds(text, value) for function in functions for value in _texts_in(function)):
         yield "dropped", "tool calls"
     if is_trained and not (message["content"].strip() or functions):
         yield "empty", ""
@@ -86,5 +91,17 @@ def inconsistent_prompts(code: Any, tokenizer: Any, chat: dict[str, Any], exchan
             yield "other_prompt", "Training takes the form that the model generates from."
 
 
-def special_tokens_in(chat: dict[str, Any], tokens: list[str]) -> Iterator[Fault]:
-    return (("formatted", token) for token in tokens if any(token in turn["content"] for turn in chat["messages"]))
+def control_tokens(tokenizer: Any) -> re.Pattern[str]:
+    """Matches the special tokens, but not the tags for thoughts and tool calls, which many files write themselves."""
+    special = [str(token) for token in tokenizer.added_tokens_decoder.values() if token.special and str(token).strip()]
+    return re.compile("|".join(re.escape(token) for token in special if not re.search("(?i)think|tool", token)))
+
+
+def special_tokens_in(chat: dict[str, Any], tokens: re.Pattern[str]) -> Iterator[Fault]:
+    return (("formatted", found[0]) for turn in chat["messages"] if (found := tokens.search(turn["content"])))
+
+
+def continued_answers(chat: dict[str, Any], exchanges: Exchanges) -> Iterator[Fault]:
+    """TRL takes a prompt that ends in the assistant's words for the start of the completion."""
+    before = [chat["messages"][turn - 1] for turn in exchanges]
+    return (("continued", "") for turn in before if turn["role"] == "assistant" and turn.get("weight") == 0)

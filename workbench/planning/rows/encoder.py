@@ -14,7 +14,14 @@ from ...models.facts import ModelFacts
 from ...recipe.common import IGNORE
 from ...script.execute import load_code
 from ...script.job import Job
-from .conversation_faults import Fault, dropped_text, inconsistent_prompts, special_tokens_in
+from .conversation_faults import (
+    Fault,
+    continued_answers,
+    control_tokens,
+    dropped_text,
+    inconsistent_prompts,
+    special_tokens_in,
+)
 
 CHAT_POINTS = ["runtime.conversations.encode_conversations", "runtime.conversations.chat_prompt"]
 UNCUT = 10**9
@@ -45,6 +52,7 @@ class RowEncoder:
         self.rows_read, self._vocabulary = 0, model.vocabulary
         is_own = tokenizer.unk_token_id not in (tokenizer.bos_token_id, tokenizer.eos_token_id)
         self._unknown = tokenizer.unk_token_id if is_own else None
+        self._control_tokens = control_tokens(tokenizer)
         limits = {key: UNCUT for key in ("max_length", "max_target_length") if hasattr(self.cfg, key)}
         self._uncut = replace(self.cfg, **limits)
 
@@ -132,10 +140,11 @@ class RowEncoder:
         stretches = {"stretches": code.token_stretches(tokenizer, list(exchanges.values()))}
         wholes, examples = (_examples(code.encode(stretches, limits, tokenizer)) for limits in (self._uncut, cfg))
         faults += dropped_text(chat, exchanges, str(tokenizer.chat_template))
-        faults += special_tokens_in(chat, cfg.stop_tokens or [tokenizer.eos_token])
+        faults += [*special_tokens_in(chat, self._control_tokens), *continued_answers(chat, exchanges)]
         faults += [fault for pair in zip(wholes, examples, strict=True) for fault in self._cuts(*pair)]
-        faults += [("split", "")] * (len(examples) > 1) + [("nothing", "")] * (not examples and not is_test)
-        length = max((len(ids) for ids, _ in wholes), default=len(prompt))
+        faults += [("split", "")] * (len(examples) > 1 and self.job.task.labels_per == "input token")
+        faults += [("nothing", "")] * (not examples and not is_test)
+        length = max((sum(self.sides(whole)) for whole in wholes), default=len(prompt))
         return Row(place, values, examples or [(prompt[-cfg.max_length :], [])] * is_test, length, faults)
 
     def sides(self, example: Example) -> tuple[int, int]:

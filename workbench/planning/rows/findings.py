@@ -55,9 +55,15 @@ KINDS = {
         "the chat template rewrites earlier turns as the conversation goes on. So that each answer follows the prompt "
         "that the model will really get, such a row becomes several examples, which take longer to train.",
     ),
+    "continued": Kind(
+        "Two answers",
+        "an answer follows an untrained message of the assistant. It is trained as a new turn, and does not continue "
+        "that message. Join the two if it should.",
+    ),
     "formatted": Kind(
-        "Already formatted",
-        "a message holds the special token {details}, which the chat template writes too. Remove it from the text.",
+        "Special token",
+        "a message holds {details}, which the model reads as a special token and not as text. Remove it, unless that "
+        "is meant.",
     ),
     "unknown": Kind(
         "Unknown characters",

@@ -61,7 +61,7 @@ def _check_task(spec: Spec, architecture: Architecture, data: DataFacts) -> None
         raise RefusalError(message, prompt="")
     if spec.chat_template not in ("auto", False) and not data.templated and data.train.location:
         raise RefusalError(
-            "A chat template needs a decoder with task = causal_lm, and conversations or prompt and answer columns. "
+            "A chat template needs a model that writes text, and conversations or prompt and answer columns. "
             f"This job is {data.task} on {data.layout}. Unset chat_template, or set task and target.",
             chat_template="auto",
         )

@@ -35,6 +35,12 @@ def force_target_language(model: Model, tokenizer: Tokenizer) -> None:
         model.generation_config.forced_bos_token_id = first
 
 
+def cut_start(tokenizer: Tokenizer, ids: list[int], count: int) -> list[int]:
+    """Remove so many tokens from the start, but not the BOS token, without which many models fail."""
+    kept = int(ids[:1] == [tokenizer.bos_token_id])
+    return ids[:kept] + ids[kept + max(count, 0) :]
+
+
 def text_blocks(rows: Columns, tokenizer: Tokenizer, length: int) -> list[list[int]]:
     """Join the lines and cut them into blocks of tokens. A single token that is left over holds nothing to predict."""
     ids = tokenizer("".join(rows["text"]), add_special_tokens=False, verbose=False).input_ids

@@ -51,7 +51,9 @@ def render(tokenizer: Tokenizer, messages: list[dict[str, Any]], tools: Any, gen
             turn["reasoning"] = turn["thinking"] = turn["reasoning_content"]
     options = {"tools": tools, "tokenize": False, "add_generation_prompt": generating}
     if chosen.dated_template:
-        options["strftime_now"] = date.fromisoformat(tokenizer.template_date).strftime
+        day, call = date.fromisoformat(tokenizer.template_date), r"""strftime_now\(\s*["']([^"']*)["']\s*\)"""
+        template = tokenizer.get_chat_template(tools=tools)
+        options["chat_template"] = re.sub(call, lambda found: json.dumps(day.strftime(found[1])), template)
     return tokenizer.apply_chat_template(turns, **options)
 
 
@@ -76,8 +78,9 @@ def exchanges(cfg: Config, tokenizer: Tokenizer, chat: Chat) -> dict[int, tuple[
         if turn and message["role"] == "assistant" and message.get("weight", 1):
             prompt, text = split_answer(tokenizer, chat, turn)
             end = max((text.rindex(stop) + len(stop) for stop in stops if stop in text), default=0)
-            # A tool call that the template drops must not be learned as an empty answer.
-            if all(call["function"]["name"] in text for call in message.get("tool_calls", [])) or message["content"]:
+            # A tool call that the template drops, or an image, must not be learned as an empty answer.
+            has_call = any(call["function"]["name"] in text for call in message.get("tool_calls", []))
+            if message["content"] or has_call or message.keys().isdisjoint(("tool_calls", "other_parts")):
                 found[turn] = (prompt, text[:end], text[end:]) if end else (prompt, text.rstrip() + stops[0], "")
     return found
 
@@ -96,6 +99,8 @@ def token_stretches(tokenizer: Tokenizer, answers: list[tuple[str, str, str]]) -
     examples: list[list[Stretch]] = []
     text = ""
     for prompt, answer, _ in answers:
+        if chosen.task == "seq2seq":
+            text = ""  # The encoder reads each answer's whole prompt.
         if not text or not prompt.startswith(text):
             text = ""
             examples.append([])

@@ -67,7 +67,7 @@ class Runtime(Evaluator):
             self.tokenizer = build(self.cfg)
         if len(self.tokenizer) <= len(self.tokenizer.added_tokens_decoder) + 1:  # transformers does not complain.
             raise ValueError("The tokenizer has no vocabulary. Pass --tokenizer with a folder that holds its files.")
-        if chosen.task == "causal_lm":
+        if chosen.task in ("causal_lm", "seq2seq"):
             require_stop_tokens(self.cfg, self.tokenizer)
 
     def read_data(self) -> tuple[Dataset, Dataset | None]:
@@ -96,7 +96,7 @@ class Runtime(Evaluator):
             self.model = load_on_rank_zero(self.cfg, self.fabric, build)
         if chosen.task == "causal_lm" and chosen.adapter and not chosen.merge:
             self._base_stop = self.model.generation_config.eos_token_id
-        if chosen.task == "causal_lm":
+        if chosen.task in ("causal_lm", "seq2seq"):
             stop_as_trained(self.cfg, self.model, self.tokenizer)
         return self.model
 

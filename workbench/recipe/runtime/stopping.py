@@ -1,4 +1,4 @@
-"""The tokens at which a causal language model stops."""
+"""The tokens at which a model stops writing."""
 
 from ..common import Model, Tokenizer
 from ..job.config import Config

@@ -13,7 +13,7 @@ from ...prompts import input_texts
 from ...runtime.run import Runtime
 from ..config import Config
 from ..language_modeling import generate_greedily, perplexity, text_metrics, token_losses
-from ..tokenizing import text_blocks
+from ..tokenizing import cut_start, text_blocks
 
 if chosen.multimodal == "image":
     AutoModel: Any = AutoModelForImageTextToText
@@ -34,16 +34,12 @@ def with_stop(cfg: Config, tokenizer: Tokenizer, texts: list[list[int]]) -> list
     """The model learns to stop from a token at the end. Text that is already formatted has its own."""
     stops = tokenizer.convert_tokens_to_ids([*cfg.stop_tokens, tokenizer.eos_token])
 
-    def has_stop(tail: list[int]) -> bool:
-        return any(token in stops and not tokenizer.decode(tail[at + 1 :]).strip() for at, token in enumerate(tail))
+    def stopped(ids: list[int]) -> list[int]:
+        last = range(len(ids))[-3:]
+        ends = [at + 1 for at in last if ids[at] in stops and not tokenizer.decode(ids[at + 1 :]).strip()]
+        return ids[: ends[0]] if ends else [*ids, stops[0]]
 
-    return [ids if has_stop(ids[-3:]) else [*ids, stops[0]] for ids in texts]
-
-
-def cut_start(tokenizer: Tokenizer, ids: list[int], count: int) -> list[int]:
-    """Remove so many tokens from the start, but not the BOS token, without which many models fail."""
-    kept = int(ids[:1] == [tokenizer.bos_token_id])
-    return ids[:kept] + ids[kept + max(count, 0) :]
+    return list(map(stopped, texts))
 
 
 def truncate(cfg: Config, tokenizer: Tokenizer, examples: list[tuple[list[int], list[int]]]) -> Columns:

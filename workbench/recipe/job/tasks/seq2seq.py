@@ -1,4 +1,4 @@
-"""An encoder-decoder, on texts with their answers or on text alone."""
+"""An encoder-decoder, on texts with their answers, on conversations, or on text alone."""
 
 from typing import Any
 
@@ -13,15 +13,24 @@ from ...prompts import input_texts
 from ...runtime.run import Runtime
 from ..config import Config
 from ..language_modeling import generate_greedily, perplexity, text_metrics, token_losses
-from ..tokenizing import text_blocks
+from ..tokenizing import cut_start, text_blocks
 
 AutoModel: Any = AutoModelForSeq2SeqLM
 
 
 def encode(rows: Columns, cfg: Config, tokenizer: Tokenizer) -> Columns:
     """Tokenize a batch of rows. `targets` is the number of labels in each, which the loss is averaged over."""
-    if chosen.layout == "answers":
+    if chosen.chat_template:
+        # The runtime has put each conversation through the chat template, and made an example of each answer.
+        prompts, answers = ([stretches[side][0] for stretches in rows["stretches"]] for side in (0, 1))
+        inputs = [cut_start(tokenizer, ids, len(ids) - cfg.max_length) for ids in prompts]
+        labels = [ids[: cfg.max_target_length] for ids in answers]
+    elif chosen.layout == "answers":
         labels = tokenizer(text_target=rows[cfg.target], truncation=True, max_length=cfg.max_target_length).input_ids
+        if (end := tokenizer.eos_token_id) not in tokenizer(text_target="a").input_ids:
+            # T5Gemma's tokenizer opens a text with the decoder's start token, and does not close it.
+            labels = [ids[1:] if ids[:1] == [tokenizer.bos_token_id] else ids for ids in labels]
+            labels = [[*ids[: cfg.max_target_length - 1], end] for ids in labels]
         inputs = tokenizer(*input_texts(cfg, rows), truncation=True, max_length=cfg.max_length).input_ids
     else:
         # Prefix language modelling: the encoder reads the start of a passage, and the decoder writes the rest.
@@ -60,7 +69,11 @@ def answer_tokens(run: Runtime, batch: Batch) -> Tensor:
 
 
 def predict(run: Runtime, rows: Dataset) -> Columns:
-    prompts = run.tokenizer(*input_texts(run.cfg, rows[:]), truncation=True, max_length=run.cfg.max_length).input_ids
+    cfg = run.cfg
+    if chosen.chat_template:
+        prompts = [cut_start(run.tokenizer, ids, len(ids) - cfg.max_length) for ids in run.chat_prompts(rows)]
+    else:
+        prompts = run.tokenizer(*input_texts(cfg, rows[:]), truncation=True, max_length=cfg.max_length).input_ids
     return {"prediction": run.generate_texts(answer_tokens, prompts)}
 
 
@@ -68,11 +81,11 @@ def evaluate(run: Runtime, rows: Dataset) -> tuple[Metrics, Columns]:
     """The metrics, and a table of results for the rows."""
     if chosen.generate:
         table = predict(run, rows)
-        if run.cfg.target not in rows.column_names:  # A test set may have no answers.
+        references = run.last_answers(rows) if chosen.chat_template else rows[:].get(run.cfg.target)
+        if not references or not (examples := run.tokenize(rows, encode)):  # A test set may have no answers.
             return {"rows": len(rows)}, table
-        examples = run.tokenize(rows, encode)
         metrics, _ = perplexity(run.each_row(row_losses, examples), examples)
-        return metrics | text_metrics(table["prediction"], rows[:][run.cfg.target]), table
+        return metrics | text_metrics(table["prediction"], references), table
     else:
         examples = run.tokenize(rows, encode)
         return perplexity(run.each_row(row_losses, examples), examples)

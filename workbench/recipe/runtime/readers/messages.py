@@ -17,8 +17,9 @@ ROLES = {
     "assistant": ("assistant", "gpt", "chatgpt", "bot", "model", "function_call", "tool_call"),
     "tool": ("tool", "observation", "function", "function_response", "tool_response", "ipython"),
 }
-CONTENT_FIELDS = ("content", "value", "text", "parts")
+CONTENT_FIELDS = ("content", "value", "text", "parts", "refusal")
 CALL_FIELDS = ("tool_calls", "function_call")
+WRAPPER_FIELDS = ("id", "type", "index", "function")
 REASONING_FIELDS = ("reasoning_content", "reasoning", "thinking", "thought")
 TEXT_PARTS = ("text", "input_text", "output_text", "refusal")
 WEIGHT_FIELDS = ("weight", "train", "training", "loss")
@@ -68,6 +69,7 @@ def as_tool_call(value: Any) -> dict[str, Any]:
 def split_content(content: Any) -> dict[str, Any]:
     """Content in parts becomes text. Of other parts, such as images, only the kinds are kept, to be named as unused."""
     texts: dict[str, list[str]] = {"content": [], "reasoning_content": [], "other_parts": []}
+    unread = {}
     for part in content if isinstance(content, list) else [content]:
         fields = {key: item for key, item in part.items() if item is not None} if isinstance(part, dict) else {}
         kind = fields.pop("type", "text" if not fields or "text" in fields else next(iter(fields)))
@@ -77,7 +79,9 @@ def split_content(content: Any) -> dict[str, Any]:
             texts["content"].append(as_text(take_field(fields, (kind, *CONTENT_FIELDS)) if fields else part))
         else:
             texts["other_parts"].append(str(kind))
-    return {"content": ""} | {key: "\n".join(parts) for key, parts in texts.items() if parts}
+            continue
+        unread |= {f"content.{name}": item for name, item in fields.items()}
+    return unread | {"content": ""} | {key: "\n".join(parts) for key, parts in texts.items() if parts}
 
 
 def as_message(turn: dict[str, Any]) -> dict[str, Any]:
@@ -98,6 +102,9 @@ def as_message(turn: dict[str, Any]) -> dict[str, Any]:
     message = {"role": role} | split_content("" if content is None else content)
     if calls:
         message["tool_calls"] = list(map(as_tool_call, calls))
+        wrappers = [call for call in calls if isinstance(call, dict) and call.get("function")]
+        unread = {name: item for call in wrappers for name, item in call.items() if item and name not in WRAPPER_FIELDS}
+        message |= {f"tool_calls.{name}": item for name, item in unread.items()}
     if "reasoning_content" not in message and (reasoning := take_field(fields, REASONING_FIELDS)):
         message["reasoning_content"] = split_content(reasoning)["content"]
     weight = take_field(fields, WEIGHT_FIELDS)
