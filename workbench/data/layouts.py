@@ -69,7 +69,7 @@ def find_task(train: Source, layout: Layout, spec: Spec, kind: Kind) -> TaskName
     suited = [name for name, task in TASKS.items() if layout in task.layouts and kind in task.model_kinds]
     if layout == "chat" and not (suited and spec.task in ("auto", *suited)):
         raise UserError(
-            f"{train.name} holds conversations, which need a model that writes text, such as Llama, and task = auto."
+            f"{train.name} holds conversations, which need a model with a decoder, such as Llama, and task = auto."
         )
     task = natural_task(spec.task, kind)
     if task.needs_target and layout not in WITH_TARGET:
