@@ -1627,7 +1627,6 @@ class Runtime(Evaluator):
     def load_model(self, build: Callable[[Config], Model]) -> Model:
         self._events.phase("Downloading and loading the model")
         self.model = load_on_rank_zero(self.cfg, self.fabric, build)
-        stop_as_trained(self.cfg, self.model, self.tokenizer)
         return self.model
 
     def distribute(self, make_optimizer: OptimizerBuilder, groups: list[Group]) -> None:
@@ -1644,6 +1643,7 @@ class Runtime(Evaluator):
     ) -> Iterator[Step]:
         """The steps that are left. In fp16, one that overflows comes again at half the loss scale, with its rows."""
         cfg = self.cfg
+        stop_as_trained(cfg, self.model, self.tokenizer)
         self._validation, self._score = validation, partial(scorer, self)
         self._steps_per_epoch = math.ceil(len(examples) / cfg.batch_size)
         self._total_steps = cfg.max_steps or cfg.epochs * self._steps_per_epoch

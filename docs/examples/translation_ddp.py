@@ -1622,7 +1622,6 @@ class Runtime(Evaluator):
         self._events.phase("Downloading and loading the model")
         with self.fabric.rank_zero_first(local=True):
             self.model = build(self.cfg)
-        stop_as_trained(self.cfg, self.model, self.tokenizer)
         return self.model
 
     def distribute(self, make_optimizer: OptimizerBuilder, groups: list[Group]) -> None:
@@ -1640,6 +1639,7 @@ class Runtime(Evaluator):
     ) -> Iterator[Step]:
         """The steps that are left. In fp16, one that overflows comes again at half the loss scale, with its rows."""
         cfg = self.cfg
+        stop_as_trained(cfg, self.model, self.tokenizer)
         self._validation, self._score = validation, partial(scorer, self)
         self._steps_per_epoch = math.ceil(len(examples) / cfg.batch_size)
         self._total_steps = cfg.max_steps or cfg.epochs * self._steps_per_epoch

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import fsspec
 import pytest
+from support.jobs import EVERYTHING
 
 from workbench import Run, launch
 from workbench.errors import UserError
@@ -116,7 +117,7 @@ def test_a_copy_resumes_in_a_new_folder_and_is_itself_left_unchanged(toy, monkey
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("place", ["shared/mine", "bucket"])
+@pytest.mark.parametrize("place", ["bucket", *["shared/mine"] * EVERYTHING])
 def test_a_killed_run_is_watched_and_resumed_from_its_copy_on_other_devices(place, request, workbench, until):
     place = request.getfixturevalue(place) if place == "bucket" else place
     system, root = fsspec.url_to_fs(place, skip_instance_cache=True, use_listings_cache=False)

@@ -3,7 +3,7 @@
 import pytest
 import torch
 import transformers as tf
-from support.jobs import before_main, train_all, two_ranks
+from support.jobs import EVERYTHING, before_main, train_all, two_ranks
 
 from workbench import Run, Spec, plan
 from workbench.presets import STARTER
@@ -53,6 +53,7 @@ def test_follows_bf16_and_saves_the_same_weights(results, name):
 
 @needs_fp8
 @pytest.mark.slow
+@pytest.mark.skipif(not (EVERYTHING or torch.cuda.is_available()), reason="a CPU takes minutes to compile fp8")
 def test_compiles_without_a_break_and_predicts(llama, tiny, tmp_path):
     eager = llama.replace(model=tiny["gpt2"], precision="fp8", activation_checkpointing="50%")
     specs = {"eager": eager, "compiled": eager.replace(compile=True)}

@@ -96,8 +96,6 @@ class Runtime(Evaluator):
             self.model = load_on_rank_zero(self.cfg, self.fabric, build)
         if chosen.task == "causal_lm" and chosen.adapter and not chosen.merge:
             self._base_stop = self.model.generation_config.eos_token_id
-        if chosen.task in ("causal_lm", "seq2seq"):
-            stop_as_trained(self.cfg, self.model, self.tokenizer)
         return self.model
 
     if chosen.task == "causal_lm" and chosen.pretrained and not chosen.full_tuning:
@@ -133,6 +131,8 @@ class Runtime(Evaluator):
     ) -> Iterator[Step]:
         """The steps that are left. In fp16, one that overflows comes again at half the loss scale, with its rows."""
         cfg = self.cfg
+        if chosen.task in ("causal_lm", "seq2seq"):
+            stop_as_trained(cfg, self.model, self.tokenizer)
         self._validation, self._score = validation, partial(scorer, self)
         self._steps_per_epoch = math.ceil(len(examples) / cfg.batch_size)
         self._total_steps = cfg.max_steps or cfg.epochs * self._steps_per_epoch
