@@ -11,7 +11,7 @@ from workbench import Spec
 pytestmark = pytest.mark.slow
 
 FLAN = "google/flan-t5-small"  # Its head is its own, though its config ties it.
-STRATEGIES = ["ddp", "fsdp", *["zero1", "zero2"] * EVERYTHING, "zero3"]  # Those two load the model as DDP does.
+STRATEGIES = ["ddp", "fsdp", *["zero1"] * EVERYTHING, "zero2", "zero3"]  # ZeRO-1 loads and saves as ZeRO-2 does.
 
 
 @pytest.fixture(scope="module")

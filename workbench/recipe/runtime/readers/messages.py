@@ -69,7 +69,7 @@ def as_tool_call(value: Any) -> dict[str, Any]:
 def split_content(content: Any) -> dict[str, Any]:
     """Content in parts becomes text. Of other parts, such as images, only the kinds are kept, to be named as unused."""
     texts: dict[str, list[str]] = {"content": [], "reasoning_content": [], "other_parts": []}
-    unread = {}
+    unread: dict[str, Any] = {}
     for part in content if isinstance(content, list) else [content]:
         fields = {key: item for key, item in part.items() if item is not None} if isinstance(part, dict) else {}
         kind = fields.pop("type", "text" if not fields or "text" in fields else next(iter(fields)))
