@@ -1,6 +1,6 @@
 """Measures the CPU time and peak memory of the check of every row, by the kind of row and the size. It needs Linux.
 
-python benchmarks/row_check.py [--rows 20000 200000]
+python benchmarks/row_check.py [--rows 10000 100000]
 """
 
 import argparse
@@ -47,7 +47,7 @@ def measure(path: Path, model: str) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", type=int, nargs="+", default=[20_000, 200_000])
+    parser.add_argument("--rows", type=int, nargs="+", default=[10_000, 100_000])
     print("| Rows of | Rows | File | Check | Added memory |\n" + "|---" * 5 + "|")
     for kind, count in product(MODELS, parser.parse_args().rows):
         with tempfile.TemporaryDirectory() as folder:

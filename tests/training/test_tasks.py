@@ -1,6 +1,7 @@
 """Each task learns, and its metrics and predictions are what an outside check makes of them."""
 
 import json
+import shutil
 
 import numpy as np
 import pandas
@@ -133,8 +134,12 @@ def test_a_fresh_process_predicts_what_the_run_did(results):
     assert list(predicted.probability) == pytest.approx([float(row["probability"]) for row in rows], abs=1e-5)
 
 
-def test_a_chat_model_answers_typed_texts(results):
-    assert list(Run(results["chat"].folder).predict(["cc", "a"]).prediction) == ["=1+1", "yes"]
+def test_a_chat_model_answers_typed_texts_also_with_the_record_of_format_1(results, tmp_path):
+    record = shutil.copytree(results["chat"].folder, tmp_path / "run") / "model" / "inputs.json"
+    newer = ("chat_template", "stop_tokens", "revisions", "multimodal", "target")
+    inputs = {key: value for key, value in json.loads(record.read_text()).items() if key not in newer}
+    record.write_text(json.dumps(inputs | {"format": 1}))
+    assert list(Run(tmp_path / "run").predict(["cc", "a"]).prediction) == ["=1+1", "yes"]
 
 
 def test_a_file_gives_one_prediction_a_row(results, tmp_path):

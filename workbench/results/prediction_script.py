@@ -74,6 +74,7 @@ def prediction_script(model: SavedModel, location: str | list[str], reading: Spe
         "prompt": "",
         "target": "",
         "revisions": {},
+        "stop_tokens": [],
         "trust_remote_code": False,
         "text": model.columns,
         "max_target_length": inputs["max_length"],
