@@ -8,6 +8,7 @@ import transformers as tf
 from datasets import Dataset
 from packaging.version import Version
 from peft import AutoPeftModelForCausalLM
+from support.chat import byte_tokenizer
 from support.faults import edited, signalled
 from support.jobs import (
     Result,
@@ -21,7 +22,6 @@ from support.jobs import (
 )
 from support.launching import Launch
 from support.tiny import write_rows
-from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
 from workbench import Spec
 from workbench.recipe.runtime.untrained_tokens import find_untrained_tokens
@@ -38,13 +38,7 @@ CHATS = [[{"role": "user", "content": word}, {"role": "assistant", "content": WO
 
 
 def chat_tokenizer(eos="<done>"):
-    core = Tokenizer(
-        models.BPE({t: n for n, t in enumerate(SPECIAL + sorted(pre_tokenizers.ByteLevel.alphabet()))}, [])
-    )
-    core.pre_tokenizer, core.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
-    core.add_special_tokens(SPECIAL)
-    tokens = {"bos_token": "<s>", "eos_token": eos, "pad_token": "<pad>"}
-    return tf.PreTrainedTokenizerFast(tokenizer_object=core, chat_template=TEMPLATE, **tokens)
+    return byte_tokenizer(TEMPLATE, SPECIAL, eos)
 
 
 def chat_model(kind="llama", unlearned=UNLEARNED, tied=False, eos=DONE):

@@ -17,18 +17,18 @@ from ...models.facts import Architecture
 from ...models.shapes import shipped_shape
 from ...recipe.runtime.readers.rows import convert_records
 from ...script.chat_format import PLAIN_CHAT_TEMPLATE, ChatFormat
-from ...script.execute import load_code
 from ...script.job import Job
 from ...spec import Spec
 from ..problems import Problem
 from ..rules.task import stand_in_data
+from .tokenizers import load_tokenizer
 
 QUESTION, ANSWER = "\ue001", "\ue002"  # No template writes these, so they show where it puts each turn.
 ASKED = [{"role": "user", "content": QUESTION}]
 ANSWERED = [*ASKED, {"role": "assistant", "content": ANSWER}]
 CALL = {"type": "function", "id": "call00001", "function": {"name": "look", "arguments": {"at": "this"}}}
 TOOL = {"type": "function", "function": {"name": "look", "description": "", "parameters": {"properties": {}}}}
-ROWS_TRIED = 1000  # For whether the text is already formatted. The check of every row names any later one that is.
+ROWS_TRIED = 1000  # For whether the text is already formatted. In later prompts, the check finds the tokens.
 
 
 def describe_for_model(spec: Spec, architecture: Architecture) -> tuple[Spec, DataFacts]:
@@ -36,8 +36,7 @@ def describe_for_model(spec: Spec, architecture: Architecture) -> tuple[Spec, Da
     tokenizer, has_template = None, _is_known_chat_model(spec)
     if architecture.kind != "encoder":
         with suppress(Exception):  # Opening it for the job says what is wrong with it.
-            code = load_code(Job(spec, stand_in_data(spec, architecture)), "job.tokenizing.build_tokenizer")
-            tokenizer = code.build_tokenizer(code.Config())
+            tokenizer = load_tokenizer(Job(spec, stand_in_data(spec, architecture)), languages=False)
             has_template = bool(tokenizer.chat_template or _processor_template(spec, architecture.multimodal))
     data = describe(spec, architecture.kind, has_template)
     is_open = data.layout == "answers" and not spec.prompt and spec.chat_template in ("auto", False)

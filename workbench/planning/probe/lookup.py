@@ -28,9 +28,8 @@ def look_up(spec: Spec) -> JobFacts:
     keys = set(RELEVANT_KEYS)
     if isinstance(spec.train, str) and not Path(spec.train).is_absolute() and not spec.train.startswith("sample:"):
         keys |= {"max_steps", "batch_size"}  # They say how much of a streamed dataset is read.
-    stamps = tuple(file_stamps([getattr(spec, key) for key in sorted(PATH_KEYS - {"nvme_path"})]))
     try:
-        return _look_up(spec.model_dump_json(include=keys), Path.cwd(), stamps)
+        return _look_up(spec.model_dump_json(include=keys), Path.cwd(), input_stamps(spec))
     except _FailedError as failure:
         return failure.args[0]
 
@@ -45,6 +44,11 @@ def _look_up(values: str, folder: Path, stamps: tuple[Any, ...]) -> JobFacts:
     if any(problem.severity == "error" and not problem.only_here for problem in facts.problems):
         raise _FailedError(facts)
     return facts
+
+
+def input_stamps(spec: Spec) -> tuple[tuple[str, int, int], ...]:
+    """They change whenever a local file that the job reads does."""
+    return tuple(file_stamps([getattr(spec, key) for key in sorted(PATH_KEYS - {"nvme_path"})]))
 
 
 def file_stamps(value: Any) -> Iterator[tuple[str, int, int]]:

@@ -17,7 +17,7 @@ def open_tokenizer(job: Job, config: Any, problems: list[Problem]) -> Any:
     spec, name = job.spec, job.spec.tokenizer or job.spec.model
     as_bytes = {"tokenizer": "bytes"} if spec.init == "random" else {}
     try:
-        tokenizer = _build(job, languages=False)  # The language codes are checked first.
+        tokenizer = load_tokenizer(job, languages=False)  # The language codes are checked first.
         # Given a folder with only a config, transformers makes a tokenizer with no vocabulary, and does not complain.
         if len(tokenizer) <= len(tokenizer.added_tokens_decoder) + 1:
             raise ValueError("it has no vocabulary")
@@ -56,7 +56,7 @@ def _check_size(job: Job, tokenizer: Any, vocabulary: int, problems: list[Proble
     problems.append(Problem("note", f"The model has no embedding for the tokenizer's {names}, which no row may use."))
 
 
-def _build(job: Job, languages: bool) -> Any:
+def load_tokenizer(job: Job, languages: bool) -> Any:
     code = load_code(job, "job.tokenizing.build_tokenizer", languages=languages)
     return code.build_tokenizer(code.Config())
 
@@ -75,7 +75,7 @@ def _with_languages(job: Job, tokenizer: Any) -> Any:
             raise UserError(
                 f"This model needs {key} as one of its codes, such as {', '.join(near[:3])}; not {language!r}."
             )
-    return _build(job, languages=True)
+    return load_tokenizer(job, languages=True)
 
 
 def token_ids(job: Job, config: Any, tokenizer: Any) -> dict[str, Any]:

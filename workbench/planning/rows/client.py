@@ -13,10 +13,10 @@ from tqdm import tqdm
 
 from ...models.facts import ModelFacts
 from ...script.job import Job
-from ...spec import PATH_KEYS, Spec, group_of
+from ...spec import Spec, group_of
 from ..probe import helper
 from ..probe.facts import ShownRow, TokenFacts
-from ..probe.lookup import file_stamps
+from ..probe.lookup import input_stamps
 
 # It is told how far the check has come, and says whether to go on.
 Watcher = Callable[[TokenFacts], bool]
@@ -44,9 +44,8 @@ class JobRows:
     def key(self) -> str:
         """The same for jobs whose rows and tokens are the same, whatever their other settings."""
         job, spec = self.job, self.job.spec
-        stamps = list(file_stamps([getattr(spec, key) for key in sorted(PATH_KEYS - {"nvme_path"})]))
         facts = spec.model_dump(include=RELEVANT_KEYS), job.data, job.chat, job.revisions, self.model.vocabulary
-        return hashlib.sha256(ascii((facts, stamps, _generation)).encode()).hexdigest()
+        return hashlib.sha256(ascii((facts, input_stamps(spec), _generation)).encode()).hexdigest()
 
     def check(self, keep_going: Watcher) -> TokenFacts:
         """A check that is left unfinished goes on from there when it is next asked for."""
