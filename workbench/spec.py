@@ -158,6 +158,10 @@ class Spec(BaseModel):
         "auto", "Hardware", "Activation checkpointing",
         "Save memory by running all or a share of the blocks again in the backward pass. It is also called gradient "
         "checkpointing.")
+    packing: Auto | bool = _key(
+        "auto", "Hardware", "Sequence packing",
+        "Lay a micro-batch's rows end to end, with no padding and no attention between them. Auto does so where the "
+        "model allows it.")
     compile: Auto | bool = _key(
         "auto", "Hardware", "Compile",
         "Use torch.compile on the blocks, and on the head with the loss. Auto compiles on a GPU.")
@@ -181,6 +185,10 @@ class Spec(BaseModel):
 
     batch_size: Count = _key(
         16, "Training", "Global batch size", "The global batch size: the rows in one optimizer step, over all devices.")
+    optimizer: Literal["adamw", "adamw_8bit"] = _key(
+        "adamw", "Training", "Optimizer",
+        "AdamW with fp32 master weights, or adamw_8bit, which needs far less memory. It keeps bf16 weights with "
+        "stochastic rounding, and 8-bit moments.")
     learning_rate: Auto | Annotated[float, Field(gt=0)] = _key(
         "auto", "Training", "Learning rate",
         "The peak learning rate. Auto is 5e-5 for full tuning, and otherwise 3e-4.")

@@ -876,6 +876,10 @@ def load_on_rank_zero(cfg: Config, fabric: Fabric, build: Callable[[Config], Mod
     return empty
 
 
+def load_weights(cfg: Config, fabric: Fabric, build: Callable[[Config], Model]) -> Model:
+    return load_on_rank_zero(cfg, fabric, build)
+
+
 # --- Model FLOPs, counted from the layers' shapes -------------------------------------------------
 
 
@@ -1018,6 +1022,24 @@ def clip_and_step(
         optimizer.step()
 
 
+# --- How FSDP2 cuts a model into shards -----------------------------------------------------------
+
+
+def shard_blocks(cfg: Config, root: Any, mesh: DeviceMesh, trained_dtype: torch.dtype) -> None:
+    """Send out rank 0's weights and shard them, one block at a time. Tied weights stay together, in the root."""
+    dtype, gpu = DTYPES[cfg.precision], mesh.device_type == "cuda"
+    precision = MixedPrecisionPolicy(param_dtype=dtype, reduce_dtype=torch.float32, cast_forward_inputs=False)
+    offload = CPUOffloadPolicy(pin_memory=gpu) if cfg.offload == "all" else OffloadPolicy()
+    blocks = find_blocks(root.model).values()
+    uses = Counter(id(weight) for block in blocks for weight in block.parameters())  # Zamba's blocks share some.
+    for unit in [*(block for block in blocks if all(uses[id(weight)] == 1 for weight in block.parameters())), root]:
+        for weight in unit.parameters():
+            if not isinstance(weight, DTensor):
+                weight.data = weight.data.to(mesh.device_type, trained_dtype if weight.requires_grad else dtype)
+                dist.broadcast(weight.data, 0)
+        fully_shard(unit, mesh=mesh, mp_policy=precision, offload_policy=offload)
+
+
 # --- Loss scaling for fp16 ------------------------------------------------------------------------
 
 
@@ -1040,21 +1062,6 @@ class LossScale:
 # --- FSDP2 ----------------------------------------------------------------------------------------
 
 
-def shard_blocks(cfg: Config, root: Any, mesh: DeviceMesh) -> None:
-    """Send out rank 0's weights and shard them, one block at a time. Tied weights stay together, in the root."""
-    dtype, gpu = DTYPES[cfg.precision], mesh.device_type == "cuda"
-    precision = MixedPrecisionPolicy(param_dtype=dtype, reduce_dtype=torch.float32, cast_forward_inputs=False)
-    offload = CPUOffloadPolicy(pin_memory=gpu) if cfg.offload == "all" else OffloadPolicy()
-    blocks = find_blocks(root.model).values()
-    uses = Counter(id(weight) for block in blocks for weight in block.parameters())  # Zamba's blocks share some.
-    for unit in [*(block for block in blocks if all(uses[id(weight)] == 1 for weight in block.parameters())), root]:
-        for weight in unit.parameters():
-            if not isinstance(weight, DTensor):
-                weight.data = weight.data.to(mesh.device_type, torch.float32 if weight.requires_grad else dtype)
-                dist.broadcast(weight.data, 0)
-        fully_shard(unit, mesh=mesh, mp_policy=precision, offload_policy=offload)
-
-
 def require_dtensor_support(cfg: Config, make: OptimizerBuilder, groups: list[Group], mesh: DeviceMesh) -> None:
     """FSDP's weights are DTensors, which lack some operations, such as the masked assignment in Rprop."""
     weights = [DTensor.from_local(torch.ones(8, 6), mesh, [Shard(0)]).requires_grad_() for _ in groups]
@@ -1075,7 +1082,7 @@ class Strategy(TrainingEngine):
         super().__init__(cfg, fabric, model)
         assert dist.group.WORLD
         mesh = DeviceMesh.from_group(dist.group.WORLD, fabric.device.type)
-        shard_blocks(cfg, self.module, mesh)
+        shard_blocks(cfg, self.module, mesh, torch.float32)
         self.weights = dict(model.named_parameters())
         self.optimizer = checked_optimizer(self, make, groups, self.weights, sharded=True)
         if not is_fused_adamw(self.optimizer):
@@ -1626,7 +1633,7 @@ class Runtime(Evaluator):
 
     def load_model(self, build: Callable[[Config], Model]) -> Model:
         self._events.phase("Downloading and loading the model")
-        self.model = load_on_rank_zero(self.cfg, self.fabric, build)
+        self.model = load_weights(self.cfg, self.fabric, build)
         return self.model
 
     def distribute(self, make_optimizer: OptimizerBuilder, groups: list[Group]) -> None:

@@ -914,6 +914,10 @@ def load_on_rank_zero(cfg: Config, fabric: Fabric, build: Callable[[Config], Mod
     return empty
 
 
+def load_weights(cfg: Config, fabric: Fabric, build: Callable[[Config], Model]) -> Model:
+    return load_on_rank_zero(cfg, fabric, build)
+
+
 # --- Model FLOPs, counted from the layers' shapes -------------------------------------------------
 
 
@@ -1777,7 +1781,7 @@ class Runtime(Evaluator):
 
     def load_model(self, build: Callable[[Config], Model]) -> Model:
         self._events.phase("Downloading and loading the model")
-        self.model = load_on_rank_zero(self.cfg, self.fabric, build)
+        self.model = load_weights(self.cfg, self.fabric, build)
         return self.model
 
     def distribute(self, make_optimizer: OptimizerBuilder, groups: list[Group]) -> None:

@@ -921,6 +921,14 @@ def stop_as_trained(cfg: Config, model: Model, tokenizer: Tokenizer) -> None:
         model.generation_config.eos_token_id = list(dict.fromkeys(trained + own))
 
 
+# --- Loading a model that is about to be sharded --------------------------------------------------
+
+
+def load_weights(cfg: Config, fabric: Fabric, build: Callable[[Config], Model]) -> Model:
+    with fabric.rank_zero_first(local=True):
+        return build(cfg)
+
+
 # --- Model FLOPs, counted from the layers' shapes -------------------------------------------------
 
 
@@ -1620,8 +1628,7 @@ class Runtime(Evaluator):
 
     def load_model(self, build: Callable[[Config], Model]) -> Model:
         self._events.phase("Downloading and loading the model")
-        with self.fabric.rank_zero_first(local=True):
-            self.model = build(self.cfg)
+        self.model = load_weights(self.cfg, self.fabric, build)
         return self.model
 
     def distribute(self, make_optimizer: OptimizerBuilder, groups: list[Group]) -> None:

@@ -24,6 +24,8 @@ class Setup:
     checkpointing: Checkpointing = False
     compile: bool = False
     quantize: str = "none"
+    optimizer: str = "adamw"
+    offloaded_activations: int = 0  # The bytes that each rank keeps in pinned host memory.
     evaluates: bool = True
     generated: int = 0  # The most tokens that a row holds while its answer is generated.
     zero_settings: dict[str, Any] = field(default_factory=dict)  # The user's own part of `zero_optimization`.

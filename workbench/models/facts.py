@@ -37,4 +37,5 @@ class ModelFacts:
     vocabulary: int  # The rows of the embedding, which a tokenizer may exceed.
     position_bias: bool  # It is learned, and added to the attention's scores, as in T5.
     plain_head: bool  # The logits are the output head's result unchanged, so the loss can be fused into the head.
+    experts: bool = False  # It is a mixture of experts, whose weights are stacked in 3-D tensors.
     recurrent: bool = False  # Some layers carry a state along the text, as in Mamba or linear attention.

@@ -43,8 +43,10 @@ class Choices:
     trains_biases: bool = False
     trains_norms: bool = False
     quantized: bool = False
+    experts: bool = False  # The model has stacked experts, which LoRA and nf4 reach too.
     merge: bool = False
     layerwise_decay: bool = False
+    adamw_8bit: bool = False
 
     # Speed and memory.
     compile: bool = False

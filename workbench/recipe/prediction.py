@@ -14,8 +14,8 @@ from .choices import chosen
 from .common import DTYPES, Model
 from .job.config import Config
 from .job.model import register_remote_code
+from .job.quantizing import quantization_options
 from .job.tasks import AutoModel, predict
-from .job.tuning import quantization_options
 from .runtime.evaluator import Evaluator
 from .runtime.readers.rows import read_rows
 from .runtime.strategies.engine import Engine

@@ -28,6 +28,7 @@ class Job:
     kept_classes: dict[str, int] | None = None
     plain_head: bool = False
     position_bias: bool = False
+    experts: bool = False
     packing: Packing | None = None
     revisions: dict[str, str] = field(default_factory=dict)  # The commit of the model and the tokenizer, by hub name.
     chat: ChatFormat = field(default_factory=ChatFormat)
@@ -122,8 +123,10 @@ class Job:
             trains_biases=spec.tuning.endswith(("_bias", "_norm", "_fit")),
             trains_norms="norm" in spec.tuning,
             quantized=spec.quantize != "none",
+            experts=self.experts,
             merge=bool(self.adapter) and spec.merge,
             layerwise_decay=spec.lr_decay != 1,
+            adamw_8bit=spec.optimizer == "adamw_8bit",
             compile=compiled,
             compiled_blocks=compiled and not strategy.gathers_inside_blocks,
             fused_loss=compiled and self.plain_head,

@@ -1,7 +1,6 @@
 """A job's model, built by the script's own code, turned into a Profile."""
 
 import math
-from collections.abc import Iterable
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
@@ -9,9 +8,8 @@ from itertools import product
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.utils.checkpoint import checkpoint
-from transformers.pytorch_utils import Conv1D
 
 from ...errors import gist
 from ...models.architecture import vocabulary_of
@@ -19,9 +17,10 @@ from ...models.families import is_recurrent
 from ...recipe.runtime.layers import attends
 from ...recipe.runtime.telemetry.flops import size_in
 from ...tasks.task import Task
-from ..profile import Bytes, Moment, Part, Profile, Shape, Weights
+from ..profile import Bytes, Moment, Profile, Shape
 from .kernels import gpu_kernels
 from .passes import follow_pass, use_placeholders
+from .weights import count_weights
 
 PRIMES = (11, 13, 17, 19, 23, 29, 31, 37, 41, 43, 47, 53, 59, 61, 67, 71)
 
@@ -33,7 +32,7 @@ def profile_model(code: Any, task: Task, kernels: str, precision: str, compiled:
     blocks, dtype, config = code.find_blocks(model), code.DTYPES[precision], model.config.get_text_config()
     heads, attending = size_in(config, "num_attention_heads") or 1, sum(map(attends, blocks.values()))
     cache = 2 * attending * config.hidden_size * (size_in(config, "num_key_value_heads") or heads) // heads
-    weights = _count_weights(model, blocks)
+    weights = count_weights(model, blocks)
     known = Profile(weights, {}, [], _flops(code.FlopCounter(model)), len(blocks), cache, dtype.itemsize)
     known = replace(known, can_checkpoint=model.supports_gradient_checkpointing)
     try:
@@ -139,29 +138,3 @@ def _flops(counter: Any) -> Bytes:
         (1, 0, 2): pair * counter.decoders / 2,
         (1, 1, 1): pair * counter.decoders,
     }
-
-
-def _count_weights(model: Any, blocks: dict[str, nn.Module]) -> Weights:
-    linear = [
-        module.weight
-        for block in blocks.values()
-        for name, module in block.named_modules()
-        if isinstance(module, nn.Linear | Conv1D) and "lora_" not in name
-    ]
-    quantizable = {id(weight) for weight in linear if not weight.requires_grad}
-
-    def part(weights: Iterable[Tensor]) -> Part:
-        counts = [(w.numel(), w.numel() * w.requires_grad, w.numel() * (id(w) in quantizable)) for w in weights]
-        return Part(*(sum(count[column] for count in counts) for column in range(3)))
-
-    inside = {id(weight): weight for block in blocks.values() for weight in block.parameters()}
-    everything = list(model.parameters())
-    return Weights(
-        whole=part(everything),
-        block=max((part(block.parameters()) for block in blocks.values()), key=lambda block: block.parameters),
-        outside=part(weight for weight in everything if id(weight) not in inside),
-        largest=Part(max(w.numel() for w in everything), max(w.numel() * w.requires_grad for w in everything)),
-        largest_in_block=max(weight.numel() for weight in inside.values()),
-        pinning=sum(2 ** (w.numel() - 1).bit_length() for w in everything) / sum(w.numel() for w in everything),
-        adapter_width=sum(sum(weight.shape) for weight in linear),
-    )

@@ -88,7 +88,8 @@ def _inspect(spec: Spec, facts: JobFacts) -> None:
         job = replace(job, nested_overrides=overrides)
     code = load_model_code(job)
     facts.model = measure_model(code, job, architecture, facts.problems)
-    facts.job = replace(job, plain_head=facts.model.plain_head, position_bias=facts.model.position_bias)
+    model = facts.model
+    facts.job = replace(job, plain_head=model.plain_head, position_bias=model.position_bias, experts=model.experts)
 
 
 def profile(job: Job, kernels: str) -> Profile:

@@ -14,7 +14,7 @@ from ...models.families import CLASSIFIERS, TOKEN_CLASSIFIERS, is_recurrent
 from ...models.head import has_plain_head
 from ...script.job import Job
 from ..problems import Problem
-from .experts import frozen_experts
+from .experts import frozen_experts, stacked_experts
 
 
 def measure_model(code: Any, job: Job, architecture: Architecture, problems: list[Problem]) -> ModelFacts:
@@ -85,6 +85,7 @@ def _measure(code: Any, model: Any, job: Job, architecture: Architecture, proble
         vocabulary=_embedding_rows(model),
         position_bias=any(".relative_attention_bias." in name for name in model.state_dict()),
         plain_head=False,
+        experts=bool(stacked_experts(model)),
         recurrent=is_recurrent(model),
     )
     # A model's own code may have kernels that fail in any way without a GPU.

@@ -100,6 +100,7 @@ class Estimator:
             checkpointing=checkpointing,
             compile=spec.compile is True,
             quantize=spec.quantize,
+            optimizer=spec.optimizer,
             evaluates=bool(spec.validation or spec.validation_share or spec.test),
             generated=(self.longest.length + int(spec.max_target_length)) * (spec.generate is True),
             zero_settings=zero if isinstance(zero, dict) else {},

@@ -7,6 +7,7 @@ import torch
 from lightning.fabric import Fabric
 from torch import nn
 
+from ..choices import chosen
 from ..common import Model
 from ..job.config import Config
 
@@ -27,3 +28,11 @@ def load_on_rank_zero(cfg: Config, fabric: Fabric, build: Callable[[Config], Mod
         # Memory that is never written to takes no room.
         torch.utils.swap_tensors(weight, nn.Parameter(torch.empty_like(weight, device="cpu"), weight.requires_grad))
     return empty
+
+
+def load_weights(cfg: Config, fabric: Fabric, build: Callable[[Config], Model]) -> Model:
+    if chosen.loads_on_every_rank:
+        with fabric.rank_zero_first(local=True):
+            return build(cfg)
+    else:
+        return load_on_rank_zero(cfg, fabric, build)

@@ -25,7 +25,7 @@ from .evaluator import Evaluator
 from .float8 import use_float8
 from .gpu_peaks import peak_tflops
 from .layers import checkpoint_activations, lay_out_position_bias
-from .loading import load_on_rank_zero
+from .loading import load_weights
 from .model_folder import save_model
 from .sampling import Loader, seed_dropout
 from .signals import SAVE, STOP, heartbeat, listen, take_request
@@ -89,11 +89,7 @@ class Runtime(Evaluator):
             build_disk_op()
             clear_swap(self.cfg, self.fabric)
         self._events.phase("Downloading and loading the model")
-        if chosen.loads_on_every_rank:
-            with self.fabric.rank_zero_first(local=True):
-                self.model = build(self.cfg)
-        else:
-            self.model = load_on_rank_zero(self.cfg, self.fabric, build)
+        self.model = load_weights(self.cfg, self.fabric, build)
         if chosen.task == "causal_lm" and chosen.adapter and not chosen.merge:
             self._base_stop = self.model.generation_config.eos_token_id
         return self.model

@@ -1,38 +1,20 @@
 """FSDP2."""
 
 import math
-from collections import Counter
-from typing import Any
 
 import torch
 import torch.distributed as dist
 from lightning.fabric import Fabric
 from torch import Tensor
 from torch.distributed.device_mesh import DeviceMesh
-from torch.distributed.fsdp import CPUOffloadPolicy, MixedPrecisionPolicy, OffloadPolicy, fully_shard
 from torch.distributed.tensor import DTensor, Shard
 
-from ...common import DTYPES, Group, Model
+from ...common import Group, Model
 from ...job.config import Config
-from ..layers import find_blocks
 from .engine import TrainingEngine
 from .loss_scale import LossScale
 from .optimizers import OptimizerBuilder, checked_optimizer, clip_and_step, is_fused_adamw, total_norm
-
-
-def shard_blocks(cfg: Config, root: Any, mesh: DeviceMesh) -> None:
-    """Send out rank 0's weights and shard them, one block at a time. Tied weights stay together, in the root."""
-    dtype, gpu = DTYPES[cfg.precision], mesh.device_type == "cuda"
-    precision = MixedPrecisionPolicy(param_dtype=dtype, reduce_dtype=torch.float32, cast_forward_inputs=False)
-    offload = CPUOffloadPolicy(pin_memory=gpu) if cfg.offload == "all" else OffloadPolicy()
-    blocks = find_blocks(root.model).values()
-    uses = Counter(id(weight) for block in blocks for weight in block.parameters())  # Zamba's blocks share some.
-    for unit in [*(block for block in blocks if all(uses[id(weight)] == 1 for weight in block.parameters())), root]:
-        for weight in unit.parameters():
-            if not isinstance(weight, DTensor):
-                weight.data = weight.data.to(mesh.device_type, torch.float32 if weight.requires_grad else dtype)
-                dist.broadcast(weight.data, 0)
-        fully_shard(unit, mesh=mesh, mp_policy=precision, offload_policy=offload)
+from .sharding import shard_blocks
 
 
 def require_dtensor_support(cfg: Config, make: OptimizerBuilder, groups: list[Group], mesh: DeviceMesh) -> None:
@@ -55,7 +37,7 @@ class Strategy(TrainingEngine):
         super().__init__(cfg, fabric, model)
         assert dist.group.WORLD
         mesh = DeviceMesh.from_group(dist.group.WORLD, fabric.device.type)
-        shard_blocks(cfg, self.module, mesh)
+        shard_blocks(cfg, self.module, mesh, torch.float32)
         self.weights = dict(model.named_parameters())
         self.optimizer = checked_optimizer(self, make, groups, self.weights, sharded=True)
         if not is_fused_adamw(self.optimizer):
