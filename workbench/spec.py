@@ -15,7 +15,7 @@ from .frames import store_frame
 
 Auto = Literal["auto"]
 Count = Annotated[int, Field(gt=0)]
-Checkpointing = bool | Literal["25%", "50%", "75%"]
+Checkpointing = bool | Literal["25%", "50%", "75%", "offload"]
 TaskName = Literal["classification", "regression", "seq2seq", "causal_lm"]
 Tuning = Literal["full", "lora", "lora_bias", "lora_norm", "ia3", "ia3_bias", "ia3_norm", "bit_fit", "norm_fit"]
 Metric = Literal["loss", "accuracy", "f1", "roc_auc", "rmse", "pearson", "spearman", "perplexity", "bleu", "chrf"]
@@ -157,14 +157,15 @@ class Spec(BaseModel):
     activation_checkpointing: Auto | Checkpointing = _key(
         "auto", "Hardware", "Activation checkpointing",
         "Save memory by running all or a share of the blocks again in the backward pass. It is also called gradient "
-        "checkpointing.")
+        "checkpointing. For a decoder's long rows, offload also keeps each block's input in host memory and slices "
+        "the MLP.")
     packing: Auto | bool = _key(
         "auto", "Hardware", "Sequence packing",
         "Lay a micro-batch's rows end to end, with no padding and no attention between them. Auto does so where the "
         "model allows it.")
     compile: Auto | bool = _key(
         "auto", "Hardware", "Compile",
-        "Use torch.compile on the blocks, and on the head with the loss. Auto compiles on a GPU.")
+        "Use torch.compile on the blocks and on the loss. Auto compiles on a GPU.")
     nvme_path: Name | None = _key(
         None, "Hardware", "NVMe folder",
         "The folder that offload to NVMe writes to. If unset, it is inside the run's folder.")
@@ -308,7 +309,7 @@ def as_toml(values: dict[str, Any]) -> str:
 
 
 def checkpointed_share(checkpointing: Auto | Checkpointing) -> float:
-    return {True: 1.0, "25%": 0.25, "50%": 0.5, "75%": 0.75}.get(checkpointing, 0.0)
+    return {True: 1.0, "offload": 1.0, "25%": 0.25, "50%": 0.5, "75%": 0.75}.get(checkpointing, 0.0)
 
 
 def group_of(key: str) -> str:

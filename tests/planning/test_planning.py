@@ -2,7 +2,7 @@
 
 import subprocess
 import sys
-from dataclasses import replace
+from dataclasses import astuple
 
 import pytest
 from support.jobs import needs_libaio
@@ -87,13 +87,15 @@ def test_auto_keeps_t5_out_of_fp16(tiny, rows_file):
 
 
 @pytest.mark.parametrize(
-    ("model", "plain"), [("llama", True), ("t5", True), ("gemma2", False), ("cohere", False), ("bart", False)]
+    ("model", "found"),
+    [("llama", (1, 0)), ("t5", (1, 0)), ("gemma2", (1, 30)), ("cohere", (1 / 16, 0)), ("bart", None)],
 )
-def test_the_loss_is_fused_only_where_the_logits_are_the_heads_own(rows_file, model, plain):
+def test_the_loss_is_fused_only_where_it_is_known_what_becomes_of_the_logits(rows_file, model, found):
     target = "answer" if model in ("t5", "bart") else ""
     spec = Spec(model=model, init="random", tokenizer="bytes", train=rows_file(24), text="text", target=target)
     job = look_up(spec).job
-    assert replace(job, spec=job.spec.replace(compile=True)).choices().fused_loss == plain
+    assert (job.logit_transform and astuple(job.logit_transform)) == found
+    assert job.choices().fused_loss == bool(found)
 
 
 def test_layerdrop_is_turned_off_and_said(rows_file):

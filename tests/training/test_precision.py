@@ -114,7 +114,7 @@ def test_the_compiled_path_gives_the_same_losses(llama, t5, tmp_path):
     results = train_all(tmp_path, plain | fast)
     for name in plain:
         result = results[f"{name}_compiled"]
-        assert "fused_head_losses" in (result.folder / "train.py").read_text()
+        assert "compiled(losses_of_slice)" in (result.folder / "train.py").read_text()
         assert not result.events("note")
         for key in ("loss", "grad_norm"):
             assert result.series(key) == pytest.approx(results[name].series(key), abs=1e-4)

@@ -2,9 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
+from typing import Any
 
+from .loss import size_at
 from .profile import Moment, Phase, Profile, Shape
 from .setup import Setup
 from .strategies import ADAM, footprint
@@ -17,8 +19,9 @@ COMMUNICATOR = 500 * MIB  # NCCL's. DeepSpeed opens a second.
 PEER_BUFFERS = 1024 * MIB  # An allowance for NCCL's buffers between GPUs.
 # The allocator's slack: a share of the peak, and what it keeps of the largest tensors, such as logits.
 SLACK_SHARE, CACHED_SHARE, MOST_CACHED = 0.03, 0.35, 1792 * MIB
-# Validation runs uncompiled, and makes whole logits that fit in none of the gaps that compiled training leaves.
+# Validation runs uncompiled, and makes fp32 logits that fit in none of the gaps that compiled training leaves.
 MOST_FOR_LOGITS = 1024 * MIB
+SPLIT_SHARE = 0.75
 
 
 @dataclass(frozen=True)
@@ -38,10 +41,20 @@ class DeviceMemory:
 
 
 def device_memory(profile: Profile, setup: Setup) -> DeviceMemory:
+    usual = _device_memory(profile, setup)
+    if setup.accumulation_steps > 1 or setup.without_padding.rows == setup.shape.rows:
+        return usual
+    # A step with too many tokens is packed into two micro-batches, and the second runs beside the first's gradients.
+    split = replace(setup, accumulation_steps=2, tokens_per_row=SPLIT_SHARE * setup.tokens_per_row)
+    return replace(usual, needed=max(usual.needed, _device_memory(profile, split).needed))
+
+
+def _device_memory(profile: Profile, setup: Setup) -> DeviceMemory:
     weights, held = profile.weights, footprint(profile.weights, setup)
-    scale = setup.itemsize / profile.itemsize
     fullest = _pass_peak(profile, setup, held.in_pass, held.reduces_from)
-    evaluation = scale * max(setup.shape.size(moment.live) for moment in profile.evaluation) * setup.evaluates
+    scored = setup.shape if setup.generated else setup.without_padding  # Prompts to generate from are padded.
+    evaluation = max(size_at(moment, scored, setup.itemsize, profile.itemsize, False) for moment in profile.evaluation)
+    evaluation *= setup.evaluates
     cache = setup.shape.rows * setup.generated * profile.cache_width * setup.itemsize
     unpacked = setup.itemsize * weights.largest_in_block * (setup.quantize != "none")
     above_rest = max(fullest, evaluation + cache + held.in_evaluation) + unpacked
@@ -76,13 +89,15 @@ def _moment_at(moments: list[Moment], gradients: float, shape: Shape) -> list[Mo
 
 def _pass_peak(profile: Profile, setup: Setup, beside: Callable[[Moment], float], reduces_from: float = 1) -> float:
     """The peak of a forward and backward pass: the activations, and what is held `beside` them."""
-    shape = setup.packed or setup.shape
+    shape = setup.packed or setup.without_padding
 
     def by_stage(checkpointed: bool) -> dict[tuple[Phase, bool], float]:
-        moments = profile.training.get((setup.blocks_compiled, checkpointed)) or profile.training[False, checkpointed]
+        traced: dict[Any, list[Moment]] = profile.training
+        key = (setup.blocks_compiled, "offload" if setup.offloads_activations else checkpointed)
+        moments = traced.get(key) or traced[False, checkpointed]
         peaks: dict[tuple[Phase, bool], float] = defaultdict(float)
         for moment in [*moments, *_moment_at(moments, reduces_from, shape)]:
-            size = setup.itemsize / profile.itemsize * shape.size(moment.live) + beside(moment)
+            size = size_at(moment, shape, setup.itemsize, profile.itemsize, setup.compile) + beside(moment)
             peaks[moment.stage] = max(peaks[moment.stage], size)
         return peaks
 

@@ -1,7 +1,7 @@
 """The choices that memory and speed depend on, all settled."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ..spec import Checkpointing, checkpointed_share
@@ -30,6 +30,7 @@ class Setup:
     generated: int = 0  # The most tokens that a row holds while its answer is generated.
     zero_settings: dict[str, Any] = field(default_factory=dict)  # The user's own part of `zero_optimization`.
     packing: Packing | None = None
+    tokens_per_row: float = 0  # A decoder's packed micro-batch holds at most this many for each row. 0 if padded.
 
     @property
     def rules(self) -> Strategy:
@@ -41,6 +42,21 @@ class Setup:
         if not self.packing or self.shape.length > self.packing.sequence_length:
             return None
         return Shape(math.ceil(self.shape.rows * self.packing.sequences_per_row), self.packing.sequence_length)
+
+    @property
+    def tokens(self) -> int:
+        """The most in a decoder's micro-batch."""
+        padded, budget = self.shape.rows * self.shape.length, math.ceil(self.shape.rows * self.tokens_per_row)
+        return int(min(max(budget, self.shape.length), padded) if budget else padded)
+
+    @property
+    def without_padding(self) -> Shape:
+        """At worst a decoder's packed tokens all belong to rows of the greatest length."""
+        return replace(self.shape, rows=self.tokens / self.shape.length) if self.tokens_per_row else self.shape
+
+    @property
+    def offloads_activations(self) -> bool:
+        return self.checkpointing == "offload"
 
     @property
     def cuda_graphs(self) -> bool:
@@ -63,11 +79,13 @@ class Setup:
     @property
     def checkpointing_in_words(self) -> str:
         share = self.checkpointing
+        if self.offloads_activations:
+            return "checkpointed and offloaded"
         return f"{share} checkpointed" if isinstance(share, str) else "checkpointed" * share
 
     @property
     def blocks_compiled(self) -> bool:
-        return self.compile and not self.rules.gathers_inside_blocks
+        return self.compile and not (self.rules.gathers_inside_blocks or self.offloads_activations)
 
     @property
     def offloads_weights(self) -> bool:

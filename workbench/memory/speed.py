@@ -27,11 +27,12 @@ def step_seconds(profile: Profile, setup: Setup, gpu: Gpu, typical: Shape) -> fl
     flops_per_second = (
         model.fp32_tflops * FP32_EFFICIENCY if setup.precision == "fp32" else tflops_of(gpu) * EFFICIENCY[compiled]
     )
-    flops_per_second *= 1e12 * tokens / (tokens + HALF_SPEED_TOKENS) * {"int8": 0.5, "nf4": 0.8}.get(setup.quantize, 1)
+    flops_per_second *= 1e12 * tokens / (tokens + HALF_SPEED_TOKENS)
+    flops_per_second *= {"int8": 0.5, "nf4": 0.95 if compiled else 0.8}.get(setup.quantize, 1)
     flops_per_second *= FP8_GAIN[compiled] if setup.precision == "fp8" else 1
     issuing = profile.layers * (ZERO3_BLOCK_SECONDS if setup.rules.gathers_inside_blocks else BLOCK_SECONDS[compiled])
     computing = max(shape.size(profile.flops) / flops_per_second, issuing * (not setup.cuda_graphs)) * (
-        1 + 0.3 * setup.checkpointed_share
+        1 + 0.3 * setup.checkpointed_share + 0.3 * setup.offloads_activations
     )
     each_batch, once = _transfers(profile, setup, model)
     copying, updating = (size / (model.bandwidth * 1e9) for size in _copies(profile, setup))

@@ -26,6 +26,14 @@ class TrainedHead:
 
 
 @dataclass(frozen=True)
+class LogitTransform:
+    """What a language model does to its head's result: Granite scales it, and Gemma 2 caps it with tanh."""
+
+    scale: float = 1.0
+    cap: float = 0.0
+
+
+@dataclass(frozen=True)
 class ModelFacts:
     """Facts about the model as one job builds it, with its head and its adapter."""
 
@@ -36,6 +44,7 @@ class ModelFacts:
     width: int
     vocabulary: int  # The rows of the embedding, which a tokenizer may exceed.
     position_bias: bool  # It is learned, and added to the attention's scores, as in T5.
-    plain_head: bool  # The logits are the output head's result unchanged, so the loss can be fused into the head.
+    logit_transform: LogitTransform | None = None  # Where it is known, the loss can be fused into the head.
+    packable: bool = False  # It is a decoder whose packed logits equal its unpacked ones.
     experts: bool = False  # It is a mixture of experts, whose weights are stacked in 3-D tensors.
     recurrent: bool = False  # Some layers carry a state along the text, as in Mamba or linear attention.

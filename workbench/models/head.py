@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from .facts import TrainedHead
+from .facts import LogitTransform, TrainedHead
 
 
 def trained_head(config: Any) -> TrainedHead | None:
@@ -16,27 +16,40 @@ def trained_head(config: Any) -> TrainedHead | None:
     return TrainedHead(classes, "auto") if "Classification" in saved_as or (has_names and not saved_as) else None
 
 
-def has_plain_head(model: Any) -> bool:
-    """True if the model returns its head's result untouched; Gemma caps it, and BART adds a bias.
+def find_logit_transform(model: Any) -> LogitTransform | None:
+    """None if the model does anything else to its head's result, as BART does in adding a bias.
 
     Found by running the model, with no blocks and with weights that take no memory. This ruins `model`.
     """
     head = model.get_output_embeddings()
     if type(head) is not nn.Linear:
-        return False
+        return None
     for module in list(model.modules()):
         if isinstance(module, nn.ModuleList):
             del module[:]
     model.eval().requires_grad_(False)
+    unknown = torch.tensor(torch.nan)  # It shows in the logits if any weight or buffer acts on them.
     for module in model.modules():
         for name, weight in list(module.named_parameters(recurse=False)):
-            setattr(module, name, nn.Parameter(torch.zeros(()).expand(weight.shape), requires_grad=False))
+            setattr(module, name, nn.Parameter(unknown.expand(weight.shape), requires_grad=False))
         for name, buffer in list(module.named_buffers(recurse=False)):
-            setattr(module, name, torch.zeros_like(buffer, device="cpu"))
-    marker, ids = torch.full((1, 2), 3.0), torch.ones(1, 2, dtype=torch.long)
+            setattr(
+                module,
+                name,
+                unknown.expand(buffer.shape) if buffer.is_floating_point() else torch.zeros_like(buffer, device="cpu"),
+            )
+    probes = torch.tensor([2.0**-13, 2.0**40, -7.0, 3.0, 40.0])
+    given, ids = probes[:, None].repeat(1, 1, head.out_features), torch.ones(1, len(probes), dtype=torch.long)
+    marker = given.clone()
     head.forward = lambda hidden: marker  # type: ignore[method-assign, assignment]
     decoder = {"decoder_input_ids": ids} if model.config.is_encoder_decoder else {}
     try:
-        return model(input_ids=ids, **decoder, use_cache=False).logits is marker and bool((marker == 3).all())
+        logits = model(input_ids=ids, **decoder, use_cache=False).logits
     except Exception:
-        return False  # Unknown, and the model's own logits are always right.
+        return None  # Unknown, and the model's own logits are always right.
+    if logits.shape != given.shape or not marker.equal(given):
+        return None
+    scale, highest = (float(f"{value:.6g}") for value in (logits[0, 0, 0] / probes[0], logits[0, 1, 0]))
+    found = LogitTransform(scale, highest if highest < 1e6 else 0.0)
+    expected = found.cap * torch.tanh(given * scale / found.cap) if found.cap else given * scale
+    return found if scale > 0 and torch.allclose(logits, expected, rtol=1e-5) else None

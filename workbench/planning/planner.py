@@ -28,6 +28,7 @@ from .rules.training import job_problems, settle_training
 from .search.auto import choose, reason, settings_of, settle_arithmetic
 from .search.fit import Estimator, Fit
 from .search.fixes import does_not_fit
+from .search.packing import settle_packing, unpacked_problems
 
 
 def plan(spec: SpecLike) -> Plan:
@@ -59,15 +60,17 @@ def plan_on(local: Hardware | None, source: SpecLike, keep_checking: Watcher = l
 
     estimator = _estimator(asked, hardware, found)
     fit = choose(estimator)
-    spec = estimator.spec.replace(**settings_of(fit))
+    spec = estimator.spec.replace(**settings_of(fit), packing=bool(fit.setup.packing or fit.setup.tokens_per_row))
     problems = [*conflicts(spec, hardware), *found.problems, *_memory_problems(estimator, fit)]
+    problems += unpacked_problems(asked, spec, found.job.data.layout)
     problems += job_problems(spec, found.model, found.data) if found.data else []
     problems += before_launch(spec, fit) if hardware.here else []
     if not fit.fits:
         problems.append(does_not_fit(asked, estimator, fit, partial(_estimate, local, found)))
     if not hardware.here:  # What this machine cannot reach, the other may.
         problems = [replace(p, severity="warning") if p.only_here and p in found.problems else p for p in problems]
-    job, why = replace(found.job, spec=spec, packing=fit.setup.packing), reason(estimator, fit)
+    job = replace(found.job, spec=spec, packing=fit.setup.packing, tokens_per_row=fit.setup.tokens_per_row)
+    why = reason(estimator, fit)
     script = None if _blocks_script(problems) else render(job)
     return replace(
         result, spec=spec, problems=problems, job=job, estimator=estimator, fit=fit, reason=why, script=script
@@ -88,9 +91,10 @@ def sketch(asked: Spec, earlier: Plan, earlier_asked: Spec) -> Fit | None:
         return None
     kept = {key: getattr(known.spec, key) for key in ("task", "generate") if getattr(asked, key) == "auto"}
     spec = settle_arithmetic(asked.replace(**kept, **lengths), hardware, model)
+    spec = settle_packing(spec, model, earlier.data.layout if earlier.data else "")
     # Rows that were cut to the old limit may be of any length.
     tokens = None if known.tokens and known.longest.length == known.limits.length else known.tokens
-    return choose(Estimator(spec, hardware, adapted(known.profile, known.spec, spec), tokens, known.model_type))
+    return choose(Estimator(spec, hardware, adapted(known.profile, known.spec, spec), tokens, model))
 
 
 def _rows_of(asked: Spec, found: JobFacts) -> JobRows | None:
@@ -107,8 +111,9 @@ def _estimator(asked: Spec, hardware: Hardware, found: JobFacts) -> Estimator:
     assert found.job and found.model
     settled = found.settled | settle_lengths(asked, found.model.architecture)
     spec = settle_arithmetic(settle_training(asked.replace(**settled), found.job.data), hardware, found.model)
+    spec = settle_packing(spec, found.model, found.job.data.layout)
     profile = find_profile(replace(found.job, spec=spec), gpus_used(spec, hardware))
-    return Estimator(spec, hardware, profile, found.tokens, found.model.architecture.model_type)
+    return Estimator(spec, hardware, profile, found.tokens, found.model)
 
 
 def _estimate(local: Hardware | None, found: JobFacts, changed: Spec) -> Fit | None:
@@ -123,7 +128,10 @@ def _memory_problems(estimator: Estimator, fit: Fit) -> Iterator[Problem]:
     if fit.setup.checkpointing and not estimator.profile.can_checkpoint:
         message = "transformers cannot checkpoint this model's activations. Turn activation_checkpointing off."
         yield Problem("error", message, {"activation_checkpointing": "auto"})
-    if fit.host_capacity is None and fit.setup.offload != "none":
+    if fit.setup.offloads_activations and estimator.spec.task != "causal_lm":
+        message = "Activations are offloaded only for the task causal_lm. Set activation_checkpointing to true."
+        yield Problem("error", message, {"activation_checkpointing": True})
+    if fit.host_capacity is None and (fit.setup.offload != "none" or fit.setup.offloads_activations):
         yield Problem(
             "note", f"Offload needs {gib(fit.host.peak)} of RAM per node. Set host_memory to have that checked."
         )

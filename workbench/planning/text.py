@@ -76,6 +76,8 @@ def needs(fit: Fit) -> list[list[str]]:
 
 def micro_batch_shape(fit: Fit) -> str:
     shape = fit.setup.shape
+    if fit.setup.tokens_per_row and shape.rows > 1:
+        return f"{shape.rows} rows, packed into at most {fit.setup.tokens:,} tokens"
     return f"{shape.rows} × {shape.length:,}{f' + {shape.target_length:,}' * bool(shape.target_length)} tokens"
 
 

@@ -51,11 +51,17 @@ class Choices:
     # Speed and memory.
     compile: bool = False
     compiled_blocks: bool = False
+    compiles_anything: bool = False  # The blocks, or the fused loss.
     fused_loss: bool = False
+    scaled_logits: bool = False
+    fused_lora: bool = False
     float8: bool = False
     position_bias: bool = False
     activation_checkpointing: bool = False
-    packing: bool = False
+    offloaded_activations: bool = False
+    packable: str = ""  # The model's architecture, if its packed logits equal its unpacked ones.
+    packed_rows: bool = False  # Sequence packing for a decoder.
+    packing: bool = False  # Sequence packing for T5's encoder.
     cuda_graphs: bool = False
     loads_on_every_rank: bool = True
     nvme: bool = False

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ..data.facts import DataFacts, Split
+from ..models.facts import LogitTransform
 from ..recipe.choices import Choices
 from ..spec import Spec, checkpointed_share
 from ..strategies import STRATEGIES, Packing
@@ -26,7 +27,9 @@ class Job:
     multimodal: str = ""
     # The labels that keep a row of the checkpoint's head. It is None where there is none, or it stays as it is.
     kept_classes: dict[str, int] | None = None
-    plain_head: bool = False
+    logit_transform: LogitTransform | None = None
+    packable: str = ""
+    tokens_per_row: float = 0  # The limit of a decoder's packed micro-batch. With 0 its rows are padded.
     position_bias: bool = False
     experts: bool = False
     packing: Packing | None = None
@@ -85,6 +88,9 @@ class Job:
             "fixed_length": (data.layout == "stream" and one_length) or bool(self.packing),
             "lane_length": self.packing and self.packing.sequence_length,
             "lanes_per_row": self.packing and self.packing.sequences_per_row,
+            "tokens_per_row": self.tokens_per_row,
+            "logit_scale": self.logit_transform and self.logit_transform.scale,
+            "logit_cap": self.logit_transform and self.logit_transform.cap,
             "recomputed_share": checkpointed_share(spec.activation_checkpointing),
             "length_multiple": length_multiple(spec),
         }
@@ -95,6 +101,8 @@ class Job:
         strategy = STRATEGIES.get(spec.strategy, STRATEGIES["ddp"])
         module = "zero" if strategy.uses_deepspeed else "fsdp" if strategy.shards_weights else "ddp"
         share = checkpointed_share(spec.activation_checkpointing)
+        offloaded = spec.activation_checkpointing == "offload"
+        compiled_blocks = compiled and not (strategy.gathers_inside_blocks or offloaded)
         return Choices(
             task=data.task,
             strategy="ddp_mixed" if module == "ddp" and spec.precision != "fp32" else module,
@@ -128,11 +136,17 @@ class Job:
             layerwise_decay=spec.lr_decay != 1,
             adamw_8bit=spec.optimizer == "adamw_8bit",
             compile=compiled,
-            compiled_blocks=compiled and not strategy.gathers_inside_blocks,
-            fused_loss=compiled and self.plain_head,
+            compiled_blocks=compiled_blocks,
+            compiles_anything=compiled_blocks or (compiled and bool(self.logit_transform)),
+            fused_loss=bool(self.logit_transform),
+            scaled_logits=self.logit_transform not in (None, LogitTransform()),
+            fused_lora=compiled_blocks and fuses_lora(spec),
             float8=spec.precision == "fp8",
             position_bias=self.position_bias,
             activation_checkpointing=bool(share),
+            offloaded_activations=offloaded,
+            packable=self.packable,
+            packed_rows=bool(self.tokens_per_row),
             packing=bool(self.packing),
             cuda_graphs=bool(self.packing) and strategy.uses_cuda_graphs(spec.precision, share),
             loads_on_every_rank=strategy.loads_on_every_rank(spec.quantize),
@@ -150,7 +164,12 @@ class Job:
 
 def length_multiple(spec: Spec) -> int:
     """Fused attention copies a mask of any other length, and the blocks would be compiled again for that case."""
-    return 8 if spec.compile is True else 1
+    return 8 if spec.compile is True and not (spec.task == "causal_lm" and spec.packing is True) else 1
+
+
+def fuses_lora(spec: Spec) -> bool:
+    plain = spec.lora_variant != "dora" and not spec.lora_dropout and spec.precision != "fp8"
+    return plain and spec.tuning.startswith("lora") and spec.task == "causal_lm"
 
 
 def is_template(prompt: str, split: Split) -> bool:

@@ -31,11 +31,14 @@ DERIVED = {
     "length_multiple": "Pad each micro-batch to a multiple of this many tokens.",
     "lane_length": "Sequence packing: the tokens in a packed sequence, unless some row is longer.",
     "lanes_per_row": "Sequence packing: packed sequences for each row of the micro-batch.",
+    "tokens_per_row": "Sequence packing: a micro-batch holds at most this many tokens times micro_batch_size.",
+    "logit_scale": "What the model multiplies its head's result by.",
+    "logit_cap": "What the model then caps its logits at with tanh, unless this is 0.",
 }
 # Where a script's bounds are not those of Spec. A script has `keep_best` only where that is on.
 OWN_BOUNDS: dict[str, dict[str, float]] = {
     "recomputed_share": {"ge": 0, "le": 1},
-    **{name: {"gt": 0} for name in ("length_multiple", "lane_length", "lanes_per_row", "keep_best")},
+    **{name: {"gt": 0} for name in ("length_multiple", "lane_length", "lanes_per_row", "tokens_per_row", "keep_best")},
 }
 SCHEMA_BOUNDS = {"exclusiveMinimum": "gt", "minimum": "ge", "exclusiveMaximum": "lt", "maximum": "le"}
 

@@ -13,8 +13,8 @@ aten = torch.ops.aten
 
 
 @contextmanager
-def gpu_kernels(has_flash: bool) -> Iterator[None]:
-    attention = partial(_attention, has_flash)
+def gpu_kernels(has_flash: bool, packed: bool) -> Iterator[None]:
+    attention = partial(_attention, has_flash, packed)
     with patch.multiple(functional, scaled_dot_product_attention=attention, dropout=_dropout):
         yield
 
@@ -24,8 +24,15 @@ def _dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool
     return torch.native_dropout(input, p, True)[0] if training and p else input
 
 
+def _flash_scratch(share_of_key_heads: float, gradient: Tensor) -> None:
+    """Beside its three results the backward kernel sums one in fp32, and makes two of them for every query head."""
+    heads = gradient.size(1) * (3 + 2 * share_of_key_heads + 2 * (share_of_key_heads < 1))
+    gradient.new_empty(gradient.size(0), round(heads), *gradient.shape[2:])
+
+
 def _attention(
     has_flash: bool,
+    packed: bool,
     query: Tensor,
     key: Tensor,
     value: Tensor,
@@ -36,7 +43,13 @@ def _attention(
     enable_gqa: bool = False,
 ) -> Tensor:
     if has_flash and attn_mask is None and query.dtype != torch.float32:
-        return aten._scaled_dot_product_flash_attention(query, key, value, dropout_p, is_causal)[0]
+        result = aten._scaled_dot_product_flash_attention(query, key, value, dropout_p, is_causal)[0]
+        if type(result) is Tensor and result.requires_grad:
+            result.register_hook(partial(_flash_scratch, key.size(1) / query.size(1)))
+        return result
+    if packed:  # Each row gets its own call with ungrouped heads, and the results are joined in a copy.
+        key, value = (tensor.repeat_interleave(query.size(1) // tensor.size(1), 1) for tensor in (key, value))
+        return aten._scaled_dot_product_efficient_attention(query, key, value, None, True, dropout_p, True)[0].clone()
     if attn_mask is not None and attn_mask.dtype == torch.bool:
         attn_mask = torch.where(attn_mask, torch.zeros((), dtype=query.dtype), -torch.inf)
     # The efficient kernel takes neither grouped heads nor a bias that is transposed.

@@ -21,6 +21,7 @@ TRACED_BLOCKS = 3  # The first and the last are special. The rest are extrapolat
 class Stack:
     blocks: list[nn.Module]
     left_out: int
+    keeps_activations: bool = True
 
 
 def use_placeholders(model: Any, blocks: dict[str, nn.Module], dtype: torch.dtype) -> list[Stack]:
@@ -43,7 +44,7 @@ def use_placeholders(model: Any, blocks: dict[str, nn.Module], dtype: torch.dtyp
 
 
 def follow_pass(
-    model: Any, stacks: list[Stack], shape: Shape, trained: int, loss: Callable[[], Tensor]
+    model: Any, stacks: list[Stack], shape: Shape, trained: int, loss: Callable[[Timeline], Tensor]
 ) -> list[Moment]:
     """Forward, and backward too where gradients are on. `trained` counts the parameters of the uncut model."""
     timeline = Timeline(shape, [*model.parameters(), *model.buffers()])
@@ -63,7 +64,7 @@ def follow_pass(
         first, last = stacks[0].blocks[0], stacks[-1].blocks[-1]
         hooks.enter_context(first.register_forward_pre_hook(partial(_before_blocks, timeline)))
         hooks.enter_context(last.register_forward_hook(partial(_after_blocks, timeline)))
-        total = loss()
+        total = loss(timeline)
         if torch.is_grad_enabled():
             total.backward()
     return timeline.moments()
@@ -98,6 +99,7 @@ def _stand_in(stack: Stack, timeline: Timeline, trained: int, hooks: ExitStack) 
     def at_middle(_: nn.Module, __: Any, output: Any) -> None:
         if timeline.phase == "forward":
             kept = {powers: factor - before.get(powers, 0) for powers, factor in timeline.live.items()}
+            kept = kept if stack.keeps_activations else {}
             timeline.add(kept, stack.left_out)
             _on_gradient(output, partial(passed, kept))
 

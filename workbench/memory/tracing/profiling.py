@@ -15,17 +15,20 @@ from ...errors import gist
 from ...models.architecture import vocabulary_of
 from ...models.families import is_recurrent
 from ...recipe.runtime.layers import attends
+from ...recipe.runtime.sizes import MLP_SLICES
 from ...recipe.runtime.telemetry.flops import size_in
 from ...tasks.task import Task
 from ..profile import Bytes, Moment, Profile, Shape
 from .kernels import gpu_kernels
-from .passes import follow_pass, use_placeholders
+from .long_rows import offloading, per_token
+from .passes import Stack, follow_pass, use_placeholders
+from .timeline import Timeline
 from .weights import count_weights
 
 PRIMES = (11, 13, 17, 19, 23, 29, 31, 37, 41, 43, 47, 53, 59, 61, 67, 71)
 
 
-def profile_model(code: Any, task: Task, kernels: str, precision: str, compiled: bool) -> Profile:
+def profile_model(code: Any, task: Task, kernels: str, precision: str, compiled: bool, packed: bool) -> Profile:
     """`code` is the assembled script, and `kernels` is cpu, gpu, or flash for a GPU that has flash attention."""
     with torch.device("meta"):
         model = code.build(code.Config())
@@ -35,24 +38,37 @@ def profile_model(code: Any, task: Task, kernels: str, precision: str, compiled:
     weights = count_weights(model, blocks)
     known = Profile(weights, {}, [], _flops(code.FlopCounter(model)), len(blocks), cache, dtype.itemsize)
     known = replace(known, can_checkpoint=model.supports_gradient_checkpointing)
+    # Attention row by row breaks a compiled block into pieces, which keep up to as much as an uncompiled one.
+    by_row = packed and (kernels != "flash" or precision == "fp32" or config._attn_implementation != "sdpa")
     try:
-        with nullcontext() if kernels == "cpu" else gpu_kernels(has_flash=kernels == "flash"):
-            return _trace(code, model, task, known, dtype, compiled)
+        with nullcontext() if kernels == "cpu" else gpu_kernels(kernels == "flash", packed):
+            return _trace(code, model, task, known, dtype, compiled and not by_row, offloads=kernels != "cpu")
     except Exception as error:
         reason = f"{type(error).__name__}: {gist(error)}"
         return _by_rule_of_thumb(replace(known, failure=reason), config, task)
 
 
-def _trace(code: Any, model: Any, task: Task, known: Profile, dtype: torch.dtype, compiled: bool) -> Profile:
+def _trace(
+    code: Any, model: Any, task: Task, known: Profile, dtype: torch.dtype, compiled: bool, offloads: bool
+) -> Profile:
     sizes = {size for weight in model.parameters() for size in weight.shape}
     shape = Shape(*[prime for prime in PRIMES if all(size % prime for size in sizes)][:3])
     code.cast_position_tables(model, dtype)
-    stacks, batch = use_placeholders(model, code.find_blocks(model), dtype), _batch(task, shape)
+    stacks = use_placeholders(model, code.find_blocks(model), dtype)
     run = code.Evaluator(code.Config(), None)
     run.model = model
-    follow = partial(
-        follow_pass, model, stacks, shape, known.weights.whole.trained, lambda: code.row_losses(run, batch).sum()
-    )
+    if hasattr(code, "sliced_losses"):
+        code.sliced_losses = partial(_on_every_token, code.sliced_losses)
+
+    def follow(stacks: list[Stack] = stacks, length: int = shape.length) -> list[Moment]:
+        batch = _batch(task, replace(shape, length=length))
+
+        def loss(timeline: Timeline) -> Tensor:
+            code.through_head = partial(_without_logits, timeline)
+            return code.row_losses(run, batch).sum()
+
+        return follow_pass(model, stacks, shape, known.weights.whole.trained, loss)
+
     for change in ("lay_out_position_bias", "use_float8"):
         if hasattr(code, change):
             getattr(code, change)(model)
@@ -60,24 +76,46 @@ def _trace(code: Any, model: Any, task: Task, known: Profile, dtype: torch.dtype
         from .fusion import Compiler  # Inductor takes seconds to import.
 
         compiler = Compiler()
-        if hasattr(code, "head_losses"):
-            code.fused_head_losses = compiler(code.head_losses)
     with torch.no_grad():
         model.eval()
         evaluation = follow()
     model.train()
-    training, forwards = {}, {block: block.forward for stack in stacks for block in stack.blocks}
+    training: dict[Any, list[Moment]] = {}
+    forwards = {block: block.forward for stack in stacks for block in stack.blocks}
     for blocks_compiled, checkpointed in product((False, True)[: 1 + compiled], (False, True)):
         for block, forward in forwards.items():
             forward = compiler(forward, block) if blocks_compiled else forward
             block.forward = partial(checkpoint, forward, use_reentrant=False) if checkpointed else forward
         training[blocks_compiled, checkpointed] = follow()
+    if task.labels_per == "input token":
+        if hasattr(code, "slice_mlps"):
+            code.slice_mlps(model)
+        for block, forward in forwards.items():
+            block.forward = (
+                partial(offloading, forward) if offloads else partial(checkpoint, forward, use_reentrant=False)
+            )
+        lean = [replace(stack, keeps_activations=not offloads) for stack in stacks]
+        sliced = hasattr(code, "slice_mlps")
+        training[False, "offload"] = per_token(follow(lean, shape.length * MLP_SLICES)) if sliced else follow(lean)
     if is_recurrent(model):
         scanned = partial(_with_scans, length=shape.length, chunk=_chunk_length(model))
         training, evaluation = {key: scanned(moments) for key, moments in training.items()}, scanned(evaluation)
     else:
         _check_growth(training[False, False], shape)
     return replace(known, training=training, evaluation=evaluation)
+
+
+def _on_every_token(sliced_losses: Any, cfg: Any, model: Any, loss: Any, labels: Tensor, inputs: Any) -> Tensor:
+    return sliced_losses(cfg, model, loss, labels.clamp(min=0), inputs)
+
+
+def _without_logits(
+    timeline: Timeline, _: Any, labels: Tensor, __: Any, inputs: Any, wanted: list[bool], *___: Any
+) -> Any:
+    """Stands in for the script's `through_head`. The estimate adds the logits itself."""
+    gradients = [torch.zeros_like(given) if on else None for given, on in zip(inputs, wanted, strict=True)]
+    timeline.mark_loss(inputs[1], wanted[1], any(wanted))
+    return torch.zeros(len(labels)), gradients
 
 
 def _batch(task: Task, shape: Shape) -> dict[str, Tensor]:

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 from torch import Tensor
 
+from ..loss import LossMoment
 from ..profile import Bytes, Moment, Phase, Powers, Shape
 
 
@@ -20,6 +21,7 @@ class Timeline:
         self._known = {id(tensor.untyped_storage()) for tensor in ignored}
         self._moments: list[Moment] = []
         self._rising = False
+        self._losses: list[Moment] = []
 
     def note(self, tensor: Tensor) -> None:
         storage = tensor.untyped_storage()
@@ -47,6 +49,10 @@ class Timeline:
             self._moments.append(Moment(self.phase, live, self.gradients))
         self._rising = False
 
+    def mark_loss(self, head: Tensor, head_trains: bool, has_gradients: bool) -> None:
+        sizes = (len(head), head.numel(), head_trains, has_gradients)
+        self._losses.append(LossMoment(self.phase, dict(self.live), self.gradients, *sizes))
+
     def moments(self) -> list[Moment]:
         """Those that are their phase's highest at some shape."""
         self.mark()
@@ -57,7 +63,8 @@ class Timeline:
         kept = [
             max(group, key=lambda m: (shape.size(m.live), m.gradients)) for group in groups.values() for shape in shapes
         ]
-        return list({id(moment): moment for moment in [*kept, *(group[-1] for group in groups.values())]}.values())
+        kept += [*(group[-1] for group in groups.values()), *self._losses]
+        return list({id(moment): moment for moment in kept}.values())
 
     def _forget(self, key: int, powers: Powers, factor: int) -> None:
         self._known.discard(key)

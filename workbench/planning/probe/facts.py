@@ -24,6 +24,7 @@ class TokenFacts:
     is_done: bool
     rows: int  # Those of the training file that can be shown, or the blocks of running text.
     lengths: list[int]  # The tokens of a sample of training rows, before cutting.
+    example_lengths: list[int]  # The tokens of those rows' examples, as they are trained.
     longest_uncut: int
     cut_share: float
     train_examples: int | None  # After holding out and cutting text into blocks. None where only the run can count.

@@ -32,6 +32,9 @@ TRACED_POINTS = (
     "runtime.layers.cast_position_tables",
     "runtime.telemetry.flops.FlopCounter",
 )
+PACKING_POINTS = [
+    f"runtime.packed_attention.{name}" for name in ("is_like_planned", "use_packed_attention", "call_packed")
+]
 
 
 def inspect(values: str) -> JobFacts:
@@ -86,17 +89,19 @@ def _inspect(spec: Spec, facts: JobFacts) -> None:
     if architecture.nested_config:
         overrides = place_overrides(config, settings, facts.config_changes | spec.model_overrides)
         job = replace(job, nested_overrides=overrides)
-    code = load_model_code(job)
+    code = load_model_code(job, *PACKING_POINTS)
     facts.model = measure_model(code, job, architecture, facts.problems)
     model = facts.model
-    facts.job = replace(job, plain_head=model.plain_head, position_bias=model.position_bias, experts=model.experts)
+    job = replace(job, logit_transform=model.logit_transform, packable=architecture.model_type * model.packable)
+    facts.job = replace(job, position_bias=model.position_bias, experts=model.experts)
 
 
 def profile(job: Job, kernels: str) -> Profile:
     chosen = job.choices()
     changes = {"runtime.layers.lay_out_position_bias": chosen.position_bias, "runtime.float8.use_float8": chosen.float8}
+    changes["runtime.activation_checkpointing.slice_mlps"] = bool(job.packable)
     code = load_model_code(job, *TRACED_POINTS, *(point for point, wanted in changes.items() if wanted))
-    return profile_model(code, job.task, kernels, job.spec.precision, compiled=chosen.compile)
+    return profile_model(code, job.task, kernels, job.spec.precision, chosen.compile, packed=job.spec.packing is True)
 
 
 def _check_logger(spec: Spec) -> None:

@@ -11,7 +11,8 @@ from ...memory.tracing.trial import failure_on_text
 from ...models.architecture import vocabulary_of
 from ...models.facts import Architecture, ModelFacts
 from ...models.families import CLASSIFIERS, TOKEN_CLASSIFIERS, is_recurrent
-from ...models.head import has_plain_head
+from ...models.head import find_logit_transform
+from ...models.packing import packs_exactly
 from ...script.job import Job
 from ..problems import Problem
 from .experts import frozen_experts, stacked_experts
@@ -84,7 +85,6 @@ def _measure(code: Any, model: Any, job: Job, architecture: Architecture, proble
         width=model.config.get_text_config().hidden_size,
         vocabulary=_embedding_rows(model),
         position_bias=any(".relative_attention_bias." in name for name in model.state_dict()),
-        plain_head=False,
         experts=bool(stacked_experts(model)),
         recurrent=is_recurrent(model),
     )
@@ -92,7 +92,10 @@ def _measure(code: Any, model: Any, job: Job, architecture: Architecture, proble
     if not spec.trust_remote_code and (error := failure_on_text(model, job.task.writes_text)):
         fix = "Fix model_overrides, or choose another model" if spec.model_overrides else "Choose another model"
         raise UserError(f"This {family} model fails in transformers when given text alone ({_reason(error)}). {fix}.")
-    return replace(facts, plain_head=job.task.writes_text and has_plain_head(model))
+    may_pack = job.data.task == "causal_lm" and not spec.trust_remote_code
+    packable = may_pack and packs_exactly(code, _build(code, job, family))
+    transform = find_logit_transform(model) if job.task.writes_text else None
+    return replace(facts, logit_transform=transform, packable=packable)
 
 
 def _embedding_rows(model: Any) -> int:

@@ -12,7 +12,7 @@ from .lookup import file_stamps
 
 MODEL_KEYS = {"model", "model_overrides", "task", "pooling", "trust_remote_code"}
 LORA_KEYS = {"lora_rank", "lora_targets", "lora_dropout", "lora_variant"}
-TRACED_KEYS = MODEL_KEYS | LORA_KEYS | {"dropout", "tuning", "precision", "compile"}
+TRACED_KEYS = MODEL_KEYS | LORA_KEYS | {"dropout", "tuning", "precision", "compile", "packing"}
 REMEMBERED = 64
 
 _profiles: dict[str, Profile] = {}

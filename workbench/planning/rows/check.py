@@ -109,6 +109,7 @@ class Check:
             is_done=is_done,
             rows=self.rows[TRAINING] if is_whole or data.layout == "stream" else self.encoder.size(data.train),
             lengths=self.lengths,
+            example_lengths=[length for length, _ in self.sides],
             longest_uncut=self.uncut[TRAINING],
             cut_share=cut / max(self.rows[TRAINING], 1),
             train_examples=self.examples[TRAINING] if is_done and data.train.rows and not self.failure else None,

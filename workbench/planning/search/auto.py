@@ -26,8 +26,8 @@ def settle_arithmetic(spec: Spec, hardware: Hardware, model: ModelFacts) -> Spec
     precision = "bf16" if gpus else "fp32"
     if not all(gpu.has_bf16 for gpu in gpus):
         precision = "fp32" if model.architecture.model_type in T5_FAMILY else "fp16"
-    # bitsandbytes' layers break a compiled graph into pieces, and a recurrent layer's loop would be unrolled in it.
-    compiled = bool(gpus) and spec.quantize == "none" and not model.recurrent
+    # int8 layers break a compiled graph into pieces, and a recurrent layer's loop would be unrolled in it.
+    compiled = bool(gpus) and spec.quantize != "int8" and not model.recurrent
     values = {"devices": devices_per_node(spec, hardware), "precision": precision, "compile": compiled}
     return spec.replace(**{key: value for key, value in values.items() if getattr(spec, key) == "auto"})
 
@@ -45,6 +45,7 @@ def layout_name(strategy: str, offload: str) -> str:
 def described(fit: Fit) -> str:
     setup = fit.setup
     share = f" on {setup.checkpointing} of the blocks" * isinstance(setup.checkpointing, str)
+    share = " with offloaded activations" if setup.offloads_activations else share
     sizes = f"micro-batch size {setup.shape.rows}" + f", activation checkpointing{share}" * bool(setup.checkpointing)
     return f"{layout_name(setup.strategy, setup.offload)} in {setup.precision} ({sizes})"
 
@@ -93,6 +94,8 @@ def best_for(estimator: Estimator, strategy: str, offload: str) -> Fit:
         rows for rows in range(min(estimator.share, _most_useful_rows(estimator)), 0, -1) if estimator.share % rows == 0
     ]
     for checkpointing in checkpointing_choices(estimator):
+        if checkpointing == "offload" and any(fit.fits for fit in fits):
+            break  # It is for rows that fit no other way.
         for rows in sizes if spec.micro_batch_size == "auto" else [spec.micro_batch_size]:
             fits.append(estimator.estimate(estimator.setup(strategy, offload, checkpointing, rows)))
             if fits[-1].fits:
@@ -109,7 +112,10 @@ def checkpointing_choices(estimator: Estimator) -> list[Checkpointing]:
         return [wanted]
     if not estimator.profile.can_checkpoint:
         return [False]
-    return [False, "25%", "50%", "75%", True] if estimator.gpus else [False, True]
+    if not estimator.gpus:
+        return [False, True]
+    shares: list[Checkpointing] = [False, "25%", "50%", "75%", True]
+    return [*shares, "offload"] if estimator.spec.task == "causal_lm" else shares
 
 
 def _best(fits: list[Fit]) -> Fit:

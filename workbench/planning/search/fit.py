@@ -9,13 +9,15 @@ from ...memory.host import Disk, HostMemory, disk, host_memory
 from ...memory.profile import Profile, Shape
 from ...memory.setup import Setup
 from ...memory.speed import step_seconds
+from ...models.facts import ModelFacts
 from ...placement import gpus_used, world_size
+from ...recipe.runtime.sizes import OFFLOADED_PIECE
 from ...script.job import ADAPTERS, length_multiple
 from ...spec import Checkpointing, Spec
 from ...strategies import STRATEGIES, Packing
 from ...tasks import TASKS
 from ..probe.facts import TokenFacts
-from .packing import plan_packing
+from .packing import plan_packing, tokens_per_row
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,7 @@ class Estimator:
     hardware: Hardware
     profile: Profile
     tokens: TokenFacts | None
-    model_type: str
+    model: ModelFacts
 
     @cached_property
     def gpus(self) -> list[Gpu]:
@@ -75,12 +77,23 @@ class Estimator:
         return self._within_limits(self.tokens.longest if self.tokens and self.hardware.here else None)
 
     @cached_property
+    def packed_lengths(self) -> tuple[int, ...]:
+        """A sample of the rows' lengths, if they are packed for a decoder."""
+        if not (self.spec.task == "causal_lm" and self.spec.packing):
+            return ()
+        sample = self.tokens and self.tokens.example_lengths
+        return tuple(min(length, self.limits.length) for length in sample or [self.limits.length])
+
+    @cached_property
     def usual(self) -> Shape:
+        if lengths := self.packed_lengths:
+            return Shape(1, round(sum(lengths) / len(lengths)))
         return self._within_limits(self.tokens.usual if self.tokens else None)
 
     @cached_property
     def packing(self) -> Packing | None:
-        return plan_packing(self.spec, self.model_type, self.tokens.lengths if self.tokens else [], self.longest.length)
+        lengths = self.tokens.lengths if self.tokens else []
+        return plan_packing(self.spec, self.model.architecture.model_type, lengths, self.longest.length)
 
     def _within_limits(self, lengths: list[int] | None) -> Shape:
         limits = (self.limits.length, self.limits.target_length)
@@ -89,12 +102,13 @@ class Estimator:
 
     def setup(self, strategy: str, offload: str, checkpointing: Checkpointing, rows: int) -> Setup:
         spec, zero = self.spec, self.spec.deepspeed.get("zero_optimization")
+        steps = max(self.share // rows, 1)
         return Setup(
             strategy,
             offload,
             spec.precision,
             replace(self.longest, rows=rows),
-            accumulation_steps=max(self.share // rows, 1),
+            accumulation_steps=steps,
             world=self.world,
             nodes=spec.nodes,
             checkpointing=checkpointing,
@@ -105,10 +119,14 @@ class Estimator:
             generated=(self.longest.length + int(spec.max_target_length)) * (spec.generate is True),
             zero_settings=zero if isinstance(zero, dict) else {},
             packing=self.packing if STRATEGIES[strategy].can_pack else None,
+            tokens_per_row=tokens_per_row(self.packed_lengths, rows, steps * self.world) if self.packed_lengths else 0,
         )
 
     def estimate(self, setup: Setup) -> Fit:
         spec, gpus, weights = self.spec, self.gpus, self.profile.weights
+        if gpus and setup.offloads_activations:  # The last pieces, which vary in size, take up to two more.
+            each_block = setup.tokens * self.model.width + 2 * OFFLOADED_PIECE
+            setup = replace(setup, offloaded_activations=self.model.layers * each_block * setup.itemsize)
         # On a CPU nothing leaves the device.
         device = device_memory(
             self.profile, setup if gpus or setup.offload == "nvme" else replace(setup, offload="none")

@@ -75,6 +75,9 @@ class Config:
     length_multiple: int = 1
     lane_length: int = 0
     lanes_per_row: float = 1.0
+    tokens_per_row: float = 1.0
+    logit_scale: float = 1.0
+    logit_cap: float = 0.0
 
     out: str = "output"
     resume: bool = False

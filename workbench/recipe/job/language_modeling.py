@@ -10,7 +10,7 @@ from ..runtime.run import Runtime
 
 
 def token_losses(logits: Tensor, labels: Tensor) -> Tensor:
-    """The loss at each position of each row. It must be zero where the label is IGNORE."""
+    """Each token's own loss, which is zero where its label is IGNORE. It may be given only some of the tokens."""
     return cross_entropy(logits.flatten(0, 1).float(), labels.flatten(), reduction="none").view_as(labels)
 
 

@@ -1,11 +1,14 @@
 """Which rows each rank takes in each micro-batch, and how they become tensors."""
 
+import math
+
 import numpy as np
 import pyarrow as pa
 import torch
 from datasets import Dataset
 
 from ..common import IGNORE, Batch, Model
+from .bin_packing import deal_rows
 from .signals import heartbeat
 from .strategies.engine import Engine
 
@@ -19,16 +22,37 @@ def padding_id(model: Model) -> int:
     return max(getattr(model.config.get_text_config(), "pad_token_id", None) or 0, 0)
 
 
-def padded_batch(engine: Engine, examples: Dataset, indices: list[int], number: int) -> Batch:
+def padded_batch(engine: Engine, examples: Dataset, indices: list[int], number: int, size: int) -> Batch:
     """This rank's rows in one micro-batch of `indices`.
 
     Every rank must run every micro-batch, so a short one is filled up with copies, for which `real` is false.
     """
-    cfg, size = engine.cfg, engine.micro_batch_size
     start = (number * engine.fabric.world_size + engine.fabric.global_rank) * size
     mine = indices[start : start + size]
-    table = examples[mine + indices[-1:] * (size - len(mine))]
-    batch = {"real": torch.arange(size) < len(mine)}
+    return pad_rows(engine, examples[mine + indices[-1:] * (size - len(mine))], len(mine))
+
+
+def dealt_batches(engine: Engine, table: pa.Table) -> list[Batch]:
+    """This rank's micro-batches of a step whose rows will be packed. Their tokens are limited, and not their rows."""
+    ranks, lengths = engine.fabric.world_size, lengths_of(table["input_ids"])
+    dealt = deal_rows(lengths.tolist(), engine.accumulation_steps * ranks, ranks, token_budget(engine))
+    mine = dealt[engine.fabric.global_rank :: ranks]
+    return [pad_rows(engine, table.take(rows or [lengths.argmin()]), len(rows)) for rows in mine]
+
+
+def token_budget(engine: Engine) -> int:
+    return math.ceil(engine.micro_batch_size * engine.cfg.tokens_per_row)
+
+
+def rows_within_budget(engine: Engine, examples: Dataset) -> int:
+    """The largest micro-batch size at which the examples, taken in order, never pack to more tokens than a step's."""
+    lengths = lengths_of(examples.select_columns("input_ids").with_format("arrow")[:]["input_ids"])
+    budget, sizes = max(token_budget(engine), lengths.max()), range(engine.micro_batch_size, 0, -1)
+    return next(size for size in sizes if np.add.reduceat(lengths, range(0, len(lengths), size)).max() <= budget)
+
+
+def pad_rows(engine: Engine, table: pa.Table, real: int) -> Batch:
+    cfg, batch = engine.cfg, {"real": torch.arange(len(table)) < real}
     for name, column in zip(table.column_names, table.columns, strict=True):
         if not pa.types.is_list(column.type):
             batch[name] = torch.tensor(column.to_pylist())

@@ -1,15 +1,19 @@
 """torch.compile, with a fallback for when it fails."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch._dynamo.exc import TorchDynamoException
-from torch.nn.functional import pad
+from torch.utils._pytree import tree_leaves
 
+from ..choices import chosen
 from ..common import Model
+from ..job.config import Config
 from .layers import find_blocks
+from .packed_attention import PackedRows
 from .telemetry.events import EventLog
 
 compile_failures: list[str] = []
@@ -36,26 +40,30 @@ def report_compile_failure(events: EventLog) -> None:
         compile_failures[0] = ""
 
 
-def compile_blocks(model: Model, dynamic: bool) -> None:
+def mark_dynamic(dimension: int, *tensors: Tensor) -> None:
+    """The first graph then serves every size. With all sizes dynamic, compiling takes several times as long."""
+    for tensor in tensors:
+        torch._dynamo.maybe_mark_dynamic(tensor, dimension)
+
+
+def for_any_token_count(forward: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    hidden, *rest = args or (kwargs.pop("hidden_states"),)
+    if torch.is_grad_enabled() and not hidden.requires_grad:
+        hidden = hidden.detach().requires_grad_()  # Or the block above a frozen embedding would need its own graph.
+    for given in tree_leaves((hidden, rest, kwargs), lambda node: isinstance(node, PackedRows)):
+        if isinstance(given, PackedRows):
+            mark_dynamic(0, given.bounds, given.longest)
+        elif isinstance(given, Tensor) and hidden.size(1) in given.shape:
+            mark_dynamic(given.shape.index(hidden.size(1)), given)
+    return forward(hidden, *rest, **kwargs)
+
+
+def compile_blocks(cfg: Config, model: Model) -> None:
     """Identical blocks share one graph, which compiles in a fraction of the time that the whole model would take."""
     # Past the limit a block silently runs uncompiled. T5 has six kinds of block, each with and without a mask.
     torch._dynamo.config.recompile_limit = 32
     for block in find_blocks(model).values():
-        block.forward = compiled(block.forward, dynamic=dynamic)
-
-
-def head_losses(
-    loss: Callable[[Tensor, Tensor], Tensor], hidden: Tensor, weight: Tensor, bias: Tensor | None, labels: Tensor,
-    changes: tuple[Tensor, Tensor] | None,
-) -> Tensor:  # fmt: skip
-    """Compiled as one, the fp32 logits are never stored. `changes` are some tokens, and what to add to their logits."""
-    vocabulary = weight.size(0)
-    logits = hidden.flatten(0, 1) @ pad(weight, (0, 0, 0, -vocabulary % 64)).T  # Tensor cores want a multiple of 64.
-    if changes:
-        logits.index_add_(1, changes[0], changes[1].flatten(0, 1))
-    logits = logits[:, :vocabulary].float()
-    logits = logits if bias is None else logits + bias
-    return loss(logits.unflatten(0, labels.shape), labels)
-
-
-fused_head_losses = compiled(head_losses)
+        if chosen.packed_rows:
+            block.forward = partial(for_any_token_count, compiled(block.forward))
+        else:
+            block.forward = compiled(block.forward, dynamic=not cfg.fixed_length)

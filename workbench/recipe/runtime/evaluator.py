@@ -14,10 +14,11 @@ from torch.nn.functional import pad
 from ..choices import chosen
 from ..common import Batch, Model, Tokenizer
 from ..job.config import Config
-from .batching import padded_batch, to_device
-from .compiling import fused_head_losses
+from .batching import padded_batch, rows_within_budget, to_device
 from .conversations import chat_prompt, conversations
+from .packed_attention import call_packed
 from .signals import heartbeat
+from .sliced_loss import TokenLoss, sliced_losses
 from .splits import Encoder, encode_all
 from .strategies.engine import Engine
 
@@ -32,6 +33,8 @@ class Evaluator:
         self.cfg, self.fabric = cfg, fabric
         self._engine: Engine
         self._tokenized: dict[tuple[Dataset, Encoder], Dataset] = {}
+        if chosen.packed_rows:
+            self._packs = False
 
     def tokenize(self, rows: Dataset, encoder: Encoder) -> Dataset:
         """The rows as examples. One process on each node fills the cache on disk, and the others then read it."""
@@ -45,10 +48,13 @@ class Evaluator:
     def each_row(self, function: Callable[[Self, Batch], Tensor], examples: Dataset) -> Tensor:
         """The function's result for every example, exactly once and in order, on every rank."""
         engine, table, indices, results = self._engine, examples.with_format("arrow"), list(range(len(examples))), []
+        size = engine.micro_batch_size
+        if chosen.packed_rows and "labels" in examples.column_names:
+            size = rows_within_budget(engine, examples)
         engine.module.eval()
         with self.model.register_forward_hook(lambda *_: heartbeat.set()):  # Each generated token counts as progress.
-            for number in range(math.ceil(len(indices) / (engine.micro_batch_size * self.fabric.world_size))):
-                batch = to_device(padded_batch(engine, table, indices, number), self.fabric.device)
+            for number in range(math.ceil(len(indices) / (size * self.fabric.world_size))):
+                batch = to_device(padded_batch(engine, table, indices, number, size), self.fabric.device)
                 results.append(engine.gather(engine.module(partial(function, self), batch)).flatten(0, 1).cpu())
         engine.module.train()
         return torch.cat(results)[: len(indices)]
@@ -78,23 +84,19 @@ class Evaluator:
             last = [chat["messages"][-1] for chat in conversations(rows[:], self.cfg)]
             return [turn["content"] for turn in last] if all(turn["role"] == "assistant" for turn in last) else None
 
-    if chosen.fused_loss:
+    if chosen.fused_loss or chosen.packed_rows:
 
-        def fused_loss(self, loss: Callable[[Tensor, Tensor], Tensor], labels: Tensor, **inputs: Tensor) -> Tensor:
-            """The same as `loss(model(**inputs).logits, labels)`, with the head and the loss compiled as one."""
-            head, addresses = self.model.get_output_embeddings(), []
+        def fused_loss(self, loss: TokenLoss, labels: Tensor, **inputs: Tensor) -> Tensor:
+            """The same as `loss(model(**inputs).logits, labels)`, in less time and memory."""
+            if chosen.fused_loss:
+                return sliced_losses(self.cfg, self.model, loss, labels, inputs)
+            else:
+                return loss(self.model(**inputs, use_cache=False).logits, labels)
 
-            def losses_for_logits(hidden: Tensor) -> Tensor:
-                changes = (head.changed_tokens, head.row_changes(hidden)) if hasattr(head, "row_changes") else None
-                losses = fused_head_losses(loss, hidden, head.weight, head.bias, labels, changes)
-                addresses.append(losses.data_ptr())
-                return losses
+    if chosen.packed_rows:
 
-            head.forward = losses_for_logits  # All that the model does before its head still runs.
-            try:
-                returned = self.model(**inputs, use_cache=False).logits
-            finally:
-                del head.forward
-            if addresses != [returned.data_ptr()]:
-                raise ValueError("This model changes its logits after its head. Export the script again for it.")
-            return returned
+        def packed_loss(self, loss: TokenLoss, labels: Tensor, input_ids: Tensor, attention_mask: Tensor) -> Tensor:
+            """The same as `loss(model(input_ids).logits, labels)`, with no work spent on padding."""
+            if not self._packs:
+                return self.fused_loss(loss, labels, input_ids=input_ids)
+            return call_packed(partial(self.fused_loss, loss), input_ids, attention_mask, labels)

@@ -1,6 +1,5 @@
 """Changes to the model's layers that affect speed and memory, but not the result."""
 
-import math
 import re
 from functools import partial
 
@@ -22,17 +21,6 @@ def attends(block: nn.Module) -> bool:
     """Whether it compares each pair of tokens, unlike a state-space, convolutional or linear attention block."""
     kinds = {type(module).__name__ for module in block.modules()}
     return any("Attention" in kind and not re.search(RECURRENT, kind) for kind in kinds)
-
-
-def checkpoint_activations(model: Model, share: float) -> None:
-    """The reentrant kind would silently drop the gradients of adapters above frozen embeddings."""
-    # Later versions of transformers have the first name, and deprecate the second.
-    enable = getattr(model, "activation_checkpointing_enable", None) or model.gradient_checkpointing_enable
-    enable({"use_reentrant": False})
-    blocks: list[Model] = list(find_blocks(model).values())
-    for place, block in enumerate(blocks):  # The blocks that are not checkpointed lie evenly among the rest.
-        if math.ceil(place * share) >= (place + 1) * share:
-            block.gradient_checkpointing = False
 
 
 def cast_position_tables(model: Model, dtype: torch.dtype) -> None:

@@ -15,6 +15,7 @@ from torch import Tensor
 from ..choices import chosen
 from ..common import Batch, Columns, Group, Metrics, Model, Tokenizer
 from ..job.config import Config
+from .activation_checkpointing import checkpoint_activations, slice_mlps
 from .checkpoints.best import discard_best, keep_if_best, out_of_patience, restore_best
 from .checkpoints.restoring import restore_checkpoint
 from .checkpoints.saving import save_checkpoint
@@ -24,9 +25,11 @@ from .cuda_graphs import GraphedForward
 from .evaluator import Evaluator
 from .float8 import use_float8
 from .gpu_peaks import peak_tflops
-from .layers import checkpoint_activations, lay_out_position_bias
+from .layers import lay_out_position_bias
 from .loading import load_weights
+from .lora_products import fuse_lora_products
 from .model_folder import save_model
+from .packed_attention import is_like_planned, use_packed_attention
 from .sampling import Loader, seed_dropout
 from .signals import SAVE, STOP, heartbeat, listen, take_request
 from .splits import read_splits
@@ -109,14 +112,24 @@ class Runtime(Evaluator):
         cfg, model = self.cfg, self.model
         self._flop_counter = FlopCounter(model)
         self._sizes = {"parameters": model.num_parameters(), "trainable_parameters": model.num_parameters(True)}
+        if chosen.packed_rows:
+            self._packs = is_like_planned(model, chosen.packable)
+            if self._packs:
+                use_packed_attention(model)
+            else:
+                self._events.note("This model's rows are padded. To have them packed, export the script again for it.")
+        if chosen.offloaded_activations and chosen.packable and is_like_planned(model, chosen.packable):
+            slice_mlps(model)
+        if chosen.float8:
+            use_float8(model)
+        if chosen.fused_lora:
+            fuse_lora_products(model)
+        if chosen.compiled_blocks:
+            compile_blocks(cfg, model)
         if chosen.activation_checkpointing:
             checkpoint_activations(model, cfg.recomputed_share)
         if chosen.position_bias:
             lay_out_position_bias(model)
-        if chosen.float8:
-            use_float8(model)
-        if chosen.compiled_blocks:
-            compile_blocks(model, dynamic=not cfg.fixed_length)
         self._events.phase("Placing the model on the devices")
         self._engine = Strategy(cfg, self.fabric, model, make_optimizer, named_groups(model, groups))
         if chosen.cuda_graphs and self.fabric.device.type == "cuda" and self.fabric.world_size == 1:
@@ -135,7 +148,7 @@ class Runtime(Evaluator):
         progress = self._progress = restore_checkpoint(self._engine, self._events, fingerprint(examples, validation))
         self._start(len(examples))
         self._validate_if_due()  # A stop does not wait for a validation, so a resumed run makes it up.
-        self._events.phase("Compiling" if chosen.compiled_blocks or chosen.fused_loss else "Taking the first step")
+        self._events.phase("Compiling" if chosen.compiles_anything else "Taking the first step")
         self._loader = Loader(self._engine, examples, progress.step)
         while progress.step < self._total_steps and not progress.reason and not self._stopping:
             seed_dropout(cfg, progress.step + 1, self.fabric.global_rank)
@@ -152,6 +165,8 @@ class Runtime(Evaluator):
         """Call `function(run, batch)` where the strategy gathers the weights and prepares to sync the gradients."""
         step = self._current_step()
         step.forward_calls += 1
+        if chosen.packed_rows and chosen.strategy == "zero":
+            self._engine.module.set_gradient_accumulation_boundary(step.forward_calls == len(step.batches))
         losses = self._engine.forward(partial(function, self), batch, last=step.forward_calls == len(step.batches))
         if losses.shape != batch["weight"].shape:
             raise ValueError(f"The loss has the shape {tuple(losses.shape)}. Return one value for each row, unreduced.")
@@ -176,6 +191,8 @@ class Runtime(Evaluator):
             raise RuntimeError("run.update must come once in a step, after run.backward on each of its micro-batches.")
         # The host does this while the GPU still works on the backward pass.
         step.counts = [sum(column) for column in zip(*map(self._flop_counter, step.batches), strict=True)]
+        if chosen.packed_rows and self._packs:
+            step.counts[1] = step.counts[0]  # No padding reaches the model.
         if self._loader.upcoming is step.batches:
             self._loader.read_ahead()
         step.clock.mark("data")
@@ -245,7 +262,7 @@ class Runtime(Evaluator):
         figures["mfu"] = self._peak_tflops and figures["tflops"] / self._peak_tflops
         figures["utilization"] = self._utilization.since_last_asked()
         progress.step = self._events.step = step.number
-        if chosen.compiled_blocks or chosen.fused_loss:
+        if chosen.compiles_anything:
             report_compile_failure(self._events)
         self._events.emit("step", **figures)
         if cfg.time_limit and age >= cfg.time_limit:

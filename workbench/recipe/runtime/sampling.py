@@ -10,7 +10,7 @@ from datasets import Dataset
 
 from ..choices import chosen
 from ..job.config import Config
-from .batching import lengths_of, padded_batch
+from .batching import dealt_batches, lengths_of, padded_batch
 from .packing import packed_batches
 from .strategies.engine import Engine
 
@@ -37,10 +37,13 @@ class Loader:
         table = self.examples[indices]
         if chosen.packing:
             self.upcoming = packed_batches(engine, self.examples, table)
+        elif chosen.packed_rows:
+            self.upcoming = dealt_batches(engine, table)
         else:
             # The longest rows go first, so that each micro-batch holds similar lengths, and little padding.
             indices = [indices[place] for place in np.argsort(-lengths_of(table["input_ids"]), kind="stable")]
-            self.upcoming = [padded_batch(engine, self.examples, indices, n) for n in range(engine.accumulation_steps)]
+            size, count = engine.micro_batch_size, engine.accumulation_steps
+            self.upcoming = [padded_batch(engine, self.examples, indices, number, size) for number in range(count)]
         # Every target of the step counts the same, in whichever micro-batch and rank. The ranks are then averaged.
         weight = engine.fabric.world_size / max(int(table["targets"].to_numpy().sum()), 1)
         for batch in self.upcoming:

@@ -12,6 +12,17 @@ def sums_gradients_in_fp32(accumulation_steps: int) -> bool:
     return accumulation_steps > 2
 
 
+def loss_slices(tokens: int, vocabulary: int, compiled: bool, head_trains: bool) -> int:
+    """Larger slices are faster, above all where each adds to the head's gradient. Uncompiled, a logit takes more."""
+    logits = tokens * vocabulary
+    most = 2**28 if compiled else 2**26
+    return max(-(-logits // most), 1 if head_trains else min(logits // 2**25, 4), 1)
+
+
+MLP_SLICES = 4
+OFFLOADED_PIECE = 2**22  # Activations go to the host in pieces of this many numbers.
+
+
 def zero_bucket_size(parameters: int) -> int:
     """How many gradients ZeRO reduces together, and how many weights ZeRO-3 updates together."""
     return min(parameters, 200_000_000)

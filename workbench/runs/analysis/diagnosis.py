@@ -62,7 +62,7 @@ def _gpu_memory(run: _FailedRun) -> Explanation:
         "Shard or offload with ZeRO-3, train an adapter with LoRA or QLoRA, lower max_length, or stop other "
         "programs that use the GPU."
     )
-    if Record.read(run.folder).settings.get("activation_checkpointing") is True:
+    if Record.read(run.folder).settings.get("activation_checkpointing") in (True, "offload"):
         return cause, advice, None
     fix = run.relaunch("Relaunch with activation checkpointing", activation_checkpointing=True)
     return cause, f"Turn on activation_checkpointing. If that is not enough: {advice[0].lower()}{advice[1:]}", fix

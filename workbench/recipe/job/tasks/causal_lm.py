@@ -80,8 +80,11 @@ def encode(rows: Columns, cfg: Config, tokenizer: Tokenizer) -> Columns:
 def row_losses(run: Runtime, batch: Batch) -> Tensor:
     """One loss for each row of the micro-batch, summed over its tokens."""
     next_tokens = pad(batch["labels"][:, 1:], (0, 1), value=IGNORE)
-    # Padding comes last, where no real token attends to it. With no attention mask, the fastest kernel runs.
-    if chosen.fused_loss:
+    if chosen.packed_rows:
+        # The runtime takes the padding out and lays the rows end to end, with no attention between them.
+        return run.packed_loss(token_losses, next_tokens, batch["input_ids"], batch["attention_mask"]).sum(1)
+    elif chosen.fused_loss:
+        # Padding comes last, where no real token attends to it. With no attention mask, the fastest kernel runs.
         return run.fused_loss(token_losses, next_tokens, input_ids=batch["input_ids"]).sum(1)
     else:
         logits = run.model(input_ids=batch["input_ids"], use_cache=False).logits
