@@ -30,6 +30,12 @@ _QWEN = {
     "num_hidden_layers": 28, "num_attention_heads": 28, "num_key_value_heads": 4, "max_position_embeddings": 32768,
     "tie_word_embeddings": False, "bos_token_id": 151643, "eos_token_id": 151645,
 }  # fmt: skip
+_QWEN_EXPERTS = {
+    "model_type": "qwen3_moe", "vocab_size": 151936, "hidden_size": 2048, "intermediate_size": 6144,
+    "moe_intermediate_size": 768, "num_experts": 128, "num_experts_per_tok": 8, "norm_topk_prob": True,
+    "num_hidden_layers": 48, "num_attention_heads": 32, "head_dim": 128, "num_key_value_heads": 4,
+    "max_position_embeddings": 40960, "tie_word_embeddings": False, "bos_token_id": 151643, "eos_token_id": 151645,
+}  # fmt: skip
 
 SHAPES = {
     "google/flan-t5-xl": _t5("t5", 32128, 2048, 5120, 32),
@@ -40,7 +46,9 @@ SHAPES = {
     "openai-community/gpt2-xl": {"model_type": "gpt2", "n_layer": 48, "n_embd": 1600, "n_head": 25},
     "meta-llama/Llama-3.2-1B": _llama(2048, 8192, 16, 131072, tied=True),
     "meta-llama/Meta-Llama-3-8B": _llama(4096, 14336, 32, 8192, tied=False),
+    "meta-llama/Meta-Llama-3-70B": _llama(8192, 28672, 80, 8192, tied=False) | {"num_attention_heads": 64},
     "Qwen/Qwen2.5-7B-Instruct": _QWEN,
+    "Qwen/Qwen3-30B-A3B": _QWEN_EXPERTS,
 }
 _SHORT_NAMES = {"t5-11b": "google-t5/t5-11b", "gpt2-xl": "openai-community/gpt2-xl"}
 
