@@ -1,46 +1,57 @@
 """The planner's predictions beside the peaks measured on an H100.
 
-python benchmarks/memory.py                        the table, from memory_h100.json; needs no GPU
-python benchmarks/memory.py --measure [WORD ...]   first train the set-ups that are named, or else not yet measured
+python benchmarks/memory.py                           the tables, from memory_h100.json; needs no GPU
+python benchmarks/memory.py --measure [WORD ...]      train the set-ups that are named, or else not yet measured
+python benchmarks/memory.py --targets [NAME ...] --data FOLDER      train large models as for small machines
+
+A WORD is a table (calibration, held-out or packed), or part of a set-up's name. Memory is given as planned/measured, in
+GiB, and the measured host memory leaves mapped files out. FOLDER is that of speed.py.
 """
 
 import argparse
 import json
-import shutil
 import statistics
-import subprocess
-import sys
 import tempfile
-from concurrent.futures import ThreadPoolExecutor
+import threading
+from functools import partial
 from pathlib import Path
 
-from memory_setups import CALIBRATION, HELD_OUT, Row, name_of, save_llama, spec_of, write_data
+from harness import Case, Cases, chosen_names, new_parser, run_cases
+from memory_setups import LLAMA, TABLES, Row, name_of, save_llama, spec_of, write_data
+from memory_targets import measure_target, targets
+from random_models import saved_model
+from speed_report import memory_line
+from trials import Probe, run_trial
 
-from workbench import export, plan
+from workbench import plan
+from workbench.hardware import GIB
+from workbench.spec import with_settings
 
 MEASURED = Path(__file__).with_name("memory_h100.json")
-GIB = 2**30
 Peaks = dict[str, int]  # Bytes: allocated by torch; held on the GPU, with slack and context; resident on the host.
+KEPT = ("allocated", "held", "host", "host_unmapped")
+writing = threading.Lock()
 
 
-def measure(row: Row, folder: Path) -> Peaks | None:
-    spec = spec_of(row, folder)
-    script = export(spec, Path(tempfile.mkdtemp(dir=folder), "train.py"))
-    count = len(spec.devices) if isinstance(spec.devices, list) else 1
-    torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
-    command = [*torchrun, f"--nproc-per-node={count}", str(Path(__file__).with_name("memory_probe.py")), str(script)]
-    done = subprocess.run(command, capture_output=True, text=True, check=False)
-    ranks = [json.loads(file.read_text()) for file in script.parent.glob("peaks-*.json")]
-    error = "".join(file.read_text() for file in script.parent.glob("error.txt")) or done.stderr[-6000:]
-    shutil.rmtree(script.parent)
-    if done.returncode:
-        print(f"{name_of(row)} failed:\n{error}", file=sys.stderr)
-        return None
-    return {
-        "allocated": max(rank["allocated"] for rank in ranks),
-        "held": max(rank["reserved"] + rank["context"] + rank["driver"] for rank in ranks),
-        "host": sum(rank["host"] for rank in ranks),
-    }
+def remember(peaks: dict[str, Peaks]) -> None:
+    with writing:
+        measured = json.loads(MEASURED.read_text()) | {name: {key: peaks[name][key] for key in KEPT} for name in peaks}
+        lines = [f"  {json.dumps({name: seen}, ensure_ascii=False)[1:-1]}" for name, seen in sorted(measured.items())]
+        MEASURED.write_text("{\n" + ",\n".join(lines) + "\n}\n")
+
+
+def measure(options: argparse.Namespace, row: Row, case: Case) -> None:
+    write_data(case.folder)
+    if row[0] == "Llama 3.2 1B":
+        (case.folder / "llama").symlink_to(saved_model(case, "llama-1b", LLAMA, options.small))
+    earlier = json.loads(MEASURED.read_text()).get(case.name, {}).get("held")
+    spec, threads = with_settings(spec_of(row, case.folder), options.set), {"OMP_NUM_THREADS": "2"}
+    threads["TORCHINDUCTOR_COMPILE_THREADS"] = "3"
+    trial = run_trial(case, spec, Probe(spec.max_steps or 3), earlier and earlier + GIB, **threads)
+    if case.machine.gpu and not (options.small or options.set):
+        remember({case.name: trial.memory})
+    line = memory_line(trial) + "".join(f"; {note[:80]}" for note in trial.notes)
+    case.report(line, planned=trial.planned, measured=trial.memory, seconds=trial.counted[-1]["after"])
 
 
 def predict(row: Row, folder: Path) -> Peaks:
@@ -61,36 +72,52 @@ def print_table(title: str, rows: list[Row], measured: dict[str, Peaks], folder:
         errors.append(predicted["allocated"] / seen["allocated"] - 1)
         print(f"| {name_of(row)} | {pairs['allocated']} | {errors[-1]:+.1%} | {pairs['held']} | {pairs['host']} |")
     sizes = list(map(abs, errors))
-    print(
-        f"\n{len(sizes)} of {len(rows)} measured. Median error {statistics.median(sizes):.1%}, worst {max(sizes):.1%}."
+    summary = f" Median error {statistics.median(sizes):.1%}, worst {max(sizes):.1%}." if sizes else ""
+    print(f"\n{len(sizes)} of {len(rows)} measured.{summary}")
+
+
+def parse(arguments: list[str] | None = None) -> tuple[argparse.Namespace, Cases]:
+    parser = new_parser(__doc__)
+    parser.add_argument("--measure", nargs="*", metavar="WORD")
+    parser.add_argument("--skip", nargs="+", default=[], metavar="WORD", help="leave these set-ups out")
+    parser.add_argument("--targets", nargs="*", metavar="NAME")
+    parser.add_argument(
+        "--take", type=Path, help="first copy the set-ups' peaks from the --out file of a run elsewhere"
     )
+    parser.add_argument("--only", choices=[*TABLES, "none"], help="which table to print")
+    options, measured = parser.parse_args(arguments), json.loads(MEASURED.read_text())
+    cases: Cases = {}
+    if options.targets is not None:
+        known = targets(options.data or parser.error("The targets need --data."), options.tokenizer)
+        for name in chosen_names(parser, options.targets, known):
+            cases[" ".join([name, *options.set])] = partial(measure_target, options, known[name])
+    if options.measure is not None:
+        rows = [(table, row) for table in reversed(TABLES) for row in TABLES[table]]
+        for table, row in sorted(rows, key=lambda pair: not pair[1][-1].get("compile")):  # The slowest first.
+            name = name_of(row)
+            named, skipped = (
+                any(word == table or word in name for word in words) for words in (options.measure, options.skip)
+            )
+            if (named or not (options.measure or name in measured)) and not skipped:
+                cases[name] = partial(measure, options, row)
+    return options, cases
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--measure", nargs="*", metavar="WORD", help="parts of the set-ups' names")
-    parser.add_argument("--jobs", type=int, default=1, help="set-ups to train at once; each takes up to 15 GiB")
-    parser.add_argument("--only", choices=["calibration", "held-out", "none"], help="which table to print")
-    options = parser.parse_args()
-    measured = json.loads(MEASURED.read_text())
-    wanted = [
-        row
-        for row in (CALIBRATION + HELD_OUT) * (options.measure is not None)
-        if any(word in name_of(row) for word in options.measure) or not (options.measure or name_of(row) in measured)
-    ]
-    with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(options.jobs) as pool:
-        folder = Path(scratch)
+    options, cases = parse()
+    if options.measure is not None or options.targets is not None:
+        run_cases(options, cases)
+    if options.take:
+        names = {name_of(row) for rows in TABLES.values() for row in rows}
+        results = map(json.loads, options.take.read_text().splitlines())
+        remember({one["name"]: one["measured"] for one in results if one["name"] in names and "measured" in one})
+    with tempfile.TemporaryDirectory() as scratch:
+        folder, measured = Path(scratch), json.loads(MEASURED.read_text())
         write_data(folder)
-        save_llama(folder, with_weights=any("Llama" in row[0] for row in wanted))
-        for row, peaks in zip(wanted, pool.map(lambda row: measure(row, folder), wanted), strict=True):
-            measured |= {name_of(row): peaks} if peaks else {}
-            lines = [
-                f"  {json.dumps({name: seen}, ensure_ascii=False)[1:-1]}" for name, seen in sorted(measured.items())
-            ]
-            MEASURED.write_text("{\n" + ",\n".join(lines) + "\n}\n")
-        for title, rows in (("Calibration", CALIBRATION), ("Held-out", HELD_OUT)):
-            if options.only in (None, title.lower()):
-                print_table(f"{title} set-ups, as predicted / measured:", rows, measured, folder)
+        save_llama(folder, with_weights=False)
+        for table, rows in TABLES.items():
+            if options.only in (None, table):
+                print_table(f"{table.capitalize()} set-ups, as predicted / measured:", rows, measured, folder)
 
 
 if __name__ == "__main__":

@@ -1,8 +1,11 @@
 """The set-ups on which the planner is measured. Weights are random, which changes nothing about memory."""
 
 import json
+import random
 from pathlib import Path
 from typing import Any
+
+from random_models import write_model
 
 from workbench import Spec
 
@@ -39,7 +42,12 @@ MODELS = {
     "mT5 small": _t5("mt5", 512, 1024, 8, 6),
     "M2M100 418M": ("m2m_100", {}),
     "BART large": ("bart", {}),
+    "Qwen3 0.6B": _shape("qwen3", 1024, 3072, 28, 16, num_key_value_heads=8, head_dim=128, **TIED),
+    "Mistral, 8 layers": _shape("mistral", 1536, 5376, 8, 12, num_key_value_heads=4, sliding_window=256),
+    "Phi-3, 8 layers": _shape("phi3", 1280, 3584, 8, 20),
+    "OLMo 2, 10 layers": _shape("olmo2", 1024, 4096, 10, 8, vocab_size=100352),
 }
+LLAMA = {"model_type": "llama", **MODELS["Llama 3.2 1B"][1]}
 LORA, CHECKPOINTED, COMPILED = {"tuning": "lora"}, {"activation_checkpointing": True}, {"compile": True}
 FP16, FP32 = {"precision": "fp16"}, {"precision": "fp32"}
 SHARED_GPU = {"devices": [0, 0]}
@@ -103,15 +111,29 @@ HELD_OUT: list[Row] = [
     ("Flan-T5 base", "answers", "fsdp/all", (4, 512, 2), {}),
     ("Flan-T5 base", "short rows", "ddp/none", (64, 128, 1), COMPILED),
 ]
+# Held out too: packed rows of uneven length, of which "chats" train only their answers.
+PACKED: list[Row] = [
+    ("Qwen3 0.6B", "chats", "ddp/none", (16, 1024, 1), LORA | COMPILED),
+    ("Mistral, 8 layers", "uneven", "fsdp/none", (8, 1024, 2), COMPILED),
+    ("Llama 3.2 1B", "chats", "ddp/none", (16, 1024, 1), LORA | COMPILED | {"quantize": "nf4"}),
+    ("Phi-3, 8 layers", "chats", "zero2/none", (16, 768, 2), {}),
+    ("OLMo 2, 10 layers", "uneven", "ddp/none", (32, 1024, 1), CHECKPOINTED | {"validation_share": 0}),
+    ("SmolLM2 360M", "uneven", "zero3/none", (8, 512, 1), LORA | SHARED_GPU),
+]
+TABLES = {"calibration": CALIBRATION, "held-out": HELD_OUT, "packed": PACKED}
 
 
 def name_of(row: Row) -> str:
     model, learns, layout, (rows, length, accumulation_steps), more = row
-    notes = [
-        "2 ranks" if key == "devices" else key.rpartition("_")[2] if value is True else value
-        for key, value in more.items()
-    ]
-    notes = {"labels": ["classifier"], "short rows": ["classifier", "packed"]}.get(learns, []) + notes
+    words = {"devices": "2 ranks", "validation_share": "no validation"}
+    notes = [words.get(key, key.rpartition("_")[2] if value is True else value) for key, value in more.items()]
+    kinds = {
+        "labels": ["classifier"],
+        "short rows": ["classifier", "packed"],
+        "uneven": ["uneven"],
+        "chats": ["answers"],
+    }
+    notes = kinds.get(learns, []) + notes
     return " | ".join(
         [model, layout.removesuffix("/none"), f"{rows} × {length} × {accumulation_steps}", ", ".join(notes)]
     )
@@ -126,10 +148,14 @@ def write_data(folder: Path) -> None:
     (folder / "rows.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
     short = [{"text": (line * 2)[: 10 + i * 37 % 100], "label": "ab"[i % 2]} for i in range(320)]
     (folder / "short.jsonl").write_text("".join(json.dumps(row) + "\n" for row in short))
+    draw, text = random.Random(0), line * 20
+    sizes = [(round(draw.lognormvariate(4.2, 0.7)), round(draw.lognormvariate(4.8, 0.9))) for _ in range(320)]
+    uneven = [{"question": text[:asked], "answer": text[:answered]} for asked, answered in sizes]
+    (folder / "uneven.jsonl").write_text("".join(json.dumps(row) + "\n" for row in uneven))
 
 
 def spec_of(row: Row, folder: Path) -> Spec:
-    """Three steps, with a validation among them."""
+    """Three steps, with a validation among them. Uneven rows get a whole epoch, so that its fullest step is met."""
     model, learns, layout, (rows, length, accumulation_steps), more = row
     kind, overrides = MODELS[model]
     strategy, offload = layout.split("/")
@@ -139,26 +165,20 @@ def spec_of(row: Row, folder: Path) -> Spec:
     data: dict[str, Any] = {"train": folder / "text.txt"}
     if learns == "short rows":
         data = {"train": folder / "short.jsonl", "text": "text", "target": "label"}
+    elif learns in ("uneven", "chats"):
+        columns = {"text": "question", "target": "answer"} if learns == "chats" else {"text": "answer", "target": ""}
+        data = {"train": folder / "uneven.jsonl", **columns}
     elif learns != "text":
         target = {"rows": "", "labels": "label", "answers": "answer"}[learns]
         data = {"train": folder / "rows.jsonl", "text": "text", "target": target}
+    batch_size = rows * accumulation_steps * len(more.get("devices", [0]))
+    steps = -(-320 // batch_size) if learns in ("uneven", "chats") else 3
     return spec.replace(
-        **data, strategy=strategy, offload=offload, micro_batch_size=rows, max_length=length,
-        batch_size=rows * accumulation_steps * len(more.get("devices", [0])), max_steps=3, eval_every=2, generate=False,
+        **data, strategy=strategy, offload=offload, micro_batch_size=rows, max_length=length, batch_size=batch_size,
+        max_steps=steps, eval_every=None if "validation_share" in more else steps - 1, generate=False,
         **{"precision": "bf16", "compile": False, "activation_checkpointing": False, "devices": 1} | more,
     )  # fmt: skip
 
 
 def save_llama(folder: Path, with_weights: bool) -> None:
-    import torch
-    from transformers import AutoConfig, AutoModelForCausalLM
-
-    kind, settings = MODELS["Llama 3.2 1B"]
-    config = AutoConfig.for_model(kind, **settings)
-    if with_weights:
-        with torch.device("cuda"):
-            AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).save_pretrained(folder / "llama")
-        torch.cuda.empty_cache()
-    else:
-        config.save_pretrained(folder / "llama")
-        (folder / "llama" / "model.safetensors").touch()  # Planning never opens it.
+    write_model(folder / "llama", LLAMA, with_weights)

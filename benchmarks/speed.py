@@ -1,160 +1,72 @@
-"""The exported script beside Hugging Face's Trainer: the same device, model, rows, dropout and batch.
+"""The exported script beside other trainers: the same device, model, rows, dropout and batch.
 
-    python benchmarks/speed.py --data FOLDER [WORKLOAD ...] [--small]
+    python benchmarks/speed.py --data FOLDER [WORKLOAD ...] [--peers [PEER ...]] [--small]
 
-FOLDER holds tinyshakespeare/input.txt and pawsx/dev-en.tsv. Every run starts with an empty compile cache, and draws its
-random weights on the device. The liger peer needs liger-kernel.
+FOLDER holds tinyshakespeare/input.txt, alpaca/alpaca_en_demo.json and pawsx/dev-en.tsv. Every run of the script starts
+with an empty compile cache. Runs load and compile side by side as far as memory allows, and all others are paused while
+one is timed. Memory is given as planned/measured, in GiB.
+
+The peers liger and trl need liger-kernel. TRL_PYTHON and UNSLOTH_PYTHON may name the Python in which each is installed.
 """
 
 import argparse
-import json
-import os
-import statistics
-import subprocess
-import sys
-import tempfile
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
+from dataclasses import replace
+from functools import partial
 
-from speed_trace import time_by_kind
-from speed_workloads import PAIR_TOKENIZER, Workload, shrunk, workloads
+from harness import Case, Cases, chosen_names, name_or_path, new_parser, run_cases
+from random_models import saved_model
+from speed_peers import TUNERS, run_trainer, run_tuner
+from speed_report import report_speed
+from speed_workloads import LLAMA_8B, PAIR_TOKENIZER, Workload, shrunk, tuning_workloads, workloads
+from trials import Probe, run_trial
 
-from workbench import Spec, export
 from workbench.spec import with_settings
 
-COLUMNS = ("Workload", "Trainer", "Micro-batch size", "Tokens/s", "Ours ÷ this", "Peak GiB", "First step, s")
-Step = dict[str, float]
+
+def run_script(options: argparse.Namespace, name: str, work: Workload, case: Case) -> None:
+    spec, checkpoint, saves = work.spec, name in options.checkpoint, name in options.save
+    if work.on_disk:
+        spec = spec.replace(model=saved_model(case, "llama-8b", LLAMA_8B, options.small))
+    if spec.tuning == "full" and (checkpoint or saves):
+        case.take_disk()
+    probe = Probe(
+        work.steps, work.warm_up, profile=options.profile is not None, checkpoint=checkpoint, saves=saves,
+        draws_on_device=not work.on_disk, launch=options.launch if work.on_disk and spec.tuning != "full" else "",
+    )  # fmt: skip
+    report_speed(case, run_trial(case, spec, probe), options.profile or 0)
 
 
-class Runner:
-    """A process that imports its libraries at once, and takes the device only when it is given its job."""
-
-    def __init__(self, program: str, scratch: Path) -> None:
-        self.folder = Path(tempfile.mkdtemp(dir=scratch))
-        caches = {name: str(self.folder / name) for name in ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR")}
-        command = [sys.executable, str(Path(__file__).with_name(program))]
-        with (self.folder / "log").open("w") as log:
-            self.process = subprocess.Popen(
-                command, stdin=subprocess.PIPE, stdout=log, stderr=log, env=os.environ | caches, text=True
-            )
-
-    def run(self, **job: Any) -> list[dict[str, Any]]:
-        self.process.communicate(json.dumps(job | {"out": self.folder}, default=str))
-        if self.process.returncode:
-            print((self.folder / "log").read_text()[-2500:], file=sys.stderr)
-        events = self.folder / "events.jsonl"
-        return list(map(json.loads, events.read_text().splitlines())) if events.exists() else []
-
-
-@dataclass(frozen=True)
-class Result:
-    trainer: str
-    rows: int
-    steps: list[Step]
-    speed: float
-
-    def line(self, workload: str, ours: "Result") -> str:
-        peak, first = max(step["memory"] for step in self.steps[1:]) / 2**30, self.steps[0]["seconds"]
-        figures = f"{self.speed:,.0f} | {ours.speed / self.speed:.2f} | {peak:.1f} | {first:.0f}"
-        return f"| {workload} | {self.trainer} | {self.rows} | {figures} |"
-
-
-def run_ours(runner: Runner, script: Path, work: Workload, traces: Path | None) -> Result | None:
-    """The speed is over the whole time after warming up: logging and slow steps are in it."""
-    events = runner.run(script=script, steps=work.steps, trace=bool(traces))
-    steps = [event | {"memory": max(event["memory"])} for event in events if event["event"] == "step"][: work.steps]
-    if len(steps) < work.steps:
-        return None
-    counted, seconds = steps[work.warm_up :], steps[-1]["time"] - steps[work.warm_up - 1]["time"]
-    keys = [key for key in counted[0] if key in ("padding", "utilization") or key.endswith("seconds")]
-    notes = {key: statistics.median(step[key] or 0 for step in counted) for key in keys} | {
-        "tflops": sum(step["tflops"] * step["seconds"] for step in counted) / seconds,
-        "peak_bytes": max(step["memory"] for step in counted),
-        "slowest_step": max(step["seconds"] for step in counted),
-        "share_between_steps": 1 - sum(step["seconds"] for step in counted) / seconds,
-    }
-    for file in runner.folder.glob("traces/*") if traces else []:
-        notes |= time_by_kind(file)
-        Path(traces or "", f"{script.parent.name}.json.gz").write_bytes(file.read_bytes())
-    told = [event["message"] for event in events if event["event"] == "note"]
-    print(*told, json.dumps({key: round(value, 4) for key, value in notes.items()}), file=sys.stderr)
-    accumulation_steps = next(event["passes"] for event in events if event["event"] == "start")
-    speed = sum(step["tokens_per_second"] * step["seconds"] for step in counted) / seconds
-    return Result("workbench", work.spec.batch_size // accumulation_steps, steps, speed)
-
-
-def run_peer(runner: Runner, script: Path, work: Workload, variant: str, options: argparse.Namespace) -> list[Result]:
-    """The speed is the median step's, which forgives a peer for compiling again."""
-    sizes, results = options.peer_rows or work.peers[variant], []
-    job = {"variant": variant, "sizes": sizes, "steps": work.steps, "deepspeed": options.deepspeed_config}
-    for trial in runner.run(script=script, **job):
-        if steps := trial["steps"]:
-            speed = statistics.median(step["tokens"] / step["seconds"] for step in steps[work.warm_up :])
-            results.append(Result(f"Trainer, {variant}", trial["rows"], steps, speed))
-        else:
-            print(f"Trainer, {variant} runs out of memory at {trial['rows']} rows.", file=sys.stderr)
-    return results
-
-
-def export_both(spec: Spec, folder: Path, with_peers: bool) -> Path:
-    """The peers take their model and their rows from a script with no tuning in it."""
-    if with_peers:
-        export(spec.replace(compile=False, strategy="ddp", offload="none"), folder / "plain.py")
-    return export(spec, folder / "train.py")
-
-
-def compare(chosen: dict[str, Workload], options: argparse.Namespace, scratch: Path) -> None:
-    runners = {
-        (name, variant): Runner("speed_peer.py" if variant else "speed_script.py", scratch)
-        for name, work in chosen.items()
-        for variant in ("", *work.peers)
-    }
-    with ThreadPoolExecutor(1) as pool:
-        scripts = pool.map(
-            lambda name: export_both(chosen[name].spec, scratch / name, bool(chosen[name].peers)), chosen
-        )
-        for (name, work), script in zip(chosen.items(), scripts, strict=True):
-            if not (ours := run_ours(runners[name, ""], script, work, options.traces)):
-                continue
-            print(ours.line(name, ours), flush=True)
-            for variant in work.peers:
-                for result in run_peer(runners[name, variant], script.with_name("plain.py"), work, variant, options):
-                    print(result.line(name, ours), flush=True)
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("workloads", nargs="*")
-    parser.add_argument("--data", type=Path, required=True)
-    parser.add_argument("--small", action="store_true", help="shrink each workload, to try this command on a CPU")
-    parser.add_argument("--peers", nargs="*", help="only these variants of Trainer")
-    parser.add_argument("--peer-rows", nargs="+", type=int, help="these micro-batches, in place of each peer's own")
-    parser.add_argument("--pair-tokenizer", default=PAIR_TOKENIZER)
-    parser.add_argument("--deepspeed-config", type=Path, help="for the deepspeed peer, which is left out without it")
-    parser.add_argument("--traces", type=Path, help="a folder for a trace of two further steps of the script")
-    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="a key of every workload")
-    options = parser.parse_args()
-    known, chosen = workloads(options.data.resolve(), options.pair_tokenizer), {}
-    if unknown := set(options.workloads) - known.keys():
-        parser.error(f"There is no workload {', '.join(unknown)}. There are {', '.join(known)}.")
-    for name in options.workloads or known:
+def parse(arguments: list[str] | None = None) -> tuple[argparse.Namespace, Cases]:
+    parser = new_parser(__doc__)
+    add = parser.add_argument
+    add("workloads", nargs="*")
+    add("--peers", nargs="*", help="only these: trl, unsloth, or variants of Trainer")
+    add("--only-peers", action="store_true", help="leave the script out")
+    add("--peer-rows", nargs="+", type=int, help="these micro-batches, in place of each Trainer's own")
+    add("--pair-tokenizer", type=name_or_path, default=PAIR_TOKENIZER)
+    add("--deepspeed-config", type=name_or_path, help="for the deepspeed peer, which is left out without it")
+    add("--profile", type=int, nargs="?", const=10, metavar="KERNELS", help="profile a step, and list so many kernels")
+    add("--checkpoint", nargs="+", default=[], metavar="WORKLOAD", help="time a checkpoint of these")
+    add("--save", nargs="+", default=[], metavar="WORKLOAD", help="let these save their model")
+    add("--launch", choices=["shared", "alone"], default="shared", help="whether others go on while a launch is timed")
+    options = parser.parse_args(arguments)
+    if not options.data:
+        parser.error("Give --data.")
+    known = tuning_workloads(options.data, options.tokenizer) | workloads(options.data, options.pair_tokenizer)
+    ours: Cases = {}
+    peers: Cases = {}
+    for name in chosen_names(parser, options.workloads, known):
         work = known[name]
-        spec = with_settings(shrunk(work.spec) if options.small else work.spec, options.set)
-        peers = {
-            variant: sizes
-            for variant, sizes in work.peers.items()
-            if (options.peers is None or variant in options.peers)
-            and (variant != "deepspeed" or options.deepspeed_config)
-        }
-        chosen[name] = Workload(
-            spec.replace(devices=1), peers, *((12, 3) if options.small else (work.steps, work.warm_up))
-        )
-    print("|", " | ".join(COLUMNS), "|\n" + "|---" * len(COLUMNS) + "|")
-    with tempfile.TemporaryDirectory() as scratch:
-        compare(chosen, options, Path(scratch))
+        if options.small:
+            work = replace(work, spec=shrunk(work.spec), steps=5, warm_up=2)
+        work = replace(work, spec=with_settings(work.spec.replace(devices=1), options.set))
+        if not options.only_peers:
+            ours[" ".join([name, *options.set])] = partial(run_script, options, name, work)
+        for peer in work.peers:
+            if (options.peers is None or peer in options.peers) and (peer != "deepspeed" or options.deepspeed_config):
+                peers[f"{name} {peer}"] = partial(run_tuner if peer in TUNERS else run_trainer, options, work, peer)
+    return options, ours | peers
 
 
 if __name__ == "__main__":
-    main()
+    run_cases(*parse())

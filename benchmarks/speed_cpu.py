@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from speed_workloads import PAIR_TOKENIZER, shrunk, workloads
+from trials import Probe
 
 from workbench import export
 
@@ -27,8 +28,8 @@ STEPS, WARM_UP = 30, 3
 def train_in_turns(turns: Connection, script: Path, peer_rows: int | None) -> None:
     """Times all that lies between two updates."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+    import script_probe
     import speed_peer
-    import speed_script
     from torch.optim.optimizer import register_optimizer_step_post_hook
 
     began = time.monotonic()
@@ -43,7 +44,7 @@ def train_in_turns(turns: Connection, script: Path, peer_rows: int | None) -> No
     if peer_rows:
         speed_peer.train(script, peer_rows, STEPS + 1, {})
     else:
-        speed_script.train(str(script), str(script.parent / "run"), STEPS + 1, trace=False)
+        script_probe.train(script, Probe(STEPS + 1))
 
 
 def mean_steps(script: Path) -> list[float]:
@@ -83,7 +84,8 @@ def main() -> None:
     )
     for name in NAMES:
         with tempfile.TemporaryDirectory() as scratch:
-            ours, *peers = mean_steps(export(shrunk(known[name].spec).replace(devices=1), Path(scratch, "train.py")))
+            spec = shrunk(known[name].spec).replace(devices=1, max_steps=STEPS + 1)
+            ours, *peers = mean_steps(export(spec, Path(scratch, "train.py")))
         best, rows = min(zip(peers, PEER_ROWS, strict=True))
         print(f"| `{name}` | {ours:.2f} | {best:.2f} | {rows} | {best / ours:.2f} |", flush=True)
 

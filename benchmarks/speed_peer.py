@@ -1,10 +1,9 @@
-"""Hugging Face's Trainer on the model and the rows of an exported script, for speed.py, which sends the job."""
+"""Hugging Face's Trainer on the model and the rows of an exported script, for speed.py."""
 
 import gc
 import json
 import os
 import runpy
-import sys
 import time
 from pathlib import Path
 from types import SimpleNamespace
@@ -13,6 +12,7 @@ from typing import Any
 import lightning.fabric  # noqa: F401 - imported while the device is another's
 import psutil
 import torch
+from serving import tell
 from transformers import DataCollatorForSeq2Seq, DataCollatorWithPadding, Trainer, TrainerCallback, TrainingArguments
 
 GPU = torch.cuda.is_available()
@@ -47,6 +47,8 @@ class Meter(TrainerCallback):
         self.steps.append({"tokens": tokens, "seconds": time.monotonic() - self.began, "memory": memory})
         if GPU:
             torch.cuda.reset_peak_memory_stats()
+        if len(self.steps) == 1:
+            tell("alone")
         self.began = time.monotonic()
 
 
@@ -96,19 +98,15 @@ def train(script: Path, rows: int, steps: int, choices: dict[str, Any]) -> list[
     return meter.steps
 
 
-def try_sizes(script: str, out: str, variant: str, sizes: list[int], steps: int, deepspeed: str) -> None:
+def try_sizes(script: Path, variant: str, sizes: list[int], steps: int, deepspeed: str) -> None:
     choices = VARIANTS[variant] | (deepspeed_arguments(deepspeed) if variant == "deepspeed" else {"bf16": GPU})
     for rows in sizes:
         try:
-            measured = train(Path(script), rows, steps, choices)
+            measured = train(script, rows, steps, choices)
         except torch.OutOfMemoryError:
             measured = []
-        with Path(out, "events.jsonl").open("a") as file:
-            print(json.dumps({"rows": rows, "steps": measured}), file=file)
+        tell("shared")
+        tell("result", {"setting": f"micro={rows}", "steps": measured})
         torch.compiler.reset()  # Or the next size would be compiled for any size, and run more slowly.
         gc.collect()
         torch.cuda.empty_cache()
-
-
-if __name__ == "__main__" and (job := sys.stdin.read()):
-    try_sizes(**json.loads(job))

@@ -1,0 +1,154 @@
+"""TRL with Liger, and Unsloth, on the rows of an exported script. It runs in the peer's own Python."""
+
+import gc
+import statistics
+import sys
+import time
+import traceback
+from dataclasses import dataclass
+from importlib.metadata import version
+from importlib.util import find_spec
+from typing import Any
+
+import torch
+from kernel_profile import end_profile, start_profile
+from serving import tell
+
+GPU = torch.cuda.is_available()
+LINEAR = ["q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj"]
+Rows = list[dict[str, list[int]]]  # Those of one step.
+
+
+@dataclass(frozen=True)
+class Setting:
+    accumulation_steps: int
+    checkpointed: bool = False
+    padded: bool = False
+    without_xformers: bool = False
+
+    def describe(self, rows: int) -> str:
+        words = [name.replace("_", "-") for name, value in vars(self).items() if value is True]
+        return " ".join([f"micro={rows // self.accumulation_steps}", *words, *["padding-free"] * (not self.padded)])
+
+
+SETTINGS = {
+    "trl": [Setting(2), Setting(4), Setting(1), Setting(1, checkpointed=True), Setting(4, padded=True)],
+    "unsloth": [Setting(1), Setting(2), Setting(1, checkpointed=True), Setting(1, without_xformers=True)],
+}
+
+
+def load_for_trl(job: dict[str, Any]) -> Any:
+    from peft import LoraConfig, get_peft_model
+    from transformers import AutoModelForCausalLM, BitsAndBytesConfig
+
+    # cuDNN's attention would build a plan for every new length, which takes longer than the step.
+    torch.backends.cuda.enable_cudnn_sdp(False)
+    options: dict[str, Any] = {"attn_implementation": "flash_attention_2" if find_spec("flash_attn") else "sdpa"}
+    if job["quantize"] == "nf4":
+        options["quantization_config"] = BitsAndBytesConfig(
+            load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_compute_dtype=torch.bfloat16
+        )
+    device = "cuda" if GPU else "cpu"
+    model = AutoModelForCausalLM.from_pretrained(job["model"], dtype=torch.bfloat16, device_map=device, **options)
+    lora = LoraConfig(r=job["lora_rank"], lora_alpha=job["lora_alpha"], target_modules=LINEAR, task_type="CAUSAL_LM")
+    return get_peft_model(model, lora, autocast_adapter_dtype=False)  # Adapters in bf16 are the faster.
+
+
+def load_for_unsloth(job: dict[str, Any]) -> Any:
+    from unsloth import FastLanguageModel
+
+    model, _ = FastLanguageModel.from_pretrained(
+        job["model"], max_seq_length=job["max_length"], dtype=torch.bfloat16, load_in_4bit=job["quantize"] == "nf4"
+    )
+    return FastLanguageModel.get_peft_model(model, job["lora_rank"], LINEAR, job["lora_alpha"])
+
+
+def train(model: Any, job: dict[str, Any], setting: Setting, steps: list[Rows]) -> dict[str, Any]:
+    """The last step is profiled, if the job asks, and not timed."""
+    from datasets import Dataset
+    from transformers import AutoTokenizer, TrainerCallback
+    from trl import SFTConfig, SFTTrainer
+
+    measured: dict[str, Any] = {"steps": []}
+
+    class Meter(TrainerCallback):
+        def on_train_begin(self, *_: Any, **__: Any) -> None:
+            self.began = time.monotonic()
+
+        def on_step_end(self, *_: Any, **__: Any) -> None:
+            if GPU:
+                torch.cuda.synchronize()
+            seconds, done = time.monotonic() - self.began, len(measured["steps"])
+            if job["profile"] and done == len(steps) - 1:
+                measured["profile"] = end_profile(self.profile)
+                return
+            peak = torch.cuda.max_memory_allocated() if GPU else 0
+            measured["steps"].append({"tokens": tokens_in(steps[done]), "seconds": seconds, "memory": peak})
+            if job["timed"] and done == 0:
+                tell("alone")
+            if job["profile"] and done == len(steps) - 2:
+                tell("shared")
+                self.profile = start_profile()
+            self.began = time.monotonic()
+
+    if setting.padded:  # Rows of like length then share a micro-batch.
+        steps = [sorted(rows, key=lambda row: -len(row["input_ids"])) for rows in steps]
+    if attention := sys.modules.get("unsloth.utils.attention_dispatch"):
+        vars(attention)["HAS_XFORMERS"] = attention.xformers is not None and not setting.without_xformers
+        model._unsloth_gradient_checkpointing = setting.checkpointed  # It overrules the trainer's setting.
+    elif not setting.checkpointed:
+        model.gradient_checkpointing_disable()
+    arguments = SFTConfig(
+        output_dir="trainer", per_device_train_batch_size=len(steps[0]) // setting.accumulation_steps,
+        gradient_accumulation_steps=setting.accumulation_steps, max_steps=len(steps), bf16=True, use_cpu=not GPU,
+        learning_rate=job["learning_rate"], gradient_checkpointing=setting.checkpointed, optim="adamw_torch_fused",
+        padding_free=not setting.padded, max_length=None, use_liger_kernel=GPU and not attention, save_strategy="no",
+        train_sampling_strategy="sequential", report_to="none", disable_tqdm=True, logging_steps=1000,
+    )  # fmt: skip
+    trainer = SFTTrainer(
+        model=model, args=arguments, train_dataset=Dataset.from_list([row for rows in steps for row in rows]),
+        processing_class=AutoTokenizer.from_pretrained(job["tokenizer"]), callbacks=[Meter()],
+    )  # fmt: skip
+    # A trainer may overrule what it was asked, so the first micro-batch is looked at.
+    batch = next(iter(trainer.get_train_dataloader()))
+    first = steps[0][: arguments.per_device_train_batch_size]
+    measured["padding"] = 1 - tokens_in(first) / batch["input_ids"].numel()
+    trained = sum(label != -100 for row in first for label in row["labels"])
+    measured["same_labels"] = int((batch["labels"] != -100).sum()) == trained
+    measured["loss"] = trainer.train().training_loss
+    return measured
+
+
+def tokens_in(rows: Rows) -> int:
+    return sum(len(row["input_ids"]) for row in rows)
+
+
+def attempt(model: Any, job: dict[str, Any], setting: Setting, steps: list[Rows]) -> dict[str, Any]:
+    if GPU:
+        torch.cuda.reset_peak_memory_stats()
+    try:
+        measured = train(model, job, setting, steps)
+    except Exception as error:
+        measured = {"steps": [], "error": "" if isinstance(error, torch.OutOfMemoryError) else traceback.format_exc()}
+    tell("shared")
+    model.zero_grad()
+    gc.collect()
+    torch.cuda.empty_cache()
+    return measured | {"setting": setting.describe(len(steps[0]))}
+
+
+def measure(peer: str, job: dict[str, Any], steps: list[Rows], warm_up: int) -> None:
+    """Each setting gets three steps, of which the first has the most tokens. The fastest then takes the timed ones."""
+    model = {"trl": load_for_trl, "unsloth": load_for_unsloth}[peer](job)
+    counted, speeds, tried = steps[warm_up:], {}, []
+    typical = sorted(counted, key=lambda rows: abs(tokens_in(rows) - statistics.mean(map(tokens_in, counted))))[:2]
+    for setting in SETTINGS[peer]:
+        result = attempt(model, job | {"profile": False}, setting, [max(counted, key=tokens_in), *typical])
+        speeds[setting] = max((step["tokens"] / step["seconds"] for step in result["steps"][1:]), default=0)
+        tried.append(result | {"speed": speeds[setting]})
+    tell("tried", tried)
+    for setting in sorted(filter(speeds.__getitem__, speeds), key=lambda one: -speeds[one]) * job["timed"]:
+        result = attempt(model, job | {"profile": True}, setting, [*steps[warm_up - 1 :], steps[0]])
+        tell("result", result | {"versions": {name: version(name) for name in (peer, "torch", "transformers")}})
+        if result["steps"]:
+            break
