@@ -16,13 +16,13 @@ KILL_IN_A_SAVE = """
 import os
 PART_BYTES = 10_000
 
-def serialize_tensors(part, original=serialize_tensors):
+def write_tensors(*arguments, original=write_tensors):
     if Path(sys.argv[2], "checkpoints/step-3.partial/part-1.safetensors").exists():
         os.kill(os.getpid(), signal.SIGKILL)
-    return original(part)
+    return original(*arguments)
 """
 # Writes beyond this size then fail, as they do on a full disk.
-FILL_DISK = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, ({}, -1))"
+FILL_DISK = "wait_for_checkpoint(); import resource; resource.setrlimit(resource.RLIMIT_FSIZE, ({}, -1))"
 SLOW_VALIDATION = """
 def padded_batch(engine, *arguments, original=padded_batch):
     time.sleep(0 if engine.module.training else 1)
@@ -65,7 +65,7 @@ def broken(script):
 @pytest.fixture(scope="module")
 def results(script, broken):
     full = at_step(at_step(script, 2, FILL_DISK.format(200_000), rank=0), 4, FILL_DISK.format(-1), rank=0)
-    watched = "assert [p.name for p in Path(cfg.out, 'checkpoints').iterdir()] == ['step-1']"
+    watched = "wait_for_checkpoint(); assert [p.name for p in Path(cfg.out, 'checkpoints').iterdir()] == ['step-1']"
     commands = {name: [script, "--resume"] for name in broken}
     commands["slow"] = [edited(script, SLOW_VALIDATION), "--hang-timeout", "4"]
     commands["full"] = [at_step(full, 4, watched, rank=0)]

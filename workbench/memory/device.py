@@ -9,7 +9,7 @@ from typing import Any
 from .loss import size_at
 from .profile import Moment, Phase, Profile, Shape
 from .setup import Setup
-from .strategies import ADAM, footprint
+from .strategies import footprint, trained_bytes
 
 MIB = 2**20
 WORKSPACES = 64 * MIB  # cuBLAS takes one for the forward pass's thread, and one for the backward pass's.
@@ -113,7 +113,7 @@ def _states(profile: Profile, setup: Setup) -> list[float]:
     stage = setup.rules.stage
     weights = setup.stored(whole) / (setup.world if stage == 3 else 1)
     gradients = setup.itemsize * whole.trained / (setup.world if stage >= 2 else 1)
-    optimizer = (setup.master + ADAM) * whole.trained / (setup.world if stage else 1)
+    optimizer = (setup.master + trained_bytes(setup)[1]) * whole.trained / (setup.world if stage else 1)
     if setup.offload == "none":
         return [weights, gradients, optimizer]
     return [0 if setup.offloads_weights else weights, gradients if stage == 1 else 0, 0]

@@ -69,8 +69,8 @@ class Setup:
 
     @property
     def master(self) -> int:
-        """Bytes per parameter of the fp32 master weights, which only mixed precision has."""
-        return 0 if self.precision == "fp32" else 4
+        """Bytes per parameter of the fp32 master weights, which only AdamW in mixed precision has."""
+        return 0 if self.precision == "fp32" or self.optimizer == "adamw_8bit" else 4
 
     @property
     def checkpointed_share(self) -> float:

@@ -47,11 +47,13 @@ def step_seconds(profile: Profile, setup: Setup, gpu: Gpu, typical: Shape) -> fl
 def _copies(profile: Profile, setup: Setup) -> tuple[float, float]:
     """Bytes read and written in the device's own memory: for every micro-batch, and in the update."""
     whole, world = profile.weights.whole, setup.world
-    summing = 10.0 * whole.trained
+    eight_bit = setup.optimizer == "adamw_8bit"  # It sums in bf16. Uncompiled, its update is some fifty kernels.
+    summing = (6.0 if eight_bit else 10.0) * whole.trained
+    updating = (16 if setup.compile else 500) if eight_bit else 46
     if setup.rules.shards_weights:  # Each weight is gathered twice, and its gradient packed before the sum.
         summing = 6 * setup.stored(whole) + (6 + 20 / world) * whole.trained
     shares = world if setup.rules.stage else 1
-    return summing, 46 * whole.trained / shares * (setup.offload == "none")
+    return summing, updating * whole.trained / shares * (setup.offload == "none")
 
 
 def _transfers(profile: Profile, setup: Setup, model: GpuModel) -> tuple[float, float]:

@@ -3,11 +3,12 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from ..recipe.runtime.sizes import sums_gradients_in_fp32, zero_bucket_size
+from ..recipe.runtime.sizes import MOMENT_BLOCK, blocks_updated_together, sums_gradients_in_fp32, zero_bucket_size
 from .profile import Moment, Weights
 from .setup import Setup
 
 ADAM = 8  # Bytes per trained parameter: two fp32 moments.
+ADAM_8BIT = 2 + 4 / MOMENT_BLOCK  # Two 8-bit moments, each with a bf16 scale for every block.
 NORM = 8  # Bytes per number: DeepSpeed takes a gradient's norm on an fp64 copy.
 
 
@@ -33,6 +34,17 @@ class Bucket:
 def footprint(weights: Weights, setup: Setup) -> Footprint:
     strategies = {"ddp": _ddp, "fsdp": _fsdp, "zero1": _zero1, "zero2": _zero2, "zero3": _zero3}
     return strategies[setup.strategy](weights, setup)
+
+
+def trained_bytes(setup: Setup) -> tuple[int, float]:
+    """Bytes per trained parameter: of the copy that the optimizer updates, and of its moments."""
+    return (2, ADAM_8BIT) if setup.optimizer == "adamw_8bit" else (4, ADAM)
+
+
+def _update_temporaries(weights: Weights, setup: Setup) -> float:
+    """adamw_8bit updates a slice at a time. Compiled, that makes at most a few fp32 tensors, and else a dozen."""
+    numbers = min(MOMENT_BLOCK * blocks_updated_together(setup.compile), weights.largest.trained)
+    return 4 * numbers * (3 if setup.compile else 12) * (setup.optimizer == "adamw_8bit")
 
 
 def zero_bucket(weights: Weights, setup: Setup, key: str = "reduce_bucket_size") -> float:
@@ -67,8 +79,9 @@ def _buckets(weights: Weights, setup: Setup) -> tuple[Bucket | None, Bucket, Buc
 
 def _ddp(weights: Weights, setup: Setup) -> Footprint:
     trained, size, synced = weights.whole.trained, setup.itemsize, setup.world > 1
-    resting = setup.stored(weights.whole) + (setup.master + ADAM + size * synced) * trained  # With DDP's buckets.
-    fp32_sum = size == 2 and sums_gradients_in_fp32(setup.accumulation_steps)
+    resting = setup.stored(weights.whole) + (setup.master + trained_bytes(setup)[1]) * trained
+    resting += size * trained * synced  # DDP's buckets.
+    fp32_sum = bool(setup.master) and sums_gradients_in_fp32(setup.accumulation_steps)
 
     def in_pass(moment: Moment) -> float:
         if fp32_sum:
@@ -76,14 +89,16 @@ def _ddp(weights: Weights, setup: Setup) -> Footprint:
         return size * trained * (setup.accumulation_steps > 1 or moment.gradients)
 
     # Uncompiled, every gradient is cast to fp32 for the update.
-    in_fp32 = 4 * trained + size * weights.largest.trained if size == 2 and not setup.compile else 0
-    return Footprint(resting, in_pass, 0, max(in_fp32, (4 if fp32_sum else size) * trained))
+    in_fp32 = 4 * trained + size * weights.largest.trained if setup.master and not setup.compile else 0
+    gradients = max(in_fp32, (4 if fp32_sum else size) * trained)
+    return Footprint(resting, in_pass, 0, gradients + _update_temporaries(weights, setup))
 
 
 def _fsdp(weights: Weights, setup: Setup) -> Footprint:
     world, size, whole, root, block = setup.world, setup.itemsize, weights.whole, weights.outside, weights.block
     kept = 0 if setup.offloads_weights else 1 / world
-    shards = setup.stored(whole) + (4 - size) * whole.trained
+    updated, moments = trained_bytes(setup)  # The shards of the gradients are of the same size as the weights'.
+    shards = setup.stored(whole) + (updated - size) * whole.trained
     reduced = (4 + 4 / world) * block.trained  # The last block's gradients are still on their way.
     head = _embedding_and_head(weights)[1]
 
@@ -91,20 +106,21 @@ def _fsdp(weights: Weights, setup: Setup) -> Footprint:
         made = moment.gradients * whole.trained
         in_root = min(made, head)  # An untied head's gradient stays whole until the root is reduced, last of all.
         in_blocks = min(made - in_root, whole.trained - root.trained)
-        gradients = 4 * kept * (whole.trained if setup.accumulation_steps > 1 else in_blocks)
+        gradients = updated * kept * (whole.trained if setup.accumulation_steps > 1 else in_blocks)
         gathered = {"forward": 2, "head": world > 1, "backward": 2, "embeddings": 0}[moment.phase] * setup.stored(block)
         unreduced = {"backward": size * block.trained + reduced, "embeddings": reduced}.get(moment.phase, 0)
         return gradients + size * in_root + setup.stored(root) + gathered + unreduced
 
-    waiting = 4 * kept * (whole.trained - root.trained * (setup.accumulation_steps == 1))
+    waiting = updated * kept * (whole.trained - root.trained * (setup.accumulation_steps == 1))
     reducing_root = waiting + max(size + 4, 4 + 4 / world) * root.trained
-    saving = setup.stored(root) + (8 + 4 / world) * weights.largest.parameters
+    saving = setup.stored(root) + updated * (2 + 1 / world) * weights.largest.parameters
+    updating = kept * updated * whole.trained + _update_temporaries(weights, setup) * (kept > 0)
     return Footprint(
-        kept * (shards + ADAM * whole.trained),
+        kept * (shards + moments * whole.trained),
         in_pass,
         in_evaluation=setup.stored(root) + 2 * setup.stored(block),
-        in_update=max(reducing_root, saving),
-        at_start=kept * shards + 4 * root.parameters,
+        in_update=max(reducing_root, saving, updating),
+        at_start=kept * shards + updated * root.parameters,
     )
 
 

@@ -27,7 +27,7 @@ from .rules.task import settle_lengths
 from .rules.training import job_problems, settle_training
 from .search.auto import choose, reason, settings_of, settle_arithmetic
 from .search.fit import Estimator, Fit
-from .search.fixes import does_not_fit
+from .search.fixes import does_not_fit, without_offload
 from .search.packing import settle_packing, unpacked_problems
 
 
@@ -67,6 +67,8 @@ def plan_on(local: Hardware | None, source: SpecLike, keep_checking: Watcher = l
     problems += before_launch(spec, fit) if hardware.here else []
     if not fit.fits:
         problems.append(does_not_fit(asked, estimator, fit, partial(_estimate, local, found)))
+    else:
+        problems += without_offload(asked, fit, partial(_estimate, local, found))
     if not hardware.here:  # What this machine cannot reach, the other may.
         problems = [replace(p, severity="warning") if p.only_here and p in found.problems else p for p in problems]
     job = replace(found.job, spec=spec, packing=fit.setup.packing, tokens_per_row=fit.setup.tokens_per_row)

@@ -103,9 +103,10 @@ class Job:
         share = checkpointed_share(spec.activation_checkpointing)
         offloaded = spec.activation_checkpointing == "offload"
         compiled_blocks = compiled and not (strategy.gathers_inside_blocks or offloaded)
+        has_masters = spec.precision != "fp32" and spec.optimizer == "adamw"
         return Choices(
             task=data.task,
-            strategy="ddp_mixed" if module == "ddp" and spec.precision != "fp32" else module,
+            strategy="ddp_mixed" if module == "ddp" and has_masters else module,
             layout=data.layout,
             **reading_choices([data.train, *filter(None, [data.validation]), *data.tests.values()], spec.prompt),
             chat_template=self.chat.source,

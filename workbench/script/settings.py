@@ -111,9 +111,10 @@ def _servable_values(job: Job) -> dict[str, list[str]]:
         if not (other.gathers_inside_blocks and (chosen.compiled_blocks or chosen.float8))
     }
     offloads = dict.fromkeys(offload for other in alike.values() for offload in other.offloads)
+    one_precision = chosen.strategy == "ddp" or chosen.float8 or chosen.adamw_8bit
     return {
         "strategy": list(alike),
-        "precision": ["fp32"] if chosen.strategy == "ddp" else ["fp8"] if chosen.float8 else ["fp32", "bf16", "fp16"],
+        "precision": [job.spec.precision] if one_precision else ["fp32", "bf16", "fp16"],
         "offload": [offload for offload in offloads if (offload == "nvme") == chosen.nvme],
         "quantize": [kind for kind in ("int8", "nf4") if any(other.takes(kind) for other in alike.values())],
         "pooling": ["cls", "mean", "last"],

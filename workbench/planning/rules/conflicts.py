@@ -15,7 +15,7 @@ from ..problems import Problem
 
 def conflicts(spec: Spec, hardware: Hardware) -> list[Problem]:
     anywhere = [*_strategy(spec), *_batch(spec, world_size(spec, hardware)), *_tuning(spec), *_lora(spec, hardware)]
-    return [*anywhere, *_machine(spec, hardware), *_float8(spec, hardware)]
+    return [*anywhere, *_machine(spec, hardware), *_float8(spec, hardware), *_adamw_8bit(spec, hardware)]
 
 
 def _strategy(spec: Spec) -> Iterator[Problem]:
@@ -112,6 +112,26 @@ def _machine(spec: Spec, hardware: Hardware) -> Iterator[Problem]:
         yield Problem("error", message, {"strategy": "fsdp"}, True)
     if spec.quantize != "none" and not find_spec("bitsandbytes"):
         yield Problem("error", f"{spec.quantize} needs bitsandbytes. Install it.", {"quantize": "none"}, True)
+
+
+def _adamw_8bit(spec: Spec, hardware: Hardware) -> Iterator[Problem]:
+    if spec.optimizer != "adamw_8bit":
+        return
+    zero = bool(spec.deepspeed) if spec.strategy == "auto" else STRATEGIES[spec.strategy].uses_deepspeed
+    if zero or spec.offload in ("optimizer", "nvme"):
+        message = (
+            "adamw_8bit cannot run under ZeRO, which keeps fp32 master weights of its own. Use ddp or fsdp, with no "
+            "DeepSpeed settings and with offload set to none or all; or set optimizer to adamw."
+        )
+        yield Problem("error", message, {"strategy": "auto", "offload": "auto", "deepspeed": {}})
+    if old := next((gpu for gpu in gpus_used(spec, hardware) if not gpu.has_bf16), None):
+        message = f"adamw_8bit keeps the weights in bf16, which {old.name} lacks. Set optimizer to adamw."
+        yield Problem("error", message, {"optimizer": "adamw"})
+    elif spec.precision in ("fp32", "fp16"):
+        message = (
+            f"adamw_8bit keeps the weights in bf16, so it cannot train in {spec.precision}. Set precision to bf16."
+        )
+        yield Problem("error", message, {"precision": "bf16"})
 
 
 def _float8(spec: Spec, hardware: Hardware) -> Iterator[Problem]:

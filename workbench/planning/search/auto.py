@@ -23,7 +23,7 @@ OFFLOAD_NAMES = {"none": "", "optimizer": " with optimizer offload", "all": " wi
 def settle_arithmetic(spec: Spec, hardware: Hardware, model: ModelFacts) -> Spec:
     """What must be known before the model's memory can be traced."""
     gpus = gpus_used(spec, hardware)
-    precision = "bf16" if gpus else "fp32"
+    precision = "bf16" if gpus or spec.optimizer == "adamw_8bit" else "fp32"
     if not all(gpu.has_bf16 for gpu in gpus):
         precision = "fp32" if model.architecture.model_type in T5_FAMILY else "fp16"
     # int8 layers break a compiled graph into pieces, and a recurrent layer's loop would be unrolled in it.
@@ -56,7 +56,8 @@ def layouts(estimator: Estimator) -> Iterator[tuple[str, str]]:
     for name, strategy in STRATEGIES.items():
         missing = strategy.uses_deepspeed and estimator.hardware.here and not find_spec("deepspeed")
         bars_fp8 = spec.precision == "fp8" and strategy.gathers_inside_blocks
-        if strategy.takes(spec.quantize) and not (missing or bars_fp8):
+        bars_optimizer = spec.optimizer == "adamw_8bit" and strategy.uses_deepspeed
+        if strategy.takes(spec.quantize) and not (missing or bars_fp8 or bars_optimizer):
             yield from ((name, offload) for offload in strategy.offloads)
 
 

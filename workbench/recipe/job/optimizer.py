@@ -10,6 +10,7 @@ from torch import Tensor
 
 from ..choices import chosen
 from ..common import BLOCK, Group, Model
+from ..runtime.run import Runtime
 from .config import Config
 
 
@@ -44,9 +45,14 @@ def parameter_groups(cfg: Config, model: Model) -> list[Group]:
 
 
 def build_optimizer(cfg: Config, groups: list[Group]) -> torch.optim.Optimizer:
-    """Another optimizer may take this one's place. The schedule below overwrites its `lr` before every update."""
-    betas = (cfg.adam_beta1, cfg.adam_beta2)
-    return torch.optim.AdamW(groups, lr=cfg.learning_rate, betas=betas, eps=cfg.adam_epsilon, fused=True)
+    if chosen.adamw_8bit:
+        """It has 8-bit moments, and rounds bf16 weights stochastically. The schedule below overwrites its `lr`."""
+        betas = (cfg.adam_beta1, cfg.adam_beta2)
+        return Runtime.adamw_8bit(groups, lr=cfg.learning_rate, betas=betas, eps=cfg.adam_epsilon)
+    else:
+        """Another optimizer may take this one's place. The schedule below overwrites its `lr` before every update."""
+        betas = (cfg.adam_beta1, cfg.adam_beta2)
+        return torch.optim.AdamW(groups, lr=cfg.learning_rate, betas=betas, eps=cfg.adam_epsilon, fused=True)
 
 
 def learning_rate(cfg: Config, step: int, total_steps: int) -> float:

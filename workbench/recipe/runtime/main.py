@@ -4,9 +4,11 @@ import signal
 import sys
 import traceback
 from collections.abc import Callable
+from concurrent.futures import wait
 from contextlib import ExitStack
 
 from ..choices import chosen
+from .checkpoints.saving import checkpoint_writes
 from .flags import parse_flags
 from .opening import open_run
 from .processes import start_processes
@@ -36,6 +38,7 @@ def main(job: Callable[[Runtime], None]) -> None:
             raise
         finally:
             watchdog.close()
+            wait(checkpoint_writes)  # A run that fails still completes the checkpoint that it was writing.
             if chosen.sync:
                 sync_events(timeout=15 if sys.exception() else 600)
             if sys.exception():  # Leaving a broken process group can hang, so torchrun's signal must end this.

@@ -11,7 +11,6 @@ from typing import Any
 
 import torch
 import transformers
-from peft import PeftModel
 from safetensors.torch import save_file
 from torch import Tensor
 
@@ -20,9 +19,11 @@ from ..common import HEAD, Model, Tokenizer
 from ..job.config import Config
 from .checkpoints.state import JOB
 from .folders import discard, publish
+from .merging import merge_adapter
+from .model_shards import save_in_shards
 from .processor_files import copy_processor_files
 from .strategies.engine import TrainingEngine
-from .token_rows import ROW_CHANGES, changed_tables
+from .token_rows import changed_tables, with_changed_rows
 
 MODEL_CARD = ""  # The assembler writes the job's own.
 # The settings that `workbench predict` needs in order to feed the model as it was trained.
@@ -33,22 +34,13 @@ INPUT_SETTINGS = (
 
 
 def save_whole(engine: TrainingEngine, folder: Path) -> None:
-    model = engine.model
-    weights = engine.collect_weights(trained_only=False)
+    weights = engine.whole_weights(trained_only=False)
     if chosen.task == "causal_lm" and not chosen.full_tuning:
-        tables = changed_tables(engine, weights)
-    if weights:
-        state = model.state_dict()
-        if chosen.task == "causal_lm" and not chosen.full_tuning:
-            weights |= {f"{layer}.weight": table for layer, table in tables.items()}
-            state = {name: value for name, value in state.items() if not name.endswith(ROW_CHANGES)}
-        # A tied weight goes in as one tensor under each of its names, which is how transformers knows it for one.
-        first_names = {id(weight): name for name, weight in model.named_parameters()}
-        tied = {name: first_names[id(weight)] for name, weight in model.named_parameters(remove_duplicate=False)}
-        state |= {name: weights[first] for name, first in tied.items() if first in weights}
-        model.save_pretrained(folder, state_dict=state)
-        model.config.dtype = torch.float32
-        model.config.save_pretrained(folder)
+        weights = with_changed_rows(engine.model, weights)
+    if engine.fabric.is_global_zero:
+        save_in_shards(engine.model, folder, weights, torch.bfloat16 if chosen.adamw_8bit else torch.float32)
+    for _ in weights:  # The other ranks only serve their shards.
+        pass
 
 
 def token_weights(model: Model, tables: dict[str, Tensor], config: Any) -> dict[str, Tensor]:
@@ -70,7 +62,7 @@ def token_weights(model: Model, tables: dict[str, Tensor], config: Any) -> dict[
 
 def save_adapter(engine: TrainingEngine, folder: Path) -> None:
     """Every trained weight, under peft's names. peft loads a head, biases and norms along with the adapter."""
-    weights = engine.collect_weights(trained_only=True)
+    weights = dict(engine.whole_weights(trained_only=True))
     if chosen.task == "causal_lm":
         tables = changed_tables(engine, weights)
     if weights:
@@ -99,14 +91,11 @@ def save_adapter(engine: TrainingEngine, folder: Path) -> None:
 
 
 def save_merged(engine: TrainingEngine, folder: Path, build_base: Callable[[Config], Model]) -> None:
-    """The adapter is merged into a fresh fp32 base, since the one in training is sharded, rounded or quantized."""
+    """The adapter is merged into a fresh base, since the one in training is sharded, rounded or quantized."""
     with tempfile.TemporaryDirectory() as adapter:
         save_adapter(engine, Path(adapter))
         if engine.fabric.is_global_zero:
-            model = PeftModel.from_pretrained(build_base(engine.cfg), adapter, torch_device="cpu").merge_and_unload()
-            if model.can_generate():
-                model.generation_config = engine.model.generation_config
-            model.save_pretrained(folder)
+            merge_adapter(engine, adapter, folder, build_base)
 
 
 def save_model(engine: TrainingEngine, tokenizer: Tokenizer, build_base: Callable[[Config], Model] | None) -> None:

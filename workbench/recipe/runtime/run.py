@@ -18,7 +18,7 @@ from ..job.config import Config
 from .activation_checkpointing import checkpoint_activations, slice_mlps
 from .checkpoints.best import discard_best, keep_if_best, out_of_patience, restore_best
 from .checkpoints.restoring import restore_checkpoint
-from .checkpoints.saving import save_checkpoint
+from .checkpoints.saving import save_checkpoint, wait_for_checkpoint
 from .checkpoints.state import fingerprint
 from .compiling import compile_blocks, report_compile_failure
 from .cuda_graphs import GraphedForward
@@ -36,6 +36,7 @@ from .splits import read_splits
 from .step import Step
 from .stopping import require_stop_tokens, stop_as_trained
 from .strategies import Strategy
+from .strategies.adamw_8bit import AdamW8bit
 from .strategies.nvme import build_disk_op, clear_swap
 from .strategies.optimizers import OptimizerBuilder, named_groups
 from .sync import sync_files
@@ -56,6 +57,9 @@ ADAPTER_STOP_NOTE = (
 
 class Runtime(Evaluator):
     """Every rank has one, and all ranks must call its methods in the same order. Only `log` is exempt."""
+
+    if chosen.adamw_8bit:
+        adamw_8bit = AdamW8bit
 
     def __init__(self, cfg: Config, fabric: Fabric, events: EventLog, flags: set[str]) -> None:
         super().__init__(cfg, fabric)
@@ -212,6 +216,7 @@ class Runtime(Evaluator):
             self._progress.reason = "the training loop was left early"
             self._end_step(self._step)
         self._profiler.finish()
+        wait_for_checkpoint()
         if chosen.keep_best:
             restore_best(self._engine, self._events, self._validate, self._progress.history)
         self._events.phase("Saving the model")
@@ -270,10 +275,11 @@ class Runtime(Evaluator):
         self._stopping = request == STOP
         if not self._stopping:
             self._validate_if_due()
+        wait_for_checkpoint(block=False)
         if request:
             self._profiler.finish()
             progress.seconds = time.monotonic() - self._began
-            save_checkpoint(self._engine, self._events, progress)
+            save_checkpoint(self._engine, self._events, progress, overlap=not self._stopping)
             self._last_saved = time.monotonic()
 
     def _validate(self) -> Metrics:

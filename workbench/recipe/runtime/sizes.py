@@ -21,6 +21,13 @@ def loss_slices(tokens: int, vocabulary: int, compiled: bool, head_trains: bool)
 
 MLP_SLICES = 4
 OFFLOADED_PIECE = 2**22  # Activations go to the host in pieces of this many numbers.
+MOMENT_BLOCK = 64  # adamw_8bit keeps a scale for so many of a moment's numbers.
+SHARD_BYTES = 2**30  # A saved model's files are about this large, since each is first put together in memory.
+
+
+def blocks_updated_together(fused: bool) -> int:
+    """For adamw_8bit. Unless its update is compiled, every operation in it makes a temporary of this size."""
+    return 2**19 if fused else 2**16
 
 
 def zero_bucket_size(parameters: int) -> int:

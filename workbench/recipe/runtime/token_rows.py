@@ -4,7 +4,7 @@ peft's own layer for this copies the whole table in every forward pass, and make
 layer holds the change to those rows, and its output is added to the table's.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -56,6 +56,17 @@ def train_token_rows(model: Model, tokens: list[int]) -> None:
         outward.weight = inward.weight
     attach_changes(embedding, inward, tokens, embed_with_changes)
     attach_changes(head, outward, tokens, logits_with_changes)
+
+
+def with_changed_rows(model: Model, weights: Iterator[tuple[str, Tensor]]) -> Iterator[tuple[str, Tensor]]:
+    """The weights with the changes added to their tables. The changes are trained, and so come first."""
+    changes = {}
+    for name, value in weights:
+        if name.endswith(ROW_CHANGES):
+            layer = name.removesuffix(ROW_CHANGES)
+            changes[f"{layer}.weight"] = model.get_submodule(layer).changed_tokens.cpu(), value
+        else:
+            yield name, value.index_add_(0, *changes[name]) if name in changes else value
 
 
 def changed_tables(engine: TrainingEngine, weights: dict[str, Tensor]) -> dict[str, Tensor]:

@@ -7,7 +7,6 @@ from pathlib import Path
 import torch
 import torch.distributed as dist
 from safetensors import safe_open
-from safetensors.torch import save_file
 
 from ...choices import chosen
 from ...common import Metrics
@@ -17,6 +16,7 @@ from ..signals import heartbeat
 from ..strategies.engine import TrainingEngine
 from ..telemetry.events import EventLog
 from .state import History
+from .tensor_files import write_tensors
 
 
 def merit(cfg: Config, metrics: Metrics) -> float:
@@ -37,11 +37,16 @@ def out_of_patience(cfg: Config, history: History) -> str | None:
 def keep_if_best(engine: TrainingEngine, history: History) -> None:
     cfg = engine.cfg
     folder, best, step = Path(cfg.out, "best"), best_first(cfg, history)[: cfg.keep_best], max(history)
-    if step in best and (weights := engine.collect_weights(trained_only=True)):
+    if step not in best:
+        return
+    weights = engine.whole_weights(trained_only=True)
+    if engine.fabric.is_global_zero:
         folder.mkdir(exist_ok=True)
-        save_file(weights, folder / f"{step}.safetensors")
+        write_tensors(folder / f"{step}.safetensors", engine.weights, weights)
         for dropped in history.keys() - best:
             (folder / f"{dropped}.safetensors").unlink(missing_ok=True)
+    for _ in weights:  # The other ranks only serve their shards.
+        pass
 
 
 def load_mean(engine: TrainingEngine, steps: list[int]) -> None:
@@ -50,7 +55,10 @@ def load_mean(engine: TrainingEngine, steps: list[int]) -> None:
     for name in engine.trained():
         value = engine.read(name).to(engine.fabric.device, copy=True)
         if engine.fabric.is_global_zero:
-            value.copy_(torch.stack([safe_open(file, "pt").get_tensor(name) for file in files]).mean(0))
+            total = torch.zeros(value.shape)
+            for file in files:
+                total += safe_open(file, "pt").get_tensor(name)
+            value.copy_(total.div_(len(files)))
         dist.broadcast(value, 0)
         engine.write(name, value)
         heartbeat.set()

@@ -2,12 +2,15 @@
 
 import json
 import shutil
+import time
+from collections import deque
 from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from safetensors.torch import save as serialize_tensors
 from torch import Tensor
 
 from ...choices import chosen
@@ -17,15 +20,20 @@ from ..signals import heartbeat
 from ..strategies.engine import TrainingEngine
 from ..telemetry.events import EventLog
 from .best import attach_best
+from .spare_memory import spare_memory
 from .state import LOSS_SCALE_KEYS, Progress, State, checkpoint_folder, fixed_settings, whole_checkpoints
+from .tensor_files import write_tensors
 
 PART_BYTES = 2**28
+checkpoint_writes: list[Future[None]] = []  # The one that is under way, if any.
 
 
 def weight_with_state(engine: TrainingEngine, name: str, entry: State) -> Iterator[tuple[str, Tensor]]:
     """A whole weight, and then each tensor of its optimizer state. Describes them in `entry`."""
     weight = engine.read(name)
     entry |= {"shape": list(weight.shape), "updates": 0, "state": {}}
+    if chosen.adamw_8bit:
+        entry["dtype"] = "bfloat16"
     yield "weight", weight
     del weight
     state: dict[str, Any] = engine.optimizer.state[engine.master(name)]
@@ -56,36 +64,87 @@ def checkpoint_parts(engine: TrainingEngine, index: State) -> Iterator[tuple[str
     yield f"part-{number}.safetensors", part
 
 
-def save_checkpoint(engine: TrainingEngine, events: EventLog, progress: Progress) -> None:
-    """It holds whole tensors, so any strategy on any devices can resume from it, and only rank 0 needs the disk."""
+class CheckpointDraft:
+    """Rank 0's checkpoint on its way to the disk. If the disk fails, the run says so and goes on without it."""
+
+    def __init__(self, cfg: Config, events: EventLog, state: State) -> None:
+        self.cfg, self.events, self.state, self.failed = cfg, events, state, False
+        self.folder = checkpoint_folder(cfg, state["step"]).with_suffix(".partial")
+        self.held = deque[tuple[str, dict[str, Tensor]]]()
+
+    @contextmanager
+    def attempt(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            self.failed = True
+            self.held.clear()
+            shutil.rmtree(self.folder, ignore_errors=True)
+            self.events.note(f"No checkpoint at step {self.state['step']}: {error}. Any earlier ones are kept.")
+
+    def write_oldest(self) -> None:
+        name, part = self.held.popleft()
+        # With the widest types first, every tensor is aligned.
+        write_tensors(self.folder / name, part, sorted(part.items(), key=lambda item: -item[1].itemsize))
+        part.clear()
+
+    def take(self, parts: Iterator[tuple[str, dict[str, Tensor]]], room: int) -> None:
+        """Holds up to `room` bytes in memory, and writes the rest at once."""
+        with self.attempt():
+            prune_checkpoints(self.cfg)
+            self.folder.mkdir(parents=True)
+            if chosen.keep_best:
+                attach_best(self.cfg, self.folder)
+            for named_part in parts:
+                self.held.append(named_part)
+                while sum(value.nbytes for _, part in self.held for value in part.values()) > room:
+                    self.write_oldest()
+
+    def complete(self, began: float, waited: float | None = None) -> None:
+        """`waited` is how long training stood still, if it has gone on since."""
+        with self.attempt():
+            while self.held:
+                self.write_oldest()
+            files = filter(Path.is_file, self.folder.rglob("*"))
+            self.state["files"] = {path.relative_to(self.folder).as_posix(): path.stat().st_size for path in files}
+            (self.folder / "state.json").write_text(json.dumps(self.state, indent=1))
+            publish(self.folder)
+            prune_checkpoints(self.cfg)
+            seconds = time.monotonic() - began
+            self.events.emit("checkpoint", step=self.state["step"], seconds=seconds, waited_seconds=waited or seconds)
+
+
+def wait_for_checkpoint(block: bool = True) -> None:
+    """An error that ended the writing thread is raised here."""
+    if checkpoint_writes and (block or checkpoint_writes[0].done()):
+        checkpoint_writes.pop().result()
+
+
+def save_checkpoint(engine: TrainingEngine, events: EventLog, progress: Progress, overlap: bool) -> None:
+    """It holds whole tensors, so any strategy on any devices can resume from it, and only rank 0 needs the disk.
+
+    With `overlap`, as much of it as the host has room for is written while training goes on.
+    """
     events.phase("Saving a checkpoint")
+    began = time.monotonic()
+    wait_for_checkpoint()
     cfg, scale = engine.cfg, engine.loss_scale if engine.cfg.precision == "fp16" else None
     state: State = {"format": 1, **asdict(progress), "settings": fixed_settings(cfg), "weights": {}}
     if (kind := type(engine.optimizer).__name__) != "AdamW":
         state["settings"]["optimizer_class"] = kind  # As a setting, it makes a script that knows only AdamW refuse.
     state["loss_scale"] = {key: getattr(scale, key) for key in LOSS_SCALE_KEYS if hasattr(scale, key)}
-    parts = checkpoint_parts(engine, state["weights"])
+    parts, draft = checkpoint_parts(engine, state["weights"]), CheckpointDraft(cfg, events, state)
     if engine.fabric.is_global_zero:
-        draft = checkpoint_folder(cfg, progress.step).with_suffix(".partial")
-        try:
-            prune_checkpoints(cfg)
-            draft.mkdir(parents=True)
-            for name, part in parts:
-                (draft / name).write_bytes(serialize_tensors(part))
-                part.clear()
-            if chosen.keep_best:
-                attach_best(cfg, draft)
-            files = filter(Path.is_file, draft.rglob("*"))
-            state["files"] = {path.relative_to(draft).as_posix(): path.stat().st_size for path in files}
-            (draft / "state.json").write_text(json.dumps(state, indent=1))
-            publish(draft)
-            prune_checkpoints(cfg)
-            events.emit("checkpoint", step=progress.step)
-        except OSError as error:
-            shutil.rmtree(draft, ignore_errors=True)
-            events.note(f"No checkpoint at step {progress.step}: {error}. Any earlier ones are kept.")
+        steps_use_host = engine.fabric.device.type == "cpu" or asdict(cfg).get("offload", "none") != "none"
+        draft.take(parts, spare_memory(steps_use_host) if overlap else 0)
     for _ in parts:  # The other ranks only serve their shards, and rank 0 must see that through even if it failed.
         pass
+    if draft.held:
+        writer = ThreadPoolExecutor(1, "checkpoint")
+        checkpoint_writes.append(writer.submit(draft.complete, began, time.monotonic() - began))
+        writer.shutdown(wait=False)
+    elif engine.fabric.is_global_zero and not draft.failed:
+        draft.complete(began)
 
 
 def prune_checkpoints(cfg: Config) -> None:

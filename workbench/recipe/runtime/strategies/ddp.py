@@ -1,10 +1,12 @@
-"""DDP in fp32."""
+"""DDP with no fp32 master weights: in fp32 itself, or in bf16 with adamw_8bit."""
 
 from contextlib import nullcontext
 
+import torch
 from lightning.fabric import Fabric
 from torch import Tensor
 
+from ...choices import chosen
 from ...common import Batch, Group, Model
 from ...job.config import Config
 from .engine import TrainingEngine, Work
@@ -16,6 +18,10 @@ class Strategy(TrainingEngine):
 
     def __init__(self, cfg: Config, fabric: Fabric, model: Model, make: OptimizerBuilder, groups: list[Group]) -> None:
         super().__init__(cfg, fabric, model)
+        if chosen.adamw_8bit:
+            for weight in model.parameters():
+                if weight.is_floating_point():  # Buffers, such as rotary frequencies, must stay in fp32.
+                    weight.data = weight.data.to(fabric.device, torch.bfloat16).contiguous()
         self.synced = fabric.world_size > 1
         self.module = fabric.setup_module(self.module) if self.synced else self.module.to(fabric.device)
         self.weights = dict(model.named_parameters())

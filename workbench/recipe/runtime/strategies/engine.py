@@ -82,19 +82,17 @@ class TrainingEngine(Engine, ABC):
 
     @abstractmethod
     def read(self, name: str, key: str | None = None) -> Tensor:
-        """A whole weight in fp32; or, by its key, a whole tensor of that weight's optimizer state."""
+        """A whole weight, in fp32 unless it trains in bf16; or, by its key, a whole tensor of its optimizer state."""
 
     @abstractmethod
     def write(self, name: str, value: Tensor, key: str | None = None) -> None:
-        """Set what `read` gives."""
+        """Set what `read` gives. `value` may be on any device."""
 
-    def collect_weights(self, *, trained_only: bool) -> dict[str, Tensor]:
-        """Whole fp32 weights, gathered one at a time. Every rank takes part, and only rank 0 keeps them."""
+    def whole_weights(self, *, trained_only: bool) -> Iterator[tuple[str, Tensor]]:
+        """Gathered one at a time, the trained ones first. Every rank must run through it, and only rank 0 gets any."""
         frozen = [name for name, weight in self.weights.items() if not (weight.requires_grad or trained_only)]
-        weights = {}
         for name in chain(self.trained(), frozen):
             value = self.read(name)
-            if self.fabric.is_global_zero:
-                weights[name] = value.to("cpu", copy=True)
             heartbeat.set()
-        return weights
+            if self.fabric.is_global_zero:
+                yield name, value.to("cpu", copy=True)

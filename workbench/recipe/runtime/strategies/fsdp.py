@@ -9,8 +9,10 @@ from torch import Tensor
 from torch.distributed.device_mesh import DeviceMesh
 from torch.distributed.tensor import DTensor, Shard
 
+from ...choices import chosen
 from ...common import Group, Model
 from ...job.config import Config
+from .adamw_8bit import local_part
 from .engine import TrainingEngine
 from .loss_scale import LossScale
 from .optimizers import OptimizerBuilder, checked_optimizer, clip_and_step, is_fused_adamw, total_norm
@@ -31,16 +33,16 @@ def require_dtensor_support(cfg: Config, make: OptimizerBuilder, groups: list[Gr
 
 
 class Strategy(TrainingEngine):
-    """FSDP: each device holds a shard of the fp32 weights, and gathers a block only while that block runs."""
+    """FSDP: each device holds a shard of the weights, and gathers a block only while that block runs."""
 
     def __init__(self, cfg: Config, fabric: Fabric, model: Model, make: OptimizerBuilder, groups: list[Group]) -> None:
         super().__init__(cfg, fabric, model)
         assert dist.group.WORLD
         mesh = DeviceMesh.from_group(dist.group.WORLD, fabric.device.type)
-        shard_blocks(cfg, self.module, mesh, torch.float32)
+        shard_blocks(cfg, self.module, mesh, torch.bfloat16 if chosen.adamw_8bit else torch.float32)
         self.weights = dict(model.named_parameters())
         self.optimizer = checked_optimizer(self, make, groups, self.weights, sharded=True)
-        if not is_fused_adamw(self.optimizer):
+        if not chosen.adamw_8bit and not is_fused_adamw(self.optimizer):
             require_dtensor_support(cfg, make, groups, mesh)
         self.loss_scale = LossScale(cfg)
 
@@ -57,20 +59,21 @@ class Strategy(TrainingEngine):
         self.loss_scale.update(norm)
         return norm
 
-    def sharded(self, name: str, key: str | None) -> DTensor:
-        return self.optimizer.state[self.weights[name]][key] if key else self.weights[name].detach()
+    def shard(self, name: str, key: str | None) -> Tensor:
+        """This rank's rows of a weight, or of a tensor of its optimizer state."""
+        tensor = self.optimizer.state[self.weights[name]][key] if key else self.weights[name].detach()
+        return local_part(tensor) if chosen.adamw_8bit else tensor.to_local()
 
     def read(self, name: str, key: str | None = None) -> Tensor:
         # An evaluation leaves the root gathered, and saving would then reshard it on rank 0 alone.
         self.module.reshard()
-        weight = self.sharded(name, key)
-        local = weight.to_local().to(self.fabric.device)
-        missing = math.ceil(len(weight) / self.fabric.world_size) - len(local)  # The last shards may be shorter.
+        rows, local = len(self.weights[name]), self.shard(name, key).to(self.fabric.device)
+        missing = math.ceil(rows / self.fabric.world_size) - len(local)  # The last shards may be shorter.
         shards = self.gather(torch.cat([local, local.new_zeros(missing, *local.shape[1:])]))
-        return shards.flatten(0, 1)[: len(weight)].float()
+        return shards.flatten(0, 1)[:rows] if chosen.adamw_8bit else shards.flatten(0, 1)[:rows].float()
 
     def write(self, name: str, value: Tensor, key: str | None = None) -> None:
         self.module.reshard()  # An evaluation leaves the root's old weights gathered.
-        local = self.sharded(name, key).to_local()
+        local = self.shard(name, key)
         start = self.fabric.global_rank * math.ceil(len(value) / self.fabric.world_size)
         local.copy_(value[start : start + len(local)])

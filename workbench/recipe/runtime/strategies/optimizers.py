@@ -7,8 +7,10 @@ from typing import Any, TypeAlias
 import torch
 from torch import Tensor
 
+from ...choices import chosen
 from ...common import Group, Model
 from ...job.config import Config
+from .adamw_8bit import AdamW8bit
 from .engine import Engine
 
 OptimizerBuilder: TypeAlias = Callable[[Config, list[Group]], torch.optim.Optimizer]
@@ -43,6 +45,13 @@ def trial_updates(engine: Engine, make: OptimizerBuilder, groups: list[Group], i
     return torch.cat([piece.detach().flatten() for piece in pieces]) - draws[0].flatten()
 
 
+def require_plain_step(engine: Engine, make: OptimizerBuilder, groups: list[Group], name: str) -> None:
+    try:
+        trial_updates(engine, make, groups, in_pieces=False)
+    except (TypeError, RuntimeError) as error:
+        raise ValueError(f"{name} cannot take a plain step on dense gradients ({error}). Choose another.") from None
+
+
 def require_elementwise(engine: Engine, make: OptimizerBuilder, groups: list[Group], name: str) -> None:
     """An optimizer that looks at a weight's rows, columns or norm would compute something else on a shard of it."""
     whole = trial_updates(engine, make, groups, in_pieces=False)
@@ -66,13 +75,15 @@ def checked_optimizer(
         raise ValueError(f"{name} has no group with {missing[0]}. Give it all the groups, or freeze that weight.")
     if (own := optimizer.defaults.get("lr")) != cfg.learning_rate and engine.fabric.is_global_zero:
         print(f"The schedule follows learning_rate = {cfg.learning_rate}. {name}'s own lr of {own} is not used.")
-    if not is_fused_adamw(optimizer):
-        try:
-            trial_updates(engine, make, groups, in_pieces=False)
-        except (TypeError, RuntimeError) as error:
-            raise ValueError(f"{name} cannot take a plain step on dense gradients ({error}). Choose another.") from None
-        if sharded:
-            require_elementwise(engine, make, groups, name)
+    if chosen.adamw_8bit:
+        if not isinstance(optimizer, AdamW8bit):
+            fix = "To use it, export the script with the optimizer adamw, and edit that."
+            raise ValueError(f"{name} would lose small updates, since this script keeps no fp32 master weights. {fix}")
+    else:
+        if not is_fused_adamw(optimizer):
+            require_plain_step(engine, make, groups, name)
+            if sharded:
+                require_elementwise(engine, make, groups, name)
     return optimizer
 
 
