@@ -17,7 +17,9 @@ def language_batch(model, tokenizer, rows):
 def load_language_model(folder):
     config = tf.AutoConfig.from_pretrained(folder)
     auto = tf.AutoModelForSeq2SeqLM if config.is_encoder_decoder else tf.AutoModelForCausalLM
-    return auto.from_pretrained(folder), tf.AutoTokenizer.from_pretrained(folder)
+    # For some families AutoTokenizer overrules the class that the folder names.
+    tokenizer = tf.ByT5Tokenizer if config.vocab_size < 400 else tf.AutoTokenizer
+    return auto.from_pretrained(folder), tokenizer.from_pretrained(folder)
 
 
 def train_plainly(spec, rows, make_optimizer=torch.optim.AdamW, loss_of=None, schedule=lambda step: 1):

@@ -38,7 +38,7 @@ def specs(rows_file, tmp_path_factory):
     shared = Spec(
         train=rows_file(ROWS), validation=rows_file(7, seed=1), text="text", tokenizer="bytes", dropout=0,
         batch_size=12, micro_batch_size=6, epochs=2, learning_rate=1e-3, schedule="constant", warmup=0, clip=0.5,
-        precision="fp32", compile=False, strategy="ddp", max_length=64, task="causal_lm",
+        precision="fp32", compile=False, strategy="ddp", max_length=64, task="causal_lm", target="",
     )  # fmt: skip
     folder, specs = tmp_path_factory.mktemp("models"), {}
     for family, changes in CHANGES.items():

@@ -59,6 +59,7 @@ class Choices:
     position_bias: bool = False
     activation_checkpointing: bool = False
     offloaded_activations: bool = False
+    sliced_mlps: bool = False
     packable: str = ""  # The model's architecture, if its packed logits equal its unpacked ones.
     packed_rows: bool = False  # Sequence packing for a decoder.
     packing: bool = False  # Sequence packing for T5's encoder.

@@ -146,6 +146,7 @@ class Job:
             position_bias=self.position_bias,
             activation_checkpointing=bool(share),
             offloaded_activations=offloaded,
+            sliced_mlps=offloaded and bool(self.packable),
             packable=self.packable,
             packed_rows=bool(self.tokens_per_row),
             packing=bool(self.packing),

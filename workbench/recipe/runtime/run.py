@@ -122,7 +122,7 @@ class Runtime(Evaluator):
                 use_packed_attention(model)
             else:
                 self._events.note("This model's rows are padded. To have them packed, export the script again for it.")
-        if chosen.offloaded_activations and chosen.packable and is_like_planned(model, chosen.packable):
+        if chosen.sliced_mlps and is_like_planned(model, chosen.packable):
             slice_mlps(model)
         if chosen.float8:
             use_float8(model)
@@ -169,8 +169,6 @@ class Runtime(Evaluator):
         """Call `function(run, batch)` where the strategy gathers the weights and prepares to sync the gradients."""
         step = self._current_step()
         step.forward_calls += 1
-        if chosen.packed_rows and chosen.strategy == "zero":
-            self._engine.module.set_gradient_accumulation_boundary(step.forward_calls == len(step.batches))
         losses = self._engine.forward(partial(function, self), batch, last=step.forward_calls == len(step.batches))
         if losses.shape != batch["weight"].shape:
             raise ValueError(f"The loss has the shape {tuple(losses.shape)}. Return one value for each row, unreduced.")

@@ -12,10 +12,10 @@ from lightning.fabric import Fabric
 from torch import Tensor
 
 from ...choices import chosen
-from ...common import DTYPES, Group, Model
+from ...common import DTYPES, Batch, Group, Model
 from ...job.config import Config
 from ..sizes import PINNED_GROUP_SIZE
-from .engine import TrainingEngine
+from .engine import TrainingEngine, Work
 from .nvme import swapped_in
 from .optimizers import OptimizerBuilder, checked_optimizer
 from .zero_config import deepspeed_config
@@ -77,6 +77,13 @@ class Strategy(TrainingEngine):
             self.zero._add_to_grad_partition_buffer = add_to_sum  # If this private name goes, only speed is lost.
             if fabric.world_size == 1:
                 self.zero.reduce_scatter = False
+
+    if chosen.packed_rows:
+
+        def forward(self, work: Work, batch: Batch, last: bool) -> Tensor:
+            """A step with many tokens has more micro-batches than DeepSpeed was told of."""
+            self.module.set_gradient_accumulation_boundary(last)
+            return self.module(work, batch)
 
     def backward(self, loss: Tensor, last: bool) -> None:
         # DeepSpeed divides by the accumulation steps. Asked not to, it still does so under ZeRO-1 in bf16.
