@@ -17,7 +17,7 @@ from torch.utils._pytree import tree_leaves
 from workbench import Spec, plan
 from workbench.memory.device import device_memory
 from workbench.planning.probe.lookup import look_up
-from workbench.recipe.runtime.layers import checkpoint_activations
+from workbench.recipe.runtime.activation_checkpointing import checkpoint_activations
 
 sys.path.insert(0, str(Path(__file__).parents[2] / "benchmarks"))
 import memory as benchmark

@@ -90,7 +90,7 @@ def _most_useful_rows(estimator: Estimator) -> int:
 
 
 def best_for(estimator: Estimator, strategy: str, offload: str) -> Fit:
-    spec, fits = estimator.spec, []
+    spec, fits = estimator.spec, list[Fit]()
     sizes = [
         rows for rows in range(min(estimator.share, _most_useful_rows(estimator)), 0, -1) if estimator.share % rows == 0
     ]

@@ -37,8 +37,8 @@ def unpacked_problems(asked: Spec, settled: Spec, layout: str) -> Iterator[Probl
         why = "running text has no padding" if layout == "stream" else OTHER_TASKS
     else:
         return
-    severity, fix = ("warning", {"packing": "auto"}) if asked.packing is True else ("note", {})
-    yield Problem(severity, f"Sequence packing is off, because {why}.", fix)
+    message = f"Sequence packing is off, because {why}."
+    yield Problem("warning", message, {"packing": "auto"}) if asked.packing is True else Problem("note", message)
 
 
 @lru_cache(maxsize=256)

@@ -37,7 +37,7 @@ def dealt_batches(engine: Engine, table: pa.Table) -> list[Batch]:
     ranks, lengths = engine.fabric.world_size, lengths_of(table["input_ids"])
     dealt = deal_rows(lengths.tolist(), engine.accumulation_steps * ranks, ranks, token_budget(engine))
     mine = dealt[engine.fabric.global_rank :: ranks]
-    return [pad_rows(engine, table.take(rows or [lengths.argmin()]), len(rows)) for rows in mine]
+    return [pad_rows(engine, table.take(rows or [int(lengths.argmin())]), len(rows)) for rows in mine]
 
 
 def token_budget(engine: Engine) -> int:

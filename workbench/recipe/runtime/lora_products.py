@@ -35,7 +35,7 @@ class AdaptedLinear(torch.autograd.Function):
         return adapted_product(x, weight, scales, thin, b.T, False)
 
     @staticmethod
-    def backward(ctx: Any, of_result: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+    def backward(ctx: Any, of_result: Tensor) -> tuple[Tensor | None, ...]:
         x, weight, scales, a, b, thin = ctx.saved_tensors
         of_thin = of_result @ b * ctx.scaling
         of_x = adapted_product(of_result, weight, scales, of_thin, a, True)

@@ -96,7 +96,7 @@ class SlicedLoss(torch.autograd.Function):
         return losses
 
     @staticmethod
-    def backward(ctx: Any, factors: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+    def backward(ctx: Any, factors: Tensor) -> tuple[Tensor | None, ...]:
         gradients, ctx.gradients = ctx.gradients, None
         distinct = factors.unique().tolist() if any(ctx.wanted[1:3]) else []
         if gradients is None or len(distinct) > 1:

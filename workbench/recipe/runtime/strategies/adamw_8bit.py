@@ -70,7 +70,8 @@ def noise_table(device: torch.device) -> Tensor:
 def update_weight(weight: Tensor, gradient: Tensor, state: dict[str, Any], numbers: Tensor, seed: str) -> None:
     """A slice at a time, so that the temporaries are small. `seed` alone decides how it rounds."""
     blocks, table, draws = state["exp_avg_scale"].numel(), noise_table(weight.device), random.Random(seed)
-    tensors = [tensor.view(blocks, -1) for tensor in (weight, gradient.contiguous(), *map(state.get, MOMENT_KEYS))]
+    moments = [state[key] for key in MOMENT_KEYS]
+    tensors = [tensor.view(blocks, -1) for tensor in (weight, gradient.contiguous(), *moments)]
     for pieces in zip(*(tensor.split(blocks_updated_together(chosen.compile)) for tensor in tensors), strict=True):
         # A number's noise is its row's XOR its column's. A compiled kernel wants its inputs aligned to 16 bytes.
         by_row, by_column = (table[draws.randrange(0, NOISE_LENGTH - n, 4) :][:n] for n in pieces[0].shape)
