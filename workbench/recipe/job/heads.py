@@ -30,7 +30,7 @@ def change_classes(cfg: Config, model: Model) -> None:
     """The head was loaded with the checkpoint's classes. Those that stay keep their weights, and new ones are drawn."""
     *_, head = (layer for layer in model.modules() if isinstance(layer, nn.Linear))
     for name, old in list(head.named_parameters()):
-        new = old.new_zeros(len(cfg.labels), *old.shape[1:]).normal_(std=0.02 * (name == "weight"))
+        new = torch.zeros(len(cfg.labels), *old.shape[1:]).normal_(std=0.02 * (name == "weight"))
         for label, row in cfg.kept_classes.items():
             new[cfg.labels.index(label)] = old.data[row]
         setattr(head, name, nn.Parameter(new))

@@ -37,8 +37,8 @@ def set_dropout(config: Any, dropout: float) -> None:
             setattr(config, name, dropout)
 
 
-def build_model(cfg: Config, **options: Any) -> Model:
-    """The model on the CPU, in fp32. The seed decides the values of its new weights."""
+def build_model(cfg: Config) -> Model:
+    """The model on the CPU. Under run.load_model, stored weights stay in their files. The seed decides the new ones."""
     torch.manual_seed(cfg.seed)
     revision = cfg.revisions.get(cfg.model)
     if chosen.pretrained:
@@ -55,9 +55,8 @@ def build_model(cfg: Config, **options: Any) -> Model:
     if chosen.sets_dropout:
         set_dropout(config, cfg.dropout)
     if chosen.pretrained:
-        options = {"dtype": torch.float32, "ignore_mismatched_sizes": True, "output_loading_info": True, **options}
-        options["revision"] = revision
-        loaded: Any = AutoModel.from_pretrained(cfg.model, config=config, **options)
+        options = {"dtype": torch.float32, "ignore_mismatched_sizes": True, "output_loading_info": True}
+        loaded: Any = AutoModel.from_pretrained(cfg.model, config=config, revision=revision, **options)
         model, report = loaded
         new = {*report["missing_keys"], *(name for name, *_ in report["mismatched_keys"])}
         if lost := sorted(name for name in new if re.search(r"\.\d+\.|embed|shared|wte|wpe", name)):
@@ -66,7 +65,7 @@ def build_model(cfg: Config, **options: Any) -> Model:
         if not chosen.full_tuning:
             model.new_weights = new
     else:
-        model = AutoModel.from_config(config, dtype=torch.float32, **options)
+        model = AutoModel.from_config(config, dtype=torch.float32)
         head, tied = model.get_output_embeddings(), settings.get("tie_word_embeddings", True)
         if not tied and head is not None and head.weight is model.get_input_embeddings().weight:
             # transformers ties the head of Flan-T5 and mT5, whatever their configs say.

@@ -8,10 +8,9 @@ from torch import nn
 from transformers.pytorch_utils import Conv1D
 
 from ..choices import chosen
-from ..common import BLOCK, DTYPES, HEAD, TOWER, Model
+from ..common import BLOCK, HEAD, SPECIAL_LINEAR, TOWER, Model
 from .config import Config
 from .model import build_model
-from .quantizing import SPECIAL_LINEAR, quantization_options
 
 
 def add_lora(cfg: Config, model: Model) -> None:
@@ -50,7 +49,7 @@ def add_ia3(model: Model) -> None:
 
 def build_tuned_model(cfg: Config) -> Model:
     """The model with most of its weights frozen. A classification head always trains."""
-    model = build_model(cfg, **quantization_options(cfg)) if chosen.quantized else build_model(cfg)
+    model = build_model(cfg)
     trained = [weight for name, weight in model.named_parameters() if re.search(HEAD, name)]
     if chosen.pretrained:
         # So does any other weight that the checkpoint lacked.
@@ -71,7 +70,4 @@ def build_tuned_model(cfg: Config) -> Model:
         add_ia3(model)
     for weight in trained:
         weight.requires_grad_(True)
-    for weight in model.parameters():
-        if weight.is_floating_point() and not weight.requires_grad:  # In fp32 the base might not fit the device.
-            weight.data = weight.data.to(DTYPES[cfg.precision])
     return model

@@ -1,4 +1,4 @@
-"""Loading a model that is about to be sharded."""
+"""Which ranks read the model's weights."""
 
 import copy
 from collections.abc import Callable
@@ -10,16 +10,18 @@ from torch import nn
 from ..choices import chosen
 from ..common import Model
 from ..job.config import Config
+from .mapping import build_mapped
+from .quantizing import use_quantized_layers
 
 
-def load_on_rank_zero(cfg: Config, fabric: Fabric, build: Callable[[Config], Model]) -> Model:
-    """Only rank 0 reads the weights. The strategy then sends them out and shards them, a piece at a time.
+def share_shapes(fabric: Fabric, model: Model | None) -> Model:
+    """The other ranks get a copy of rank 0's model with empty weights. The strategy sends them out, one at a time.
 
-    The other ranks get a copy of rank 0's model with empty weights. One that they built on the meta device would
-    differ: its rotary buffers would be unset, and Flan-T5's separate head would be tied to the embedding.
+    One that they built on the meta device would differ: its rotary buffers would be unset, and Flan-T5's separate
+    head would be tied to the embedding.
     """
-    if fabric.is_global_zero:
-        model = build(cfg)
+    if model is not None:
+        model.only_rank_zero_has_weights = True
         shapes = {id(weight): nn.Parameter(weight.to("meta"), weight.requires_grad) for weight in model.parameters()}
         fabric.broadcast(copy.deepcopy(model, shapes))
         return model
@@ -31,8 +33,20 @@ def load_on_rank_zero(cfg: Config, fabric: Fabric, build: Callable[[Config], Mod
 
 
 def load_weights(cfg: Config, fabric: Fabric, build: Callable[[Config], Model]) -> Model:
+    """Pretrained weights stay in their files until the strategy places them."""
+
+    def load() -> tuple[Model, bool]:
+        return build_mapped(lambda: build(cfg)) if chosen.pretrained else (build(cfg), False)
+
     if chosen.loads_on_every_rank:
-        with fabric.rank_zero_first(local=True):
-            return build(cfg)
+        with fabric.rank_zero_first(local=True):  # Each node downloads it once.
+            model, _ = load()
+        if chosen.quantized:
+            use_quantized_layers(cfg, model)
+        return model
     else:
-        return load_on_rank_zero(cfg, fabric, build)
+        model, mapped = load() if fabric.is_global_zero else (None, False)
+        if chosen.strategy == "fsdp" and fabric.broadcast(mapped):  # DeepSpeed sends out rank 0's weights in any case.
+            with fabric.rank_zero_first(local=True):
+                return model or load()[0]
+        return share_shapes(fabric, model)

@@ -8,6 +8,7 @@ from torch import Tensor
 from ..common import Model, Tokenizer
 from ..job.config import Config
 from .checkpoints.state import whole_checkpoints
+from .placing import copy_to
 from .telemetry.events import EventLog
 from .token_rows import ROW_CHANGES, is_plain_lookup
 
@@ -36,6 +37,8 @@ def untrained_rows(table: Tensor, tokens: set[int], padding: int | None) -> set[
     """
     if not tokens:
         return set()
+    if torch.cuda.is_available():  # The model is not placed yet, and a CPU would take seconds.
+        table = copy_to(table, torch.device("cuda"), table.dtype)
     ids = torch.tensor(sorted(tokens), device=table.device)
     rows, total, total_length = table[ids].float(), torch.zeros_like(table[0], dtype=torch.float32), 0.0
     nearest = torch.full_like(rows[:, 0], torch.inf)

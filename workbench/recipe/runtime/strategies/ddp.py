@@ -9,6 +9,7 @@ from torch import Tensor
 from ...choices import chosen
 from ...common import Batch, Group, Model
 from ...job.config import Config
+from ..placing import place_weights
 from .engine import TrainingEngine, Work
 from .optimizers import OptimizerBuilder, checked_optimizer, clip_and_step, clip_in_kernel, is_fused_adamw, total_norm
 
@@ -18,10 +19,7 @@ class Strategy(TrainingEngine):
 
     def __init__(self, cfg: Config, fabric: Fabric, model: Model, make: OptimizerBuilder, groups: list[Group]) -> None:
         super().__init__(cfg, fabric, model)
-        if chosen.adamw_8bit:
-            for weight in model.parameters():
-                if weight.is_floating_point():  # Buffers, such as rotary frequencies, must stay in fp32.
-                    weight.data = weight.data.to(fabric.device, torch.bfloat16).contiguous()
+        place_weights(cfg, model, fabric.device, torch.bfloat16 if chosen.adamw_8bit else torch.float32)
         self.synced = fabric.world_size > 1
         self.module = fabric.setup_module(self.module) if self.synced else self.module.to(fabric.device)
         self.weights = dict(model.named_parameters())

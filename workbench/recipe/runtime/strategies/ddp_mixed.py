@@ -10,6 +10,7 @@ from torch import Tensor
 from ...choices import chosen
 from ...common import DTYPES, Batch, Group, Model
 from ...job.config import Config
+from ..placing import place_weights
 from ..sizes import sums_gradients_in_fp32
 from .engine import TrainingEngine, Work
 from .large_update import update_large_weights
@@ -28,6 +29,7 @@ class Strategy(TrainingEngine):
 
     def __init__(self, cfg: Config, fabric: Fabric, model: Model, make: OptimizerBuilder, groups: list[Group]) -> None:
         super().__init__(cfg, fabric, model)
+        place_weights(cfg, model, fabric.device, torch.float32)
         self.module.to(fabric.device)
         self.weights = dict(model.named_parameters())
         self.masters = {name: weight.data.float() for name, weight in self.weights.items() if weight.requires_grad}

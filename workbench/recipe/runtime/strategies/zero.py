@@ -4,6 +4,7 @@ import math
 import os
 import warnings
 from collections.abc import Iterator
+from unittest.mock import patch
 
 import deepspeed
 import torch
@@ -14,6 +15,7 @@ from torch import Tensor
 from ...choices import chosen
 from ...common import DTYPES, Batch, Group, Model
 from ...job.config import Config
+from ..placing import placed_weights
 from ..sizes import PINNED_GROUP_SIZE
 from .engine import TrainingEngine, Work
 from .nvme import swapped_in
@@ -53,10 +55,6 @@ class Strategy(TrainingEngine):
             groups = list(cut_groups(groups, self.weights, most))
         optimizer = checked_optimizer(self, make, groups, self.weights, sharded=True)
         config["zero_allow_untested_optimizer"] = True  # It has just been tested.
-        for weight in self.weights.values():
-            if weight.is_floating_point() and weight.dtype != dtype:
-                # Rank 0's values are about to be sent to the others, so these need not fill their memory.
-                weight.data = weight.data.to(dtype) if fabric.is_global_zero else torch.empty_like(weight, dtype=dtype)
         # DeepSpeed takes LOCAL_RANK for the GPU's index, so Fabric must stop reading the rank from there.
         local_rank, device = fabric.local_rank, fabric.device
         vars(fabric.strategy)["cluster_environment"].local_rank = lambda: local_rank
@@ -64,10 +62,16 @@ class Strategy(TrainingEngine):
         deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False  # It is optional, and takes minutes to compile.
         # DeepSpeed's calls are not ours to change, and the warnings would fill the log at every step.
         warnings.filterwarnings("ignore", r"`torch\.distributed\.\w+` is deprecated", FutureWarning)
+        # DeepSpeed sends rank 0's values to the others, so these read none.
+        placing = placed_weights(cfg, model, device, dtype, shard=fabric.global_rank)
         if cfg.strategy == "zero3":
-            deepspeed.zero.Init(module=self.module, config_dict_or_path=config, dtype=dtype)
+            # It shards each weight before it asks for the next, so the device never holds the whole model.
+            with patch.object(self.module, "parameters", lambda recurse=True: placing):
+                deepspeed.zero.Init(module=self.module, config_dict_or_path=config, dtype=dtype)
             for buffer in model.buffers():
                 buffer.data = buffer.data.to(device)
+        else:
+            list(placing)
         self.module = deepspeed.initialize(model=self.module, optimizer=optimizer, config=config)[0]
         self.zero = self.module.optimizer
         self.optimizer = self.zero.optimizer  # DeepSpeed builds an Adagrad again.
