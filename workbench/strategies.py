@@ -25,8 +25,12 @@ class Strategy:
         return not (quantize == "int8" and self.shards_weights)
 
     def loads_on_every_rank(self, quantize: str) -> bool:
-        """Otherwise rank 0 reads the weights and sends them out, which quantized weights do not allow."""
+        """Otherwise rank 0 may be the only one to read the weights, which quantized ones do not allow."""
         return self.stage == 0 or quantize != "none"
+
+    def leaves_embedding_on_host(self, quantize: str, checkpointed_share: float) -> bool:
+        """The GPU waits for each lookup, so this is only for runs that already give up speed to save memory."""
+        return self.stage == 0 and quantize != "none" and checkpointed_share == 1
 
     def uses_cuda_graphs(self, precision: str, checkpointed_share: float) -> bool:
         """Whether a packed micro-batch on one GPU is captured as a CUDA graph."""

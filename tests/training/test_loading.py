@@ -15,7 +15,7 @@ CASES = {
     "qwen3_moe/zero3": {},
     "llama/fsdp": {"tuning": "lora", "lora_variant": "dora"},
     "bert/ddp": {"target": "label"},
-    **{"t5/fsdp": {"target": "answer"}, "gpt2/zero2": {"tuning": "lora_norm"}, "qwen3_moe/ddp": {}},
+    "t5/fsdp": {"target": "answer"}, "gpt2/zero2": {"tuning": "lora_norm"}, "qwen3_moe/ddp": {},
 }
 CASES = dict(list(CASES.items())[: None if EVERYTHING else 4])
 
@@ -113,6 +113,30 @@ def test_a_base_is_quantized_as_transformers_does_it_and_predicts(spec, tiny, tm
     assert all(result.series("grad_norm")[0] > 0 for result in results.values())
     if EVERYTHING:
         assert all(len(Run(result.folder).predict(["yes the"]).prediction) == 1 for result in results.values())
+
+
+TABLE_IN_PLACE = """
+def leave_table_on_host(model, original=leave_table_on_host):
+    if "placed" not in sys.argv[2]:
+        original(model)
+        assert not len(model.get_input_embeddings().weight)
+"""
+
+
+def test_an_embedding_on_the_host_trains_and_saves_as_one_on_the_device(spec, tmp_path):
+    """The end token's rows are zero, so they train too."""
+    model = tf.AutoModelForCausalLM.from_pretrained(save_rounded(tmp_path / "base", "llama", tie_word_embeddings=False))
+    model.lm_head.weight.data[1] = 0
+    model.save_pretrained(tmp_path / "untrained")
+    tf.ByT5Tokenizer().save_pretrained(tmp_path / "untrained")
+    spec = spec.replace(model=tmp_path / "untrained", quantize="nf4", strategy="ddp", activation_checkpointing=True)
+    cases = {"lora": spec.replace(tuning="lora"), **({"ia3": spec.replace(tuning="ia3")} if EVERYTHING else {})}
+    specs = {f"{case}/{place}": spec for case, spec in cases.items() for place in ("host", "placed")}
+    specs = {name: spec.replace(devices=two_ranks()) for name, spec in specs.items()}
+    results = train_all(tmp_path, specs, ranks=2, edit=before_main(TABLE_IN_PLACE))
+    for case in cases:
+        assert any("embed_tokens" in name for name in results[f"{case}/host"].finished().weights)
+        assert_same_run(results[f"{case}/host"], results[f"{case}/placed"])
 
 
 RECORD_GROWTH = """

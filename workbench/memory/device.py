@@ -111,9 +111,10 @@ def _pass_peak(profile: Profile, setup: Setup, beside: Callable[[Moment], float]
 def _states(profile: Profile, setup: Setup) -> list[float]:
     whole = profile.weights.whole
     stage = setup.rules.stage
-    weights = setup.stored(whole) / (setup.world if stage == 3 else 1)
+    scales, stored = setup.scales(whole), setup.stored(whole) - setup.left_on_host(profile.weights)
+    weights = scales + (stored - scales) / (setup.world if stage == 3 else 1)
     gradients = setup.itemsize * whole.trained / (setup.world if stage >= 2 else 1)
     optimizer = (setup.master + trained_bytes(setup)[1]) * whole.trained / (setup.world if stage else 1)
     if setup.offload == "none":
         return [weights, gradients, optimizer]
-    return [0 if setup.offloads_weights else weights, gradients if stage == 1 else 0, 0]
+    return [scales if setup.offloads_weights else weights, gradients if stage == 1 else 0, 0]

@@ -54,6 +54,7 @@ class Weights:
     outside: Part  # What is in no block: embeddings, the head and final norms.
     largest: Part  # The largest single weight, and the largest trained one.
     largest_in_block: int
+    embedding: int  # The table that may be left on the host, or 0.
     pinning: float  # By what factor the weights grow if each is rounded up to a power of two.
     adapter_width: int  # LoRA's parameters for each unit of its rank.
 

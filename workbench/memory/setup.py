@@ -6,7 +6,7 @@ from typing import Any
 
 from ..spec import Checkpointing, checkpointed_share
 from ..strategies import STRATEGIES, Packing, Strategy
-from .profile import Part, Shape
+from .profile import Part, Shape, Weights
 
 # Bytes per parameter. nf4 adds an fp32 scale for every 64.
 QUANTIZED = {"int8": 1.0, "nf4": 0.5625}
@@ -95,6 +95,15 @@ class Setup:
         """The bytes of these weights as the model computes with them."""
         saved = self.itemsize - QUANTIZED.get(self.quantize, self.itemsize)
         return part.parameters * self.itemsize - part.quantizable * saved
+
+    def scales(self, part: Part) -> float:
+        """The bytes of those that are nf4's scales, which are neither sharded nor offloaded."""
+        return (QUANTIZED["nf4"] - 0.5) * part.quantizable * (self.quantize == "nf4")
+
+    def left_on_host(self, weights: Weights) -> int:
+        """The bytes of the embedding table, if it is not on the device."""
+        left = self.rules.leaves_embedding_on_host(self.quantize, self.checkpointed_share)
+        return self.itemsize * weights.embedding * left
 
     def zero_count(self, key: str, default: float) -> float:
         value = self.zero_settings.get(key, default)

@@ -47,6 +47,11 @@ def _update_temporaries(weights: Weights, setup: Setup) -> float:
     return 4 * numbers * (3 if setup.compile else 12) * (setup.optimizer == "adamw_8bit")
 
 
+def _placing(weights: Weights, setup: Setup) -> float:
+    """A weight is whole before it is quantized, and a layer's experts are there twice while they are stacked."""
+    return 2 * setup.itemsize * weights.largest_in_block
+
+
 def zero_bucket(weights: Weights, setup: Setup, key: str = "reduce_bucket_size") -> float:
     return setup.zero_count(key, zero_bucket_size(weights.whole.parameters))
 
@@ -79,7 +84,8 @@ def _buckets(weights: Weights, setup: Setup) -> tuple[Bucket | None, Bucket, Buc
 
 def _ddp(weights: Weights, setup: Setup) -> Footprint:
     trained, size, synced = weights.whole.trained, setup.itemsize, setup.world > 1
-    resting = setup.stored(weights.whole) + (setup.master + trained_bytes(setup)[1]) * trained
+    model = setup.stored(weights.whole) - setup.left_on_host(weights)
+    resting = model + (setup.master + trained_bytes(setup)[1]) * trained
     resting += size * trained * synced  # DDP's buckets.
     fp32_sum = bool(setup.master) and sums_gradients_in_fp32(setup.accumulation_steps)
 
@@ -91,14 +97,16 @@ def _ddp(weights: Weights, setup: Setup) -> Footprint:
     # Uncompiled, every gradient is cast to fp32 for the update.
     in_fp32 = 4 * trained + size * weights.largest.trained if setup.master and not setup.compile else 0
     gradients = max(in_fp32, (4 if fp32_sum else size) * trained)
-    return Footprint(resting, in_pass, 0, gradients + _update_temporaries(weights, setup))
+    updating = gradients + _update_temporaries(weights, setup)
+    return Footprint(resting, in_pass, in_update=updating, at_start=model + _placing(weights, setup))
 
 
 def _fsdp(weights: Weights, setup: Setup) -> Footprint:
     world, size, whole, root, block = setup.world, setup.itemsize, weights.whole, weights.outside, weights.block
     kept = 0 if setup.offloads_weights else 1 / world
     updated, moments = trained_bytes(setup)  # The shards of the gradients are of the same size as the weights'.
-    shards = setup.stored(whole) + (updated - size) * whole.trained
+    scales = setup.scales(whole)
+    shards = setup.stored(whole) - scales + (updated - size) * whole.trained
     reduced = (4 + 4 / world) * block.trained  # The last block's gradients are still on their way.
     head = _embedding_and_head(weights)[1]
 
@@ -115,12 +123,13 @@ def _fsdp(weights: Weights, setup: Setup) -> Footprint:
     reducing_root = waiting + max(size + 4, 4 + 4 / world) * root.trained
     saving = setup.stored(root) + updated * (2 + 1 / world) * weights.largest.parameters
     updating = kept * updated * whole.trained + _update_temporaries(weights, setup) * (kept > 0)
+    placing = max(updated * root.parameters, setup.stored(block) + _placing(weights, setup))
     return Footprint(
-        kept * (shards + moments * whole.trained),
+        scales + kept * (shards + moments * whole.trained),
         in_pass,
         in_evaluation=setup.stored(root) + 2 * setup.stored(block),
         in_update=max(reducing_root, saving, updating),
-        at_start=kept * shards + updated * root.parameters,
+        at_start=scales + kept * shards + placing,
     )
 
 
@@ -189,8 +198,9 @@ def _zero2(weights: Weights, setup: Setup) -> Footprint:
 
 def _zero3(weights: Weights, setup: Setup) -> Footprint:
     whole, size, world, offloaded = weights.whole, setup.itemsize, setup.world, setup.offload != "none"
-    model, on_disk = setup.stored(whole), setup.offload == "nvme"
-    resting = size * zero_bucket(weights, setup) + (0 if setup.offloads_weights else model / world)
+    model, on_disk = setup.stored(whole) - setup.scales(whole), setup.offload == "nvme"
+    resting = setup.scales(whole) + size * zero_bucket(weights, setup)
+    resting += 0 if setup.offloads_weights else model / world
     resting += 0 if offloaded else (4 + 4 + ADAM) * whole.trained / world
     copied = world > 1 or setup.offloads_weights  # Else the one share is the whole weight.
     # A weight stays gathered if the backward pass will want it again soon enough.

@@ -65,6 +65,7 @@ class Choices:
     packing: bool = False  # Sequence packing for T5's encoder.
     cuda_graphs: bool = False
     loads_on_every_rank: bool = True
+    embedding_on_host: bool = False
     nvme: bool = False
     deepspeed_settings: bool = False
     zero2_mixed_precision: bool = False

@@ -152,6 +152,7 @@ class Job:
             packing=bool(self.packing),
             cuda_graphs=bool(self.packing) and strategy.uses_cuda_graphs(spec.precision, share),
             loads_on_every_rank=strategy.loads_on_every_rank(spec.quantize),
+            embedding_on_host=data.task == "causal_lm" and strategy.leaves_embedding_on_host(spec.quantize, share),
             nvme=spec.offload == "nvme",
             deepspeed_settings=bool(spec.deepspeed),
             zero2_mixed_precision=spec.strategy == "zero2" and spec.precision != "fp32",

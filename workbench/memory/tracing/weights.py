@@ -6,6 +6,7 @@ from typing import Any
 from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
+from ...recipe.runtime.host_table import separate_embedding
 from ..profile import Part, Weights
 
 
@@ -30,6 +31,7 @@ def count_weights(model: Any, blocks: dict[str, nn.Module]) -> Weights:
         outside=part(weight for weight in everything if id(weight) not in inside),
         largest=Part(max(w.numel() for w in everything), max(w.numel() * w.requires_grad for w in everything)),
         largest_in_block=max(weight.numel() for weight in inside.values()),
+        embedding=layer.weight.numel() if (layer := separate_embedding(model)) else 0,
         pinning=sum(2 ** (w.numel() - 1).bit_length() for w in everything) / sum(w.numel() for w in everything),
         adapter_width=sum(sum(weight.shape) for weight in linear),
     )

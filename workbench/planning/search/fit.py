@@ -5,7 +5,7 @@ from functools import cached_property
 
 from ...hardware import Gpu, Hardware
 from ...memory.device import DeviceMemory, device_memory
-from ...memory.host import Disk, HostMemory, disk, host_memory
+from ...memory.host import Disk, HostMemory, Saved, disk, host_memory
 from ...memory.profile import Profile, Shape
 from ...memory.setup import Setup
 from ...memory.speed import step_seconds
@@ -131,17 +131,18 @@ class Estimator:
         device = device_memory(
             self.profile, setup if gpus or setup.offload == "nvme" else replace(setup, offload="none")
         )
-        saves_whole = spec.merge or not spec.tuning.startswith(ADAPTERS)
+        saved: Saved = "whole" if not spec.tuning.startswith(ADAPTERS) else "merged" if spec.merge else "adapter"
         sharing = max(map(spec.devices.count, spec.devices)) if isinstance(spec.devices, list) else 1
+        capacity = min(gpu.memory for gpu in gpus) // sharing if gpus else None
         seconds = step_seconds(self.profile, setup, gpus[0], self.usual) if gpus else None
         return Fit(
             setup,
             device,
-            min(gpu.memory for gpu in gpus) // sharing if gpus else None,
-            host_memory(weights, setup, None if gpus else device, saves_whole, casts_up=spec.init == "pretrained"),
+            capacity,
+            host_memory(weights, setup, device, capacity, saved, pretrained=spec.init == "pretrained"),
             self.hardware.memory,
             # A new checkpoint is written before the oldest goes.
-            disk(weights, setup, spec.keep_checkpoints + 1, spec.keep_best, saves_whole),
+            disk(weights, setup, spec.keep_checkpoints + 1, spec.keep_best, saved),
             seconds,
             seconds and spec.batch_size * (self.usual.length + self.usual.target_length) / seconds,
         )

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable
+from pathlib import Path
 
 import torch
 from lightning.fabric import Fabric
@@ -32,6 +33,14 @@ def share_shapes(fabric: Fabric, model: Model | None) -> Model:
     return empty
 
 
+def is_on_every_node(cfg: Config, fabric: Fabric) -> bool:
+    """A model on the hub is, and one in a folder may not be."""
+    here = any(Path(cfg.model).glob("*.safetensors"))
+    count = torch.tensor(float(here), device=fabric.device)
+    torch.distributed.all_reduce(count)
+    return count.item() in (0, fabric.world_size)
+
+
 def load_weights(cfg: Config, fabric: Fabric, build: Callable[[Config], Model]) -> Model:
     """Pretrained weights stay in their files until the strategy places them."""
 
@@ -46,7 +55,8 @@ def load_weights(cfg: Config, fabric: Fabric, build: Callable[[Config], Model]) 
         return model
     else:
         model, mapped = load() if fabric.is_global_zero else (None, False)
-        if chosen.strategy == "fsdp" and fabric.broadcast(mapped):  # DeepSpeed sends out rank 0's weights in any case.
+        # DeepSpeed sends out rank 0's weights in any case.
+        if chosen.strategy == "fsdp" and fabric.broadcast(mapped) and is_on_every_node(cfg, fabric):
             with fabric.rank_zero_first(local=True):
                 return model or load()[0]
         return share_shapes(fabric, model)

@@ -3,7 +3,6 @@
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -13,7 +12,9 @@ from torch import Tensor, nn
 
 from ..choices import chosen
 from ..common import BLOCK, Model
+from .mapping import build_mapped
 from .model_shards import save_in_shards
+from .placing import read_weight
 from .strategies.engine import TrainingEngine
 from .token_rows import ROW_CHANGES
 
@@ -21,11 +22,7 @@ from .token_rows import ROW_CHANGES
 def base_for_merging(engine: TrainingEngine, build_base: Callable[..., Model]) -> Model:
     """In the dtype of its files, in which it stays mapped from them. What the adapter replaces is in fp32."""
     cfg = engine.cfg
-    if chosen.pretrained:
-        unstated = cfg.model_overrides | {"dtype": None, "torch_dtype": None}  # A config may misstate its files' dtype.
-        base = build_base(replace(cfg, model_overrides=unstated), dtype="auto")
-    else:
-        base = build_base(cfg)
+    base = build_mapped(lambda: build_base(cfg))[0] if chosen.pretrained else build_base(cfg)
     trained = {name.replace(".base_layer", "") for name, weight in engine.weights.items() if weight.requires_grad}
     trained |= {name.replace(ROW_CHANGES, ".weight") for name in trained}
     for name, weight in base.named_parameters(remove_duplicate=False):
@@ -47,10 +44,14 @@ def detach_adapters(model: Model) -> dict[nn.Module, list[Model]]:
 
 def merged_weights(model: Model, adapters: dict[nn.Module, list[Model]]) -> Iterator[tuple[str, Tensor]]:
     """Each weight in fp32. The model lets go of it, and so is used up."""
+    cpu = torch.device("cpu")
     for name, weight in model.named_parameters():
-        for adapter in adapters.pop(model.get_submodule(name.rpartition(".")[0]), []):
-            adapter.float().merge()
-        value, weight.data = weight.data.float(), torch.empty(()).expand(weight.shape)
+        if (layer := model.get_submodule(name.rpartition(".")[0])) in adapters:
+            for own in layer.parameters():  # A page of a mapped file that is written to stays in memory.
+                own.data = read_weight(own, cpu, torch.float32).clone()
+            for adapter in adapters.pop(layer):
+                adapter.float().merge()
+        value, weight.data = read_weight(weight, cpu, torch.float32), torch.empty(()).expand(weight.shape)
         yield name, value
 
 

@@ -51,7 +51,7 @@ def token_weights(model: Model, tables: dict[str, Tensor], config: Any) -> dict[
         names = ["token_adapter.trainable_tokens_delta"]
         if int(transformers.__version__.split(".")[1]) < 27:  # Its own loader wants this name, and peft the first.
             names.append(f"{names[0]}.default")
-        return {f"{layer}.{name}": table[tokens] for layer, table in tables.items() for name in names}
+        return {f"{layer}.{name}": rows.clone() for layer, rows in tables.items() for name in names}
     else:
         # Only LoRA takes single rows. peft unties the tables that it replaces, so a tied one is saved twice.
         embedding, head = (name for name, layer in model.named_modules() if hasattr(layer, "row_changes"))
@@ -82,9 +82,7 @@ def save_adapter(engine: TrainingEngine, folder: Path) -> None:
         renamed = {f"base_model.model.{name}": value for name, value in weights.items()}
         save_file(renamed, folder / "adapter_model.safetensors", {"format": "pt"})
         # The base's config lies apart, since transformers takes a folder with a config.json for a whole model.
-        base = copy.copy(engine.model.config)
-        vars(base).pop("quantization_config", None)  # With it, the base's files would be taken for quantized ones.
-        base.save_pretrained(folder / "base")
+        engine.model.config.save_pretrained(folder / "base")
         if engine.model.can_generate():
             for place in (folder, folder / "base"):  # People look for it in the first, and the card in the second.
                 engine.model.generation_config.to_json_file(place / "generation_config.json")

@@ -15,8 +15,7 @@ from ..choices import chosen
 from ..common import DTYPES, Model
 from ..job.config import Config
 from .quantizing import awaits_quantizing, quantize
-
-COPIED_AT_ONCE = 2**24
+from .sizes import COPIED_AT_ONCE
 
 
 def copy_to(stored: Tensor, device: torch.device, dtype: torch.dtype, rows: Any = ...) -> Tensor:
@@ -27,7 +26,7 @@ def copy_to(stored: Tensor, device: torch.device, dtype: torch.dtype, rows: Any 
     parts, places = stored[rows].reshape(-1).split(COPIED_AT_ONCE), placed[rows].view(-1).split(COPIED_AT_ONCE)
     for part, place in zip(parts, places, strict=True):
         # All cores take part in filling a pinned buffer, and so in reading the file. The GPU does the casting.
-        place.copy_(part.pin_memory().to(device) if part.is_cpu and place.is_cuda else part)
+        place.copy_(part.pin_memory().to(device) if len(part) and part.is_cpu and place.is_cuda else part)
     return placed
 
 

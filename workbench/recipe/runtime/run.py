@@ -25,6 +25,7 @@ from .cuda_graphs import GraphedForward
 from .evaluator import Evaluator
 from .float8 import use_float8
 from .gpu_peaks import peak_tflops
+from .host_table import leave_table_on_host
 from .layers import lay_out_position_bias
 from .loading import load_weights
 from .lora_products import fuse_lora_products
@@ -134,6 +135,8 @@ class Runtime(Evaluator):
             checkpoint_activations(model, cfg.recomputed_share)
         if chosen.position_bias:
             lay_out_position_bias(model)
+        if chosen.embedding_on_host:
+            leave_table_on_host(model)
         self._events.phase("Placing the model on the devices")
         self._engine = Strategy(cfg, self.fabric, model, make_optimizer, named_groups(model, groups))
         if chosen.cuda_graphs and self.fabric.device.type == "cuda" and self.fabric.world_size == 1:

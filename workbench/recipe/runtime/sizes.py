@@ -23,6 +23,8 @@ MLP_SLICES = 4
 OFFLOADED_PIECE = 2**22  # Activations go to the host in pieces of this many numbers.
 MOMENT_BLOCK = 64  # adamw_8bit keeps a scale for so many of a moment's numbers.
 SHARD_BYTES = 2**30  # A saved model's files are about this large, since each is first put together in memory.
+PART_BYTES = 2**28  # And so are a checkpoint's.
+COPIED_AT_ONCE = 2**24  # Weights go from their files to a GPU in pieces of this many numbers.
 
 
 def blocks_updated_together(fused: bool) -> int:

@@ -10,7 +10,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ..common import Model
+from ..choices import chosen
+from ..common import DTYPES, Model
 from .strategies.engine import TrainingEngine
 
 ROW_CHANGES = ".row_changes.weight"  # How the names of those weights end.
@@ -72,12 +73,20 @@ def with_changed_rows(model: Model, weights: Iterator[tuple[str, Tensor]]) -> It
 def changed_tables(engine: TrainingEngine, weights: dict[str, Tensor]) -> dict[str, Tensor]:
     """Takes the changes out of the collected weights, and gives each table with them added, by its layer's name.
 
-    Every rank takes part, and only rank 0 gets the tables. A tied table is given once.
+    Every rank takes part, and only rank 0 gets the tables. A tied one is given once. LoRA needs only the changed rows.
     """
     tables = {}
     for name in (name for name in engine.weights if name.endswith(ROW_CHANGES)):
         layer = name.removesuffix(ROW_CHANGES)
-        table, tokens = engine.read(f"{layer}.weight"), engine.model.get_submodule(layer).changed_tokens.cpu()
+        module = engine.model.get_submodule(layer)
+        if chosen.strategy in ("ddp", "ddp_mixed"):  # The device may have no room for the table in fp32.
+            table = getattr(module, "host_table", module.weight.data)
+        else:
+            table = engine.read(f"{layer}.weight")
         if engine.fabric.is_global_zero:
-            tables[layer] = table.to("cpu", copy=True).index_add_(0, tokens, weights.pop(name))
+            dtype, tokens = DTYPES[engine.cfg.precision], module.changed_tokens.cpu()
+            if chosen.adapter == "lora":
+                tables[layer] = table[tokens].cpu().to(dtype).float() + weights.pop(name)
+            else:
+                tables[layer] = table.cpu().to(dtype).float().index_add(0, tokens, weights.pop(name))
     return tables

@@ -17,6 +17,7 @@ from ...choices import chosen
 from ...job.config import Config
 from ..folders import discard, publish
 from ..signals import heartbeat
+from ..sizes import PART_BYTES
 from ..strategies.engine import TrainingEngine
 from ..telemetry.events import EventLog
 from .best import attach_best
@@ -24,7 +25,6 @@ from .spare_memory import spare_memory
 from .state import LOSS_SCALE_KEYS, Progress, State, checkpoint_folder, fixed_settings, whole_checkpoints
 from .tensor_files import write_tensors
 
-PART_BYTES = 2**28
 checkpoint_writes: list[Future[None]] = []  # The one that is under way, if any.
 
 
