@@ -12,12 +12,14 @@ EXPERTS = {"num_key_value_heads": 2, "num_experts": 4, "num_experts_per_tok": 2,
 KINDS = MODELS | {"qwen3_moe": (tf.AutoModelForCausalLM, EXPERTS)}
 CASES = {
     "qwen3_moe/fsdp": {},
+    "bert/ddp": {"target": "label", "tuning": "lora", "lora_variant": "dora"},
     "qwen3_moe/zero3": {},
+    "qwen3_moe/ddp": {},
     "llama/fsdp": {"tuning": "lora", "lora_variant": "dora"},
-    "bert/ddp": {"target": "label"},
-    "t5/fsdp": {"target": "answer"}, "gpt2/zero2": {"tuning": "lora_norm"}, "qwen3_moe/ddp": {},
+    "t5/fsdp": {"target": "answer"},
+    "gpt2/zero2": {"tuning": "lora_norm"},
 }
-CASES = dict(list(CASES.items())[: None if EVERYTHING else 4])
+CASES = dict(list(CASES.items())[: None if EVERYTHING else 2])
 
 
 def save_rounded(folder, kind, dtype=torch.bfloat16, **shape):
@@ -132,8 +134,8 @@ def test_an_embedding_on_the_host_trains_and_saves_as_one_on_the_device(spec, tm
     spec = spec.replace(model=tmp_path / "untrained", quantize="nf4", strategy="ddp", activation_checkpointing=True)
     cases = {"lora": spec.replace(tuning="lora"), **({"ia3": spec.replace(tuning="ia3")} if EVERYTHING else {})}
     specs = {f"{case}/{place}": spec for case, spec in cases.items() for place in ("host", "placed")}
-    specs = {name: spec.replace(devices=two_ranks()) for name, spec in specs.items()}
-    results = train_all(tmp_path, specs, ranks=2, edit=before_main(TABLE_IN_PLACE))
+    specs = {name: spec.replace(devices=two_ranks() if EVERYTHING else 1) for name, spec in specs.items()}
+    results = train_all(tmp_path, specs, ranks=1 + EVERYTHING, edit=before_main(TABLE_IN_PLACE))
     for case in cases:
         assert any("embed_tokens" in name for name in results[f"{case}/host"].finished().weights)
         assert_same_run(results[f"{case}/host"], results[f"{case}/placed"])
@@ -174,7 +176,7 @@ def test_no_process_holds_the_whole_model(spec, tmp_path):
     """On a CPU a rank's shard is host memory too. The shares are of the checkpoint's size, which is in bf16."""
     shape = {"hidden_size": 512, "intermediate_size": 2048, "num_hidden_layers": 32}
     llama = spec.replace(model=save_rounded(tmp_path / "llama", "llama", **shape), precision="bf16", tuning="lora")
-    experts = save_rounded(tmp_path / "experts", "qwen3_moe", **shape, moe_intermediate_size=512)
+    experts = save_rounded(tmp_path / "moe", "qwen3_moe", **shape, moe_intermediate_size=512)
     limits = {
         "lora": (llama.replace(strategy="ddp"), 0.2),
         "nf4/fsdp": (llama.replace(strategy="fsdp", quantize="nf4"), 0.3),
@@ -182,11 +184,11 @@ def test_no_process_holds_the_whole_model(spec, tmp_path):
         "experts": (llama.replace(model=experts, strategy="fsdp"), 0.75),
         "full": (llama.replace(strategy="fsdp", tuning="full"), 1.3),  # Half of the weights, in fp32.
     }
+    limits = limits if EVERYTHING else {name: limits[name] for name in ("lora", "experts")}
     variables = {"CUDA_VISIBLE_DEVICES": "", "MALLOC_MMAP_THRESHOLD_": "65536"}  # Freed memory leaves the process.
     specs = {name: spec.replace(lora_rank=2) if spec.tuning == "lora" else spec for name, (spec, _) in limits.items()}
     edit = before_main(f"import dataclasses\n{RECORD_GROWTH}")
     for name, result in train_all(tmp_path, specs, ranks=2, edit=edit, **variables).items():
         (shares,) = result.events("shares")
-        print(name, shares)
         assert shares["loading"] < 0.1, name
         assert shares["placing"] < limits[name][1], name

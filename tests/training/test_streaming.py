@@ -86,7 +86,7 @@ def test_merging_a_layer_at_a_time_into_a_16_bit_base_equals_pefts_merge_in_fp32
         shutil.copytree(tmp_path / "bf16", base, dirs_exist_ok=True)
         spec = Spec(
             model=base, train=rows_file(4), text="text", target="answer", validation_share=0, batch_size=2, max_steps=2,
-            tuning=tuning, learning_rate=1e-2, precision="fp32", compile=False,
+            tuning=tuning, learning_rate=1e-2, precision="fp32", compile=False, tokenizer="bytes",
         )  # fmt: skip
         specs |= {tuning: spec, f"{tuning}-merged": spec.replace(merge=True)}
     results = train_all(tmp_path, specs, edit=before_main("SHARD_BYTES = 50_000"))
