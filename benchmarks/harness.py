@@ -70,7 +70,7 @@ class Harness:
         cause = trace.strip().splitlines()[-1][:300]
         tail = "" if cause in self.failures else "\n" + trace[-1100:].rstrip()
         self.failures.append(cause)
-        self.report(name, f"FAILED {tail or cause[:80]}", error=trace[-12000:])
+        self.report(name, f"FAILED {tail or cause[:80]}", error=trace[-60000:])
 
     def once(self, key: str, make: Callable[[], Any]) -> Any:
         """What several cases need is made by the first, while the others wait."""

@@ -8,6 +8,8 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from signal import SIGCONT, SIGKILL, SIGSTOP
 
+import psutil
+
 from workbench.hardware import GIB, detect
 
 SPARE_GPU, SPARE_HOST = GIB, 0.15  # The host's share is for the workers that plan, import or wait.
@@ -21,8 +23,15 @@ class Claim:
 
 
 def signal_group(group: int, number: int) -> None:
+    """The leader's descendants too, since torchrun puts each rank in a group of its own."""
+    descendants = []
+    with suppress(psutil.NoSuchProcess):
+        descendants = psutil.Process(group).children(recursive=True)
     with suppress(ProcessLookupError):
         os.killpg(group, number)
+    for process in descendants:
+        with suppress(psutil.NoSuchProcess):
+            process.send_signal(number)
 
 
 class Machine:

@@ -47,7 +47,7 @@ def measure(options: argparse.Namespace, row: Row, case: Case) -> None:
     earlier = json.loads(MEASURED.read_text()).get(case.name, {}).get("held")
     spec, threads = with_settings(spec_of(row, case.folder), options.set), {"OMP_NUM_THREADS": "2"}
     threads["TORCHINDUCTOR_COMPILE_THREADS"] = "3"
-    trial = run_trial(case, spec, Probe(spec.max_steps or 3), earlier and earlier + GIB, **threads)
+    trial = run_trial(case, spec, Probe(spec.max_steps or 3, saves=True), earlier and earlier + GIB, **threads)
     if case.machine.gpu and not (options.small or options.set):
         remember({case.name: trial.memory})
     line = memory_line(trial) + "".join(f"; {note[:80]}" for note in trial.notes)

@@ -50,6 +50,7 @@ MODELS = {
 LLAMA = {"model_type": "llama", **MODELS["Llama 3.2 1B"][1]}
 LORA, CHECKPOINTED, COMPILED = {"tuning": "lora"}, {"activation_checkpointing": True}, {"compile": True}
 FP16, FP32 = {"precision": "fp16"}, {"precision": "fp32"}
+OFFLOADED, EIGHT_BIT = {"activation_checkpointing": "offload"}, {"optimizer": "adamw_8bit"}
 SHARED_GPU = {"devices": [0, 0]}
 
 # The model; what it learns; strategy/offload; micro-batch size, tokens per row and accumulation steps; other keys.
@@ -111,7 +112,7 @@ HELD_OUT: list[Row] = [
     ("Flan-T5 base", "answers", "fsdp/all", (4, 512, 2), {}),
     ("Flan-T5 base", "short rows", "ddp/none", (64, 128, 1), COMPILED),
 ]
-# Held out too: packed rows of uneven length, of which "chats" train only their answers.
+# Held out too: packed rows, offloaded activations and adamw_8bit. "chats" train only their answers.
 PACKED: list[Row] = [
     ("Qwen3 0.6B", "chats", "ddp/none", (16, 1024, 1), LORA | COMPILED),
     ("Mistral, 8 layers", "uneven", "fsdp/none", (8, 1024, 2), COMPILED),
@@ -119,6 +120,10 @@ PACKED: list[Row] = [
     ("Phi-3, 8 layers", "chats", "zero2/none", (16, 768, 2), {}),
     ("OLMo 2, 10 layers", "uneven", "ddp/none", (32, 1024, 1), CHECKPOINTED | {"validation_share": 0}),
     ("SmolLM2 360M", "uneven", "zero3/none", (8, 512, 1), LORA | SHARED_GPU),
+    ("Qwen3 0.6B", "text", "ddp/none", (1, 8192, 1), LORA | COMPILED | OFFLOADED),
+    ("Phi-3, 8 layers", "uneven", "ddp/none", (32, 1024, 1), OFFLOADED),
+    ("Qwen3 0.6B", "uneven", "ddp/none", (16, 1024, 2), COMPILED | EIGHT_BIT),
+    ("OLMo 2, 10 layers", "text", "fsdp/none", (2, 1024, 1), EIGHT_BIT | SHARED_GPU),
 ]
 TABLES = {"calibration": CALIBRATION, "held-out": HELD_OUT, "packed": PACKED}
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from harness import Case, gib
 from random_models import saved_model
-from speed_report import memory_line
+from speed_report import memory_line, save_line
 from speed_workloads import LLAMA_8B, alpaca, full_rows, shaped, shrunk
 from trials import Figures, Probe, run_trial, settings_line
 
@@ -47,6 +47,7 @@ def targets(data: Path, tokenizer: str) -> dict[str, Target]:
         "70b-at-8b": Target(qlora.replace(gpu="24GB", devices=2, host_memory=128), Probe(2), whole=LLAMA_70B),
         "lora-alpaca": Target(chats, Probe(30, 10)),
         "nf4-alpaca": Target(chats.replace(quantize="nf4"), Probe(30, 10)),
+        "nf4-t4": Target(chats.replace(quantize="nf4", gpu="T4", host_memory=12), Probe(4, 2, before_ampere=True)),
         "8bit": Target(full.replace(optimizer="adamw_8bit", batch_size=16)),
         "gpt2-6b-save": Target(gpt2, Probe(1, saves=True, draws_on_device=True), model=""),
     }
@@ -101,6 +102,6 @@ def measure_target(options: argparse.Namespace, target: Target, case: Case) -> N
         f"{trial.tokens:,.0f} a step, loss {trial.counted[-1]['loss']:.2f}"
     )
     if probe.saves:
-        line += f", saved in {trial.of_kind('end')[0]['time'] - trial.counted[-1]['time']:.0f} s"
+        line += f", {save_line(trial)}"
     line += "".join(f"\n  note: {note[:200]}" for note in trial.notes)
     case.report(line, speed=trial.speed, planned=planned, measured=seen, events=trial.events)

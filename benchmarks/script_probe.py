@@ -85,6 +85,10 @@ def train(script: Path, probe: Probe) -> dict[str, Any]:
     code["EventLog"].emit = emit_and_measure
     if probe.draws_on_device:
         code["Runtime"].load_model = load_on_device
+    if probe.before_ampere:
+        code["has_flash_attention"] = lambda *_: False
+        torch.backends.cuda.enable_flash_sdp(False)
+        torch.backends.cuda.enable_cudnn_sdp(False)
     if not probe.saves:
         code["save_model"] = lambda *_, **__: None
     sys.argv = [str(script), "--out", str(script.parent / "run")]

@@ -42,6 +42,7 @@ def parse(arguments: list[str] | None = None) -> tuple[argparse.Namespace, Cases
     add("workloads", nargs="*")
     add("--peers", nargs="*", help="only these: trl, unsloth, or variants of Trainer")
     add("--only-peers", action="store_true", help="leave the script out")
+    add("--rehearse", action="store_true", help="only see that trl and unsloth run, on a model of two layers")
     add("--peer-rows", nargs="+", type=int, help="these micro-batches, in place of each Trainer's own")
     add("--pair-tokenizer", type=name_or_path, default=PAIR_TOKENIZER)
     add("--deepspeed-config", type=name_or_path, help="for the deepspeed peer, which is left out without it")

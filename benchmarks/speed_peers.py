@@ -96,7 +96,7 @@ def run_tuner(options: argparse.Namespace, work: Workload, peer: str, case: Case
     def report_tries(tries: list[Figures], rehearsed: bool = False) -> None:
         for error in dict.fromkeys(one["error"] for one in tries if one.get("error")):
             case.harness.fail(case.name, error)
-        if not rehearsed:
+        if options.rehearse or not rehearsed:
             outcomes = [f"{one['setting']} {one['speed']:,.0f}" for one in tries]
             case.report("tried " + "; ".join(outcomes).replace(" padding-free", ""), tries=tries)
         elif not any(one["speed"] for one in tries):
@@ -111,6 +111,8 @@ def run_tuner(options: argparse.Namespace, work: Workload, peer: str, case: Case
             )
         finally:
             rehearsal.close()
+    if options.rehearse:
+        return
     worker = case.worker(*TUNERS[peer], **environment)
     model = with_tokenizer(case, saved_model(case, "llama-8b", LLAMA_8B, options.small), settled["tokenizer"])
     worker.call("os:getpid", seconds=case.timeout)

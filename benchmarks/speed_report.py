@@ -28,6 +28,7 @@ def report_speed(case: Case, trial: Trial, top_kernels: int) -> None:
     ]
     lines += [launch_line(trial)] if trial.probe.launch else []
     lines += [checkpoint_line(trial)] if trial.probe.checkpoint else []
+    lines += [save_line(trial)] if trial.probe.saves else []
     lines += [profile_lines(step["profile"], top_kernels) for step in steps if "profile" in step]
     lines += [f"note: {note[:200]}" for note in trial.notes]
     case.report("\n  ".join(lines), speed=trial.speed, planned=planned, measured=trial.memory, events=trial.events)
@@ -63,6 +64,10 @@ def checkpoint_line(trial: Trial) -> str:
     written = [f"{event['time'] - steps[at - 1]['time']:.1f} s" for event in trial.of_kind("checkpoint")] or ["NEVER"]
     stood = steps[at]["wall"] - steps[at]["seconds"]
     return f"checkpoint: training stood for {stood:.2f} s and lost {waited:.2f} s in all; written after {written[0]}"
+
+
+def save_line(trial: Trial) -> str:
+    return f"saved in {trial.of_kind('end')[0]['time'] - trial.of_kind('step')[-1]['time']:.0f} s"
 
 
 def profile_lines(profile: Figures, top_kernels: int) -> str:

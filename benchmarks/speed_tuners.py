@@ -33,7 +33,7 @@ class Setting:
 
 SETTINGS = {
     "trl": [Setting(2), Setting(4), Setting(1), Setting(1, checkpointed=True), Setting(4, padded=True)],
-    "unsloth": [Setting(1), Setting(2), Setting(1, checkpointed=True), Setting(1, without_xformers=True)],
+    "unsloth": [Setting(1), Setting(2), Setting(1, without_xformers=True), Setting(4, padded=True)],
 }
 
 

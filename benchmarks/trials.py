@@ -31,6 +31,7 @@ class Probe:
     saves: bool = False
     draws_on_device: bool = False
     memory_cap: int | None = None
+    before_ampere: bool = False  # Attention does without the kernels that such a GPU lacks.
     launch: str = ""  # "shared" or "alone": the process starts only once it has its room, and its start is timed.
 
     @property
