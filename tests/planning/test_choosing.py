@@ -26,7 +26,7 @@ XL = Spec(model="gpt2-xl", tokenizer="bytes", max_length=1024, batch_size=32)
 def test_auto_compiles_in_16_bits_and_shards_or_offloads_only_when_it_must():
     tuned = plan(XL.replace(gpu="H100"))
     assert (tuned.spec.strategy, tuned.spec.precision, tuned.spec.micro_batch_size) == ("ddp", "bf16", 16)
-    assert all(name in tuned.script for name in ("compile_blocks", "fused_head_losses", "masters", "fused=True"))
+    assert all(name in tuned.script for name in ("compile_blocks", "sliced_losses", "masters", "fused=True"))
     sharded, offloaded = (plan(XL.replace(gpu="RTX 4090", devices=count)) for count in (4, 1))
     assert (sharded.spec.strategy != "ddp", sharded.spec.offload) == (True, "none")
     assert offloaded.spec.offload in ("optimizer", "all")

@@ -42,7 +42,7 @@ class DeviceMemory:
 
 def device_memory(profile: Profile, setup: Setup) -> DeviceMemory:
     usual = _device_memory(profile, setup)
-    if setup.accumulation_steps > 1 or setup.without_padding.rows == setup.shape.rows:
+    if setup.accumulation_steps > 1 or setup.without_padding.filled == 1:
         return usual
     # A step with too many tokens is packed into two micro-batches, and the second runs beside the first's gradients.
     split = replace(setup, accumulation_steps=2, tokens_per_row=SPLIT_SHARE * setup.tokens_per_row)

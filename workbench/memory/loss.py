@@ -18,7 +18,7 @@ class LossMoment(Moment):
 
     def slice_bytes(self, shape: Shape, itemsize: int, compiled: bool) -> float:
         """As if every token were trained."""
-        tokens = math.ceil(shape.rows * (shape.target_length or shape.length))
+        tokens = math.ceil(shape.filled * shape.rows * (shape.target_length or shape.length))
         compiled = compiled and self.has_gradients  # Evaluation is not compiled.
         logits = tokens * self.vocabulary / loss_slices(tokens, self.vocabulary, compiled, self.head_trains)
         # Compiled, there are the logits and their gradient. Otherwise the softmax and its gradients are kept in fp32.

@@ -15,10 +15,11 @@ class Shape:
     rows: int
     length: int
     target_length: int = 0  # Of an encoder-decoder's targets.
+    filled: float = 1  # With the padding taken out, the tokens would fill this share of the rows.
 
     def size(self, polynomial: Bytes) -> float:
         return sum(
-            factor * self.rows**rows * self.length**inputs * self.target_length**targets
+            factor * (self.filled * self.rows) ** rows * self.length**inputs * self.target_length**targets
             for (rows, inputs, targets), factor in polynomial.items()
         )
 

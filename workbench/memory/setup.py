@@ -52,7 +52,7 @@ class Setup:
     @property
     def without_padding(self) -> Shape:
         """At worst a decoder's packed tokens all belong to rows of the greatest length."""
-        return replace(self.shape, rows=self.tokens / self.shape.length) if self.tokens_per_row else self.shape
+        return replace(self.shape, filled=self.tokens / (self.shape.rows * self.shape.length))
 
     @property
     def offloads_activations(self) -> bool:

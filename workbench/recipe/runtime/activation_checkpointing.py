@@ -48,8 +48,13 @@ def in_slices(forward: Callable[..., Any], hidden: Tensor, *args: Any, **kwargs:
     """Each slice of the tokens is checkpointed, so the backward pass holds one slice's activations at a time."""
     if args or kwargs or not torch.is_grad_enabled():
         return forward(hidden, *args, **kwargs)
-    slices = [checkpoint(forward, part, use_reentrant=False) for part in hidden.chunk(MLP_SLICES, -2)]
-    return tree_map(lambda *parts: None if parts[0] is None else torch.cat(parts, -2), *slices)
+
+    def joined(*parts: Any) -> Tensor | None:
+        whole = None if parts[0] is None else torch.cat(parts, -2)
+        return whole.view(*hidden.shape[:-1], -1) if whole is not None and whole.ndim == 3 else whole
+
+    slices = hidden.flatten(0, -2)[None].chunk(MLP_SLICES, 1)
+    return tree_map(joined, *(checkpoint(forward, part, use_reentrant=False) for part in slices))
 
 
 def slice_mlps(model: Model) -> None:
