@@ -3,9 +3,11 @@
     python benchmarks/gpu_tests.py TESTS ...
 
 Each of TESTS is a file of tests/training, without test_ and .py. A colon and an expression for pytest's -k may follow.
+TESTS_PYTHON may name the Python in which the tests' own packages are installed.
 """
 
 import argparse
+import os
 import subprocess
 import sys
 from functools import partial
@@ -21,16 +23,18 @@ ROOT = Path(__file__).resolve().parents[1]
 def run_pytest(selection: str, folder: Path) -> tuple[int, str]:
     file, _, expression = selection.partition(":")
     arguments = [f"tests/training/test_{file}.py", "-k", expression, "-q", "--tb=short", f"--basetemp={folder}"]
-    done = subprocess.run([sys.executable, "-m", "pytest", *arguments], cwd=ROOT, stdout=subprocess.PIPE, text=True)
-    return done.returncode, done.stdout
+    command = [sys.executable, "-m", "pytest", *arguments]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=False)
+    return done.returncode, done.stderr + done.stdout
 
 
 def run_tests(selection: str, case: Case) -> None:
-    worker = case.worker(OMP_NUM_THREADS="1", TORCHINDUCTOR_COMPILE_THREADS="2")
+    python = os.environ.get("TESTS_PYTHON", sys.executable)
+    worker = case.worker(python=python, OMP_NUM_THREADS="1", TORCHINDUCTOR_COMPILE_THREADS="2")
     with case.room(4 * GIB, 8 * GIB):
         status, output = worker.call("gpu_tests:run_pytest", selection, case.folder / "tests", seconds=case.timeout)
     if status:
-        case.harness.fail(case.name, output or f"pytest ended with status {status}.")
+        case.harness.fail(case.name, f"pytest ended with status {status}.\n{output}")
     else:
         case.report(output.strip().splitlines()[-1])
 

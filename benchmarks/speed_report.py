@@ -17,15 +17,15 @@ def report_speed(case: Case, trial: Trial, top_kernels: int) -> None:
     )
     recompiled = {late["step"]: late["graphs"] - early["graphs"] for early, late in pairwise(steps)}
     recompiled = {step: count for step, count in recompiled.items() if count}
-    lines = [
+    speed = (
         f"{trial.speed:,.0f} tokens/s (plan {planned['speed'] or 0:,.0f}), {settings_line(planned)}, "
         f"{trial.tokens:,.0f} tokens a step, padding {medians['padding']:.0%}, {medians['tflops']:.0f} TFLOPS, "
         f"step {medians['wall'] * 1e3:.0f} ms ({parts}), slowest {max(step['wall'] for step in counted) * 1e3:.0f}, "
-        f"loss {steps[0]['loss']:.2f} to {steps[-1]['loss']:.2f}",
-        memory_line(trial) + f", first step {steps[0]['seconds']:.0f} s, {steps[0]['graphs']} graphs, then "
-        f"{sum(recompiled.values())} more"
-        + (f" at steps {list(recompiled)}: {steps[-1]['guards'][-1:]}" * bool(recompiled)),
-    ]
+        f"loss {steps[0]['loss']:.2f} to {steps[-1]['loss']:.2f}"
+    )
+    graphs = f"{steps[0]['graphs']} graphs, then {sum(recompiled.values())} more"
+    graphs += f" at steps {list(recompiled)}: {steps[-1]['guards'][-1:]}" if recompiled else ""
+    lines = [speed, f"{memory_line(trial)}, first step {steps[0]['seconds']:.0f} s, {graphs}"]
     lines += [launch_line(trial)] if trial.probe.launch else []
     lines += [checkpoint_line(trial)] if trial.probe.checkpoint else []
     lines += [save_line(trial)] if trial.probe.saves else []

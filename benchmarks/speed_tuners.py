@@ -15,6 +15,7 @@ from kernel_profile import end_profile, start_profile
 from serving import tell
 
 GPU = torch.cuda.is_available()
+DTYPE = torch.bfloat16 if GPU else torch.float32  # Most CPUs take minutes over a step in bf16.
 LINEAR = ["q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj"]
 Rows = list[dict[str, list[int]]]  # Those of one step.
 
@@ -22,7 +23,6 @@ Rows = list[dict[str, list[int]]]  # Those of one step.
 @dataclass(frozen=True)
 class Setting:
     accumulation_steps: int
-    checkpointed: bool = False
     padded: bool = False
     without_xformers: bool = False
 
@@ -31,8 +31,9 @@ class Setting:
         return " ".join([f"micro={rows // self.accumulation_steps}", *words, *["padding-free"] * (not self.padded)])
 
 
+# None has activation checkpointing, since these rows fit an H100 without it.
 SETTINGS = {
-    "trl": [Setting(2), Setting(4), Setting(1), Setting(1, checkpointed=True), Setting(4, padded=True)],
+    "trl": [Setting(2), Setting(4), Setting(1), Setting(4, padded=True)],
     "unsloth": [Setting(1), Setting(2), Setting(1, without_xformers=True), Setting(4, padded=True)],
 }
 
@@ -46,10 +47,10 @@ def load_for_trl(job: dict[str, Any]) -> Any:
     options: dict[str, Any] = {"attn_implementation": "flash_attention_2" if find_spec("flash_attn") else "sdpa"}
     if job["quantize"] == "nf4":
         options["quantization_config"] = BitsAndBytesConfig(
-            load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_compute_dtype=torch.bfloat16
+            load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_compute_dtype=DTYPE
         )
     device = "cuda" if GPU else "cpu"
-    model = AutoModelForCausalLM.from_pretrained(job["model"], dtype=torch.bfloat16, device_map=device, **options)
+    model = AutoModelForCausalLM.from_pretrained(job["model"], dtype=DTYPE, device_map=device, **options)
     lora = LoraConfig(r=job["lora_rank"], lora_alpha=job["lora_alpha"], target_modules=LINEAR, task_type="CAUSAL_LM")
     return get_peft_model(model, lora, autocast_adapter_dtype=False)  # Adapters in bf16 are the faster.
 
@@ -58,7 +59,7 @@ def load_for_unsloth(job: dict[str, Any]) -> Any:
     from unsloth import FastLanguageModel
 
     model, _ = FastLanguageModel.from_pretrained(
-        job["model"], max_seq_length=job["max_length"], dtype=torch.bfloat16, load_in_4bit=job["quantize"] == "nf4"
+        job["model"], max_seq_length=job["max_length"], dtype=DTYPE, load_in_4bit=job["quantize"] == "nf4"
     )
     return FastLanguageModel.get_peft_model(model, job["lora_rank"], LINEAR, job["lora_alpha"])
 
@@ -95,13 +96,13 @@ def train(model: Any, job: dict[str, Any], setting: Setting, steps: list[Rows]) 
         steps = [sorted(rows, key=lambda row: -len(row["input_ids"])) for rows in steps]
     if attention := sys.modules.get("unsloth.utils.attention_dispatch"):
         vars(attention)["HAS_XFORMERS"] = attention.xformers is not None and not setting.without_xformers
-        model._unsloth_gradient_checkpointing = setting.checkpointed  # It overrules the trainer's setting.
-    elif not setting.checkpointed:
+        model._unsloth_gradient_checkpointing = False  # It overrules the trainer's setting.
+    else:
         model.gradient_checkpointing_disable()
     arguments = SFTConfig(
         output_dir="trainer", per_device_train_batch_size=len(steps[0]) // setting.accumulation_steps,
-        gradient_accumulation_steps=setting.accumulation_steps, max_steps=len(steps), bf16=True, use_cpu=not GPU,
-        learning_rate=job["learning_rate"], gradient_checkpointing=setting.checkpointed, optim="adamw_torch_fused",
+        gradient_accumulation_steps=setting.accumulation_steps, max_steps=len(steps), bf16=GPU, use_cpu=not GPU,
+        learning_rate=job["learning_rate"], gradient_checkpointing=False, optim="adamw_torch_fused",
         padding_free=not setting.padded, max_length=None, use_liger_kernel=GPU and not attention, save_strategy="no",
         train_sampling_strategy="sequential", report_to="none", disable_tqdm=True, logging_steps=1000,
     )  # fmt: skip

@@ -78,6 +78,8 @@ def workloads(data: Path, pair_tokenizer: str = PAIR_TOKENIZER) -> dict[str, Wor
 def shrunk(spec: Spec) -> Spec:
     """For a CPU: 4 layers of width 256, and 16 rows of at most 128 tokens a step."""
     if spec.init == "pretrained":  # Its shape was shrunk as it was saved.
+        if spec.optimizer == "adamw_8bit":  # It computes in bf16, at which most CPUs are very slow.
+            return spec.replace(max_length=8, batch_size=1, max_rows=100)
         return spec.replace(max_length=64, batch_size=min(spec.batch_size, 8))
     shape = spec.model_overrides | SMALL[spec.model] | {"vocab_size": 4096 if spec.tokenizer == "bytes" else 32128}
     shape |= {"bos_token_id": 1, "eos_token_id": 1}

@@ -131,11 +131,11 @@ def run_trial(case: Case, spec: Spec, probe: Probe, room: int | None = None, **e
         def train(rank: Worker) -> dict[str, int]:
             try:
                 return dict(rank.call("script_probe:train", script, probe, seconds=case.timeout, event=record))
-            except Exception as error:
+            except Exception:
                 last = trial.events[-1] if trial.events else {}
                 case.report(f"{settings_line(trial.planned)}, stopped after {last.get('message') or last.get('step')}",
                             planned=trial.planned, events=trial.events, host=rank.peaks)  # fmt: skip
-                raise error
+                raise
 
         with ThreadPoolExecutor(count) as pool:
             peaks = list(pool.map(train, ranks))
