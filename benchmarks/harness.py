@@ -12,7 +12,7 @@ import threading
 import time
 import traceback
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from queue import LifoQueue
@@ -148,7 +148,7 @@ def run_cases(options: argparse.Namespace, *lists: Cases) -> None:
             except Exception as error:
                 harness.fail(name, str(error) if isinstance(error, WorkerError) else traceback.format_exc())
 
-    names = {}
+    names: dict[Future[None], str] = {}
     try:
         for cases in lists:
             pool = ThreadPoolExecutor(options.jobs)

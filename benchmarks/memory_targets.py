@@ -89,6 +89,8 @@ def measure_target(options: argparse.Namespace, target: Target, case: Case) -> N
         spec = spec.replace(model=saved_model(case, "llama-8b", LLAMA_8B, options.small))
     if spec.gpu:
         probe = replace(probe, memory_cap=gpu_named(spec.gpu).memory - OUTSIDE_TORCH)
+    if spec.devices == [0, 0]:  # Each rank has a cap of its own, where the planner would halve the named GPU.
+        spec = spec.replace(gpu=None)
     if options.small:
         spec = shrunk(spec).replace(gpu=None, compile=False)
         probe = replace(probe, steps=min(probe.steps, 4), warm_up=probe.warm_up and min(probe.warm_up, 2))
