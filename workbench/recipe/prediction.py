@@ -37,7 +37,6 @@ def load_as_trained(cfg: Config, device: torch.device, name: str, **options: Any
     model, _ = build_mapped(build)
     if chosen.quantized and chosen.adapter:
         use_quantized_layers(cfg, model)
-        model.is_loaded_in_4bit, model.is_loaded_in_8bit = cfg.quantize == "nf4", cfg.quantize == "int8"  # For peft.
     place_weights(cfg, model, device, DTYPES[cfg.precision])
     return model
 
@@ -50,6 +49,9 @@ def load_saved_model(cfg: Config, device: torch.device) -> Model:
             register_remote_code(cfg, str(base_name))
         options = {"config": AutoConfig.from_pretrained(settings), "revision": adapter.revision}
         base = load_as_trained(cfg, device, str(base_name), ignore_mismatched_sizes=True, **options)
+        # peft then takes its layers for a quantized base. Those of IA3 would return fp32.
+        if chosen.quantized and adapter.peft_type == "LORA":
+            base.is_loaded_in_4bit, base.is_loaded_in_8bit = cfg.quantize == "nf4", cfg.quantize == "int8"
         if base.can_generate():
             base.generation_config = GenerationConfig.from_pretrained(settings)
         model = PeftModel.from_pretrained(base, cfg.model).get_base_model()
