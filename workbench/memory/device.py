@@ -56,7 +56,7 @@ def _device_memory(profile: Profile, setup: Setup) -> DeviceMemory:
     evaluation = max(size_at(moment, scored, setup.itemsize, profile.itemsize, False) for moment in profile.evaluation)
     evaluation *= setup.evaluates
     cache = setup.shape.rows * setup.generated * profile.cache_width * setup.itemsize
-    unpacked = setup.itemsize * weights.largest_in_block * (setup.quantize != "none")
+    unpacked = setup.itemsize * weights.dequantized(setup.quantize)
     above_rest = max(fullest, evaluation + cache + held.in_evaluation) + unpacked
     if setup.cuda_graphs:  # A graph keeps its memory to itself, and is captured beside a warm-up's gradients.
         above_rest = fullest + setup.itemsize * weights.whole.trained + evaluation

@@ -40,7 +40,8 @@ class Moment:
 class Part:
     parameters: int
     trained: int
-    quantizable: int = 0  # Those in the blocks' frozen linear layers.
+    quantizable: int = 0  # Those in the blocks' frozen linear layers and stacked experts.
+    experts: int = 0  # Those of the quantizable ones that are in stacked experts, which only nf4 takes.
 
     @property
     def frozen(self) -> int:
@@ -57,6 +58,12 @@ class Weights:
     embedding: int  # The table that may be left on the host, or 0.
     pinning: float  # By what factor the weights grow if each is rounded up to a power of two.
     adapter_width: int  # LoRA's parameters for each unit of its rank.
+    largest_linear: int = 0  # Of the quantizable weights, the most that a linear layer dequantizes at once.
+    largest_experts: int = 0  # And the most that stacked experts do.
+
+    def dequantized(self, quantize: str) -> int:
+        """The most weights that exist in the model's dtype as well, for the length of one product."""
+        return {"none": 0, "int8": self.largest_linear}.get(quantize, max(self.largest_linear, self.largest_experts))
 
 
 @dataclass(frozen=True)

@@ -94,7 +94,7 @@ class Setup:
     def stored(self, part: Part) -> float:
         """The bytes of these weights as the model computes with them."""
         saved = self.itemsize - QUANTIZED.get(self.quantize, self.itemsize)
-        return part.parameters * self.itemsize - part.quantizable * saved
+        return part.parameters * self.itemsize - (part.quantizable - part.experts * (self.quantize == "int8")) * saved
 
     def scales(self, part: Part) -> float:
         """The bytes of those that are nf4's scales, which are neither sharded nor offloaded."""

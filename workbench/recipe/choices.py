@@ -44,6 +44,7 @@ class Choices:
     trains_norms: bool = False
     quantized: bool = False
     experts: bool = False  # The model has stacked experts, which LoRA and nf4 reach too.
+    expert_lora: bool = False  # Not as DoRA, which peft lacks for them.
     merge: bool = False
     layerwise_decay: bool = False
     adamw_8bit: bool = False

@@ -16,6 +16,7 @@ from .job.config import Config
 from .job.model import register_remote_code
 from .job.tasks import AutoModel, predict
 from .runtime.evaluator import Evaluator
+from .runtime.experts import unpacked_shapes, use_grouped_experts
 from .runtime.mapping import build_mapped
 from .runtime.placing import place_weights
 from .runtime.quantizing import use_quantized_layers
@@ -52,7 +53,10 @@ def load_saved_model(cfg: Config, device: torch.device) -> Model:
         base = load_as_trained(cfg, device, str(base_name), ignore_mismatched_sizes=True, **options)
         if base.can_generate():
             base.generation_config = GenerationConfig.from_pretrained(settings)
-        model = PeftModel.from_pretrained(base, cfg.model).get_base_model()
+        with unpacked_shapes(base):
+            model = PeftModel.from_pretrained(base, cfg.model).get_base_model()
+        if chosen.experts:
+            use_grouped_experts(model)
         for layer in model.modules():
             if isinstance(layer, TrainableTokensLayer):
                 layer.merge()  # Or it would copy the whole table for each generated token.

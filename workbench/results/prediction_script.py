@@ -68,6 +68,7 @@ def prediction_script(model: SavedModel, location: str | list[str], reading: Spe
         pooling=inputs["pooling"],
         adapter="saved" * (model.folder / "adapter_config.json").exists(),
         quantized="quantize" in inputs,
+        experts=inputs.get("experts", False),  # Without the key, the experts had neither LoRA nor nf4.
         remote_code=bool(inputs.get("trust_remote_code")),
     )
     defaults = {

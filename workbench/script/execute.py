@@ -24,8 +24,17 @@ def load_code(job: Job, *entry_points: str, **changed_choices: Any) -> Any:
 def load_model_code(job: Job, *entry_points: str) -> Any:
     """The same with `build`, which makes the model as the job trains it."""
     builder = "job.model.build_model" if job.spec.tuning == "full" else "job.tuning.build_tuned_model"
+    grouped = ["runtime.experts.use_grouped_experts"] * bool(job.experts and job.adapter)
+    entry_points = (*entry_points, *grouped)
     code = load_code(job, builder, "job.model.register_remote_code", "runtime.layers.find_blocks", *entry_points)
     if job.spec.trust_remote_code:
         code.register_remote_code(code.Config(), job.spec.model)
-    code.build = getattr(code, builder.rpartition(".")[2])
+
+    def build(cfg: Any) -> Any:
+        model = getattr(code, builder.rpartition(".")[2])(cfg)
+        if grouped:
+            code.use_grouped_experts(model)
+        return model
+
+    code.build = build
     return code

@@ -133,6 +133,7 @@ class Job:
             trains_norms="norm" in spec.tuning,
             quantized=spec.quantize != "none",
             experts=self.experts,
+            expert_lora=self.experts and spec.lora_variant != "dora",
             merge=bool(self.adapter) and spec.merge,
             layerwise_decay=spec.lr_decay != 1,
             adamw_8bit=spec.optimizer == "adamw_8bit",

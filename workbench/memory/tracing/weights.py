@@ -1,27 +1,32 @@
 """A model's weights, counted by where they lie and whether they train."""
 
+import re
 from collections.abc import Iterable
 from typing import Any
 
 from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
+from ...recipe.common import SPECIAL_LINEAR
 from ...recipe.runtime.host_table import separate_embedding
+from ...recipe.stacked_experts import dequantized_at_once, expert_shapes
 from ..profile import Part, Weights
 
 
 def count_weights(model: Any, blocks: dict[str, nn.Module]) -> Weights:
+    layers = [named for prefix, block in blocks.items() for named in block.named_modules(prefix=prefix)]
     linear = [
-        module.weight
-        for block in blocks.values()
-        for name, module in block.named_modules()
-        if isinstance(module, nn.Linear | Conv1D) and "lora_" not in name
+        layer.weight
+        for name, layer in layers
+        if isinstance(layer, nn.Linear | Conv1D) and "lora_" not in name and not re.match(SPECIAL_LINEAR, name)
     ]
-    quantizable = {id(weight) for weight in linear if not weight.requires_grad}
+    stacks = [getattr(layer, name) for _, layer in layers for name in expert_shapes(layer)]
+    experts = {id(weight) for weight in stacks if not weight.requires_grad}
+    quantizable = experts | {id(weight) for weight in linear if not weight.requires_grad}
 
     def part(weights: Iterable[Tensor]) -> Part:
-        counts = [(w.numel(), w.numel() * w.requires_grad, w.numel() * (id(w) in quantizable)) for w in weights]
-        return Part(*(sum(count[column] for count in counts) for column in range(3)))
+        kinds = [(w.numel(), (True, w.requires_grad, id(w) in quantizable, id(w) in experts)) for w in weights]
+        return Part(*(sum(size for size, kind in kinds if kind[column]) for column in range(4)))
 
     inside = {id(weight): weight for block in blocks.values() for weight in block.parameters()}
     everything = list(model.parameters())
@@ -33,5 +38,7 @@ def count_weights(model: Any, blocks: dict[str, nn.Module]) -> Weights:
         largest_in_block=max(weight.numel() for weight in inside.values()),
         embedding=layer.weight.numel() if (layer := separate_embedding(model)) else 0,
         pinning=sum(2 ** (w.numel() - 1).bit_length() for w in everything) / sum(w.numel() for w in everything),
-        adapter_width=sum(sum(weight.shape) for weight in linear),
+        adapter_width=sum(sum(weight.shape) for weight in linear) + sum(len(w) * sum(w.shape[1:]) for w in stacks),
+        largest_linear=max((weight.numel() for weight in linear), default=0),
+        largest_experts=max((dequantized_at_once(len(w), w[0].numel()) * w[0].numel() for w in stacks), default=0),
     )

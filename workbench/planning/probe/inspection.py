@@ -89,7 +89,7 @@ def _inspect(spec: Spec, facts: JobFacts) -> None:
     if architecture.nested_config:
         overrides = place_overrides(config, settings, facts.config_changes | spec.model_overrides)
         job = replace(job, nested_overrides=overrides)
-    code = load_model_code(job, *PACKING_POINTS)
+    code = load_model_code(replace(job, experts=True), *PACKING_POINTS)  # Whether it has any is about to be found.
     facts.model = measure_model(code, job, architecture, facts.problems)
     model = facts.model
     job = replace(job, logit_transform=model.logit_transform, packable=architecture.model_type * model.packable)

@@ -15,7 +15,7 @@ from ...models.head import find_logit_transform
 from ...models.packing import packs_exactly
 from ...script.job import Job
 from ..problems import Problem
-from .experts import frozen_experts, stacked_experts
+from .experts import experts_left_out, has_experts
 
 
 def measure_model(code: Any, job: Job, architecture: Architecture, problems: list[Problem]) -> ModelFacts:
@@ -76,7 +76,7 @@ def _measure(code: Any, model: Any, job: Job, architecture: Architecture, proble
         raise RefusalError(message, tuning="norm_fit")
     if spec.tuning.endswith("_bias") and not any("bias" in name for name, _ in model.named_parameters()):
         problems.append(Problem("warning", f"This model has no biases, so {spec.tuning} trains only the adapter."))
-    problems += frozen_experts(model, job)
+    problems += experts_left_out(model, job)
     facts = ModelFacts(
         architecture,
         parameters=model.num_parameters(),
@@ -85,7 +85,7 @@ def _measure(code: Any, model: Any, job: Job, architecture: Architecture, proble
         width=model.config.get_text_config().hidden_size,
         vocabulary=_embedding_rows(model),
         position_bias=any(".relative_attention_bias." in name for name in model.state_dict()),
-        experts=bool(stacked_experts(model)),
+        experts=has_experts(model),
         recurrent=is_recurrent(model),
     )
     # A model's own code may have kernels that fail in any way without a GPU.

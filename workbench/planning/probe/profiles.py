@@ -45,7 +45,7 @@ def adapted(profile: Profile, traced: Spec, wanted: Spec) -> Profile:
         base, adapter = part.parameters - round(before * share), round(after * share)
         if wanted.tuning == "full":
             return Part(base, base)
-        return Part(base + adapter, adapter + base // 2000, part.quantizable or base * bool(share))
+        return Part(base + adapter, adapter + base // 2000, part.quantizable or base * bool(share), part.experts)
 
     block, outside = retuned(weights.block, 1 / profile.layers), retuned(weights.outside, 0)
     whole = replace(retuned(weights.whole, 1), quantizable=block.quantizable * profile.layers)

@@ -3,12 +3,14 @@
 import re
 
 from peft import IA3Config, LoraConfig, inject_adapter_in_model
+from peft.tuners.lora import LoraLayer
 from peft.utils import constants
 from torch import nn
 from transformers.pytorch_utils import Conv1D
 
 from ..choices import chosen
 from ..common import BLOCK, HEAD, SPECIAL_LINEAR, TOWER, Model
+from ..stacked_experts import expert_shapes
 from .config import Config
 from .model import build_model
 
@@ -16,22 +18,35 @@ from .model import build_model
 def add_lora(cfg: Config, model: Model) -> None:
     # Every linear layer of every block is found by its type, so that no architecture's names are missed.
     linear = {name: layer for name, layer in model.named_modules() if isinstance(layer, nn.Linear | Conv1D)}
-    targets = [name for name in linear if re.match(BLOCK, name) and not re.match(SPECIAL_LINEAR, name)]
+    if chosen.expert_lora:
+        experts = [f"{name}.{weight}" for name, layer in model.named_modules() for weight in expert_shapes(layer)]
+        targets = [name for name in [*linear, *experts] if re.match(BLOCK, name) and not re.match(SPECIAL_LINEAR, name)]
+    else:
+        targets = [name for name in linear if re.match(BLOCK, name) and not re.match(SPECIAL_LINEAR, name)]
     if chosen.lora_targets:
         named = {end: [name for name in targets if f".{name}".endswith(f".{end}")] for end in cfg.lora_targets}
         if unknown := [end for end in named if not named[end]]:
             names = ", ".join(dict.fromkeys(name.rpartition(".")[2] for name in targets))
             raise ValueError(f"lora_targets names {unknown[0]}, but LoRA goes only on these layers of blocks: {names}.")
         targets = [name for names in named.values() for name in names] or targets
+    if chosen.expert_lora:
+        experts, targets = [name for name in targets if name in experts], [name for name in targets if name in linear]
     transposed = any(isinstance(linear[name], Conv1D) for name in targets)
     lora = LoraConfig(r=cfg.lora_rank, lora_alpha=cfg.lora_alpha, target_modules=targets, fan_in_fan_out=transposed)
-    if chosen.lora_dropout:
+    if chosen.expert_lora:
+        lora.target_parameters = experts
+    elif chosen.lora_dropout:
         lora.lora_dropout = cfg.lora_dropout
     if chosen.lora_variant == "rslora":
         lora.use_rslora = True
     elif chosen.lora_variant == "dora":
         lora.use_dora = True
     inject_adapter_in_model(lora, model)
+    if chosen.expert_lora and chosen.lora_dropout:
+        # peft refuses a config that has both dropout and experts.
+        for layer in model.modules():
+            if isinstance(layer, LoraLayer):
+                layer.lora_dropout["default"] = nn.Dropout(cfg.lora_dropout)
 
 
 def add_ia3(model: Model) -> None:

@@ -72,7 +72,8 @@ def save_adapter(engine: TrainingEngine, folder: Path) -> None:
         config.modules_to_save = sorted({head[1] for name in weights if (head := re.search(HEAD, name))}) or None
         if chosen.adapter == "lora" and any(".experts." in name for name in engine.weights):
             # peft shortens the names to such as down_proj, which on loading it would take for the experts' too.
-            config.target_modules = {name.partition(".lora_")[0] for name in weights if ".lora_" in name}
+            adapted = {name.partition(".lora_")[0] for name in weights if ".lora_" in name}
+            config.target_modules = {name for name in adapted if not name.endswith((".experts", ".base_layer"))}
         # DoRA's magnitudes keep the `.weight` that peft drops. peft reads both forms, and transformers only this one.
         weights = {name.replace(".default", ""): value for name, value in weights.items()}
         if chosen.task == "causal_lm" and tables:
@@ -117,6 +118,7 @@ def save_model(engine: TrainingEngine, tokenizer: Tokenizer, build_base: Callabl
         inputs = {"format": 2, **JOB, **{key: value for key, value in asdict(cfg).items() if key in INPUT_SETTINGS}}
         inputs["chat_template"] = chosen.chat_template != ""  # The template itself is saved with the tokenizer.
         inputs["revisions"], inputs["trust_remote_code"] = cfg.revisions, cfg.trust_remote_code
+        inputs["experts"] = chosen.experts
         inputs["columns"] = list(cfg.dialects["train"]["convert"])
         (folder / "inputs.json").write_text(json.dumps(inputs, indent=2))
         publish(folder)

@@ -23,6 +23,7 @@ from .checkpoints.state import fingerprint
 from .compiling import compile_blocks, report_compile_failure
 from .cuda_graphs import GraphedForward
 from .evaluator import Evaluator
+from .experts import use_grouped_experts
 from .float8 import use_float8
 from .gpu_peaks import peak_tflops
 from .host_table import leave_table_on_host
@@ -125,6 +126,8 @@ class Runtime(Evaluator):
                 self._events.note("This model's rows are padded. To have them packed, export the script again for it.")
         if chosen.sliced_mlps and is_like_planned(model, chosen.packable):
             slice_mlps(model)
+        if chosen.experts and chosen.adapter:
+            use_grouped_experts(model)
         if chosen.float8:
             use_float8(model)
         if chosen.fused_lora:

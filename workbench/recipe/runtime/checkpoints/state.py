@@ -59,13 +59,18 @@ def whole_checkpoints(cfg: Config) -> list[State]:
 def fixed_settings(cfg: Config) -> dict[str, Any]:
     """Those that are off or empty are left out, so that a script with more settings can still resume."""
     settings = {name: value for name, value in (JOB | asdict(cfg)).items() if name not in MAY_CHANGE}
+    if chosen.experts:
+        settings["experts"] = True  # Before this was recorded, nf4 left the experts as they were.
     as_stored = json.loads(json.dumps(settings, default=str))  # A field of the user's own may be a tuple or a path.
     return {name: value for name, value in as_stored.items() if value or type(value) in (int, float)}
 
 
 def require_same_settings(cfg: Config, state: State) -> None:
     then, now = state["settings"], fixed_settings(cfg)
-    free = {*MAY_CHANGE, "optimizer_class", "revisions"}  # The optimizer is compared once it is built.
+    free = {*MAY_CHANGE, "optimizer_class", "revisions", "experts"}  # The optimizer is compared once it is built.
+    if chosen.experts and then.get("quantize") == "nf4" and not then.get("experts"):
+        fix = "Resume with the run's own train.py, as `workbench resume` does, or start a new run."
+        raise SystemExit(f"The checkpoint was trained on experts that were not quantized, unlike this script's. {fix}")
     if changed := [name for name in then | now if name not in free and then.get(name) != now.get(name)]:
         told = "; ".join(f"{name} was {then.get(name)!r} and is now {now.get(name)!r}" for name in changed)
         raise SystemExit(f"Cannot resume with other settings: {told}. Change that back, or start a new run.")

@@ -6,6 +6,7 @@ from typing import Any
 from torch import nn
 from transformers.pytorch_utils import Conv1D
 
+from ...choices import chosen
 from ...common import HEAD, IGNORE, TOWER, Batch, Model
 from ..layers import attends, find_blocks
 
@@ -44,6 +45,9 @@ class FlopCounter:
             for weight in module.parameters(recurse=False):
                 if weight.ndim == 2 and isinstance(module, nn.Linear | Conv1D):
                     size = module.in_features * module.out_features if isinstance(module, nn.Linear) else weight.numel()
+                    if chosen.experts and ".lora_" in name:  # One layer holds every expert's matrix.
+                        stacked = getattr(model.get_submodule(name.partition(".lora_")[0]), "num_experts", 0)
+                        size = size // stacked * experts if stacked else size
                 elif weight.ndim == 3 and "experts" in name:
                     size = weight[0].numel() * experts
                 else:
