@@ -60,6 +60,8 @@ class Weights:
     adapter_width: int  # LoRA's parameters for each unit of its rank.
     largest_linear: int = 0  # Of the quantizable weights, the most that a linear layer dequantizes at once.
     largest_experts: int = 0  # And the most that stacked experts do.
+    expert_weights: int = 0  # Of all stacked experts, frozen or not.
+    expert_matrices: int = 0
 
     def dequantized(self, quantize: str) -> int:
         """The most weights that exist in the model's dtype as well, for the length of one product."""

@@ -5,7 +5,7 @@ from dataclasses import replace
 from ..gpus import GpuModel, model_of, tflops_of
 from ..hardware import Gpu
 from .profile import Profile, Shape
-from .setup import Setup
+from .setup import QUANTIZED, Setup
 
 # The share of a GPU's peak that large micro-batches reach, compiled and not.
 EFFICIENCY = {True: 0.46, False: 0.27}
@@ -15,6 +15,9 @@ HALF_SPEED_TOKENS = 600  # A micro-batch this small reaches half of a GPU's spee
 # Seconds that the host takes to issue one block's kernels, forward and backward.
 BLOCK_SECONDS = {True: 0.0008, False: 0.002}
 ZERO3_BLOCK_SECONDS = 0.012
+EXPERTS_SECONDS = 0.003  # More for a block with experts, whose grouped products are not compiled.
+LOOPED_MATRIX_SECONDS = 1e-4  # And more for each expert's matrix, where torch has no grouped kernel.
+EXPERTS_BANDWIDTH = 0.7  # The share of a GPU's bandwidth at which their weights are read and dequantized.
 # Bytes per second.
 NETWORK, NVME, HOST_MEMORY = 12e9, 2e9, 40e9
 
@@ -31,7 +34,13 @@ def step_seconds(profile: Profile, setup: Setup, gpu: Gpu, typical: Shape) -> fl
     flops_per_second *= {"int8": 0.5, "nf4": 0.95 if compiled else 0.8}.get(setup.quantize, 1)
     flops_per_second *= FP8_GAIN[compiled] if setup.precision == "fp8" else 1
     issuing = profile.layers * (ZERO3_BLOCK_SECONDS if setup.rules.gathers_inside_blocks else BLOCK_SECONDS[compiled])
-    computing = max(shape.size(profile.flops) / flops_per_second, issuing * (not setup.cuda_graphs)) * (
+    running = shape.size(profile.flops) / flops_per_second
+    if profile.weights.expert_matrices:
+        grouped = setup.precision in ("bf16", "fp8") and gpu.capability[0] in (9, 10)
+        issuing += profile.layers * EXPERTS_SECONDS
+        issuing += profile.weights.expert_matrices * LOOPED_MATRIX_SECONDS * (not grouped)
+        running += _expert_bytes(profile, setup) / (model.bandwidth * 1e9 * EXPERTS_BANDWIDTH)
+    computing = max(running, issuing * (not setup.cuda_graphs)) * (
         1 + 0.3 * setup.checkpointed_share + 0.3 * setup.offloads_activations
     )
     each_batch, once = _transfers(profile, setup, model)
@@ -42,6 +51,12 @@ def step_seconds(profile: Profile, setup: Setup, gpu: Gpu, typical: Shape) -> fl
         + once
         + updating
     )
+
+
+def _expert_bytes(profile: Profile, setup: Setup) -> float:
+    """A token's arithmetic uses few experts, but a micro-batch reads all of them, forward and backward."""
+    dequantizing = (QUANTIZED["nf4"] + setup.itemsize) * (setup.quantize == "nf4")
+    return 2 * profile.weights.expert_weights * (setup.itemsize + dequantizing)
 
 
 def _copies(profile: Profile, setup: Setup) -> tuple[float, float]:

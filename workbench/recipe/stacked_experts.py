@@ -5,7 +5,7 @@ import torch
 from .common import Model
 
 NF4_BLOCK = 64  # The weights that share one scale.
-MOST_DEQUANTIZED = 2**27
+MOST_DEQUANTIZED = 2**29  # In 16 bits, 1 GiB.
 
 
 def expert_shapes(layer: Model) -> dict[str, torch.Size]:

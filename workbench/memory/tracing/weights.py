@@ -41,4 +41,6 @@ def count_weights(model: Any, blocks: dict[str, nn.Module]) -> Weights:
         adapter_width=sum(sum(weight.shape) for weight in linear) + sum(len(w) * sum(w.shape[1:]) for w in stacks),
         largest_linear=max((weight.numel() for weight in linear), default=0),
         largest_experts=max((dequantized_at_once(len(w), w[0].numel()) * w[0].numel() for w in stacks), default=0),
+        expert_weights=sum(weight.numel() for weight in stacks),
+        expert_matrices=sum(map(len, stacks)),
     )

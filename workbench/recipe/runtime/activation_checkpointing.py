@@ -48,7 +48,8 @@ def in_slices(forward: Callable[..., Any], hidden: Tensor, *args: Any, **kwargs:
     """Each slice of the tokens is checkpointed, so the backward pass holds one slice's activations at a time."""
     if args or kwargs or not torch.is_grad_enabled():
         return forward(hidden, *args, **kwargs)
-    slices = [checkpoint(forward, part, use_reentrant=False) for part in hidden.chunk(MLP_SLICES, -2)]
+    parts = hidden.chunk(MLP_SLICES, -2)  # A mixture of experts takes only a contiguous one.
+    slices = [checkpoint(lambda part: forward(part.contiguous()), part, use_reentrant=False) for part in parts]
     return tree_map(lambda *parts: None if parts[0] is None else torch.cat(parts, -2), *slices)
 
 
@@ -56,7 +57,8 @@ def slice_mlps(model: Model) -> None:
     """The norms too, which keep their input in fp32. In a model that can be packed, only attention mixes tokens."""
     for block in find_blocks(model).values():
         for layer in block.children():
-            if re.search("mlp|moe|feedforward|norm", type(layer).__name__.lower()):
+            # A family's name may hold one of these words too, as in Qwen3MoeAttention.
+            if re.search("(mlp|moe|feedforward|norm)(?!.*attention)", type(layer).__name__.lower()):
                 layer.forward = partial(in_slices, layer.forward)
 
 

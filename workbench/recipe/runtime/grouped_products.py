@@ -32,21 +32,24 @@ def multiply_groups(rows: Tensor, matrices: Tensor, ends: Tensor) -> Tensor:
 def multiply_nf4(
     rows: Tensor, packed: Tensor, scales: Tensor, ends: Tensor, shape: list[int], order: list[int]
 ) -> Tensor:
-    """Only a few experts are dequantized at a time, and none of those in a stretch that no token chose."""
-    count, size, starts = shape[0], shape[1] * shape[2], [0, *ends.tolist()]
-    codes, step = packed.data.flatten().view(torch.uint8), dequantized_at_once(count, size)
-    result = rows.new_empty(len(rows), shape[order[2]])
+    """A large stack is dequantized a stretch of experts at a time, leaving out those that no token chose."""
+    count, size, codes = shape[0], shape[1] * shape[2], packed.data.flatten().view(torch.uint8)
+
+    def dequantized(first: int, last: int) -> Tensor:
+        # It is asked for flat, since on some CPUs the scales are misread where a row is no multiple of a block.
+        return torch.ops.bitsandbytes.dequantize_4bit.default(
+            codes[first * size // 2 :][: ((last - first) * size + 1) // 2, None],
+            scales[first * size // NF4_BLOCK : -(-last * size // NF4_BLOCK)].to(rows.device),
+            NF4_BLOCK, "nf4", [(last - first) * size], rows.dtype,
+        ).view(-1, *shape[1:]).permute(order)  # fmt: skip
+
+    if (step := dequantized_at_once(count, size)) == count:  # The host then need not wait for the groups' sizes.
+        return multiply_groups(rows, dequantized(0, count), ends)
+    result, starts = rows.new_empty(len(rows), shape[order[2]]), [0, *ends.tolist()]
     for first in range(0, count, step):
         last = min(first + step, count)
         if (start := starts[first]) < (end := starts[last]):
-            # It is asked for flat, since on some CPUs the scales are misread where a row is no multiple of a block.
-            matrices = torch.ops.bitsandbytes.dequantize_4bit.default(
-                codes[first * size // 2 :][: ((last - first) * size + 1) // 2, None],
-                scales[first * size // NF4_BLOCK : -(-last * size // NF4_BLOCK)].to(rows.device),
-                NF4_BLOCK, "nf4", [(last - first) * size], rows.dtype,
-            ).view(-1, *shape[1:])  # fmt: skip
-            result[start:end] = multiply_groups(rows[start:end], matrices.permute(order), ends[first:last] - start)
-            del matrices  # Or two stretches would be held at once.
+            result[start:end] = multiply_groups(rows[start:end], dequantized(first, last), ends[first:last] - start)
     return result
 
 
