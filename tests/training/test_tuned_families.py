@@ -18,7 +18,7 @@ CASES = [
     "gemma3/lora_norm", "gemma3/ia3_bias", "gemma3/norm_fit", "mistral3/lora", "mistral3/merged", "mamba2/lora",
     "jamba/lora", "t5gemma/lora", "qwen2_moe/lora", "phimoe/lora",
 ]  # fmt: skip
-UNTOUCHED = r"vision|projector|\.experts\.|router|(mixer|mamba)\.(out|x|dt)_proj"
+UNTOUCHED = r"vision|projector|router|(mixer|mamba)\.(out|x|dt)_proj"
 
 
 @pytest.fixture(scope="module")
@@ -53,7 +53,8 @@ def test_trains_only_the_text_sides_plain_layers_and_reloads(specs, results, cas
     if is_adapter:
         assert not [name for name in weights if re.search(UNTOUCHED, name)]
         assert all(weight.any() for name, weight in weights.items() if "lora_B" in name)  # Each got a gradient.
-        assert not getattr(model.peft_config["default"], "target_parameters", None)
+        has_experts = case.startswith(("jamba", "qwen2_moe", "phimoe"))
+        assert bool(getattr(model.peft_config["default"], "target_parameters", None)) == has_experts
         assert plain_loss(model.merge_and_unload(), make_rows(4)) == pytest.approx(loss, abs=1e-4)
     else:
         before = load_file(f"{specs[case].model}/model.safetensors")
@@ -65,8 +66,6 @@ def test_the_plan_says_what_cannot_train(specs):
     def said(case, **changes):
         return " ".join(problem.message for problem in plan(specs[case].replace(**changes)).problems)
 
-    assert "get no adapter and are never quantized" in said("qwen2_moe/lora")
-    assert "experts" not in said("qwen2_moe/lora", tuning="full") + said("mamba2/lora")
     assert "only on these layers of blocks: in_proj." in said("mamba2/lora", lora_targets=["out_proj"])
     assert "peft lists no layers for IA3" in said("mamba2/lora", tuning="ia3")
     assert "finds nothing to train" in said("gemma3/norm_fit", tuning="bit_fit")

@@ -1,4 +1,4 @@
-"""Runs in the helper. It tells what an adapter and quantizing leave out of a mixture-of-experts model."""
+"""Runs in the helper. It tells what an adapter leaves out of a mixture-of-experts model."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -15,7 +15,6 @@ def has_experts(model: Any) -> bool:
 def experts_left_out(model: Any, job: Job) -> Iterator[Problem]:
     if not job.adapter:
         return
-    spec = job.spec
     layers = [layer for name, layer in model.named_modules() if "experts" in name or "Experts" in type(layer).__name__]
     known = [weight for layer in layers if expert_shapes(layer) for weight in _stacks(layer)]
     unknown = [weight for layer in layers if not expert_shapes(layer) for weight in _stacks(layer)]
@@ -31,15 +30,12 @@ def experts_left_out(model: Any, job: Job) -> Iterator[Problem]:
     experts = f"The experts, {share(known)},"
     if job.adapter == "ia3":
         yield Problem("warning", f"{experts} get no adapter, because IA3 has none for them. Set tuning to lora.")
-    elif spec.lora_variant == "dora":
+    elif job.spec.lora_variant == "dora":
         message = f"{experts} get no adapter, because peft has no DoRA for them. Set lora_variant to plain or rslora."
         yield Problem("warning", message, {"lora_variant": "plain"})
     elif not model.peft_config["default"].target_parameters:
         names = dict.fromkeys(f"experts.{name}" for layer in layers for name in expert_shapes(layer))
         yield Problem("note", f"{experts} get no adapter. To give them one, add {' and '.join(names)} to lora_targets.")
-    if spec.quantize == "int8":
-        message = f"{experts} are not quantized, because int8 takes only linear layers. Set quantize to nf4."
-        yield Problem("warning", message, {"quantize": "nf4"})
 
 
 def _stacks(layer: Any) -> list[Any]:

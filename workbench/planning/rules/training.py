@@ -47,6 +47,9 @@ def job_problems(spec: Spec, model: ModelFacts, data: DataFacts) -> Iterator[Pro
     if model.architecture.model_type == "laguna" and spec.tuning.startswith("lora") and not spec.lora_targets:
         message = "peft cannot load LoRA on this model's shared experts again. Set lora_targets to its attention."
         yield Problem("error", message, {"lora_targets": ["q_proj", "k_proj", "v_proj", "o_proj"]})
+    if model.experts and spec.quantize == "int8":
+        message = "The experts are not quantized, because int8 takes only linear layers. Set quantize to nf4."
+        yield Problem("warning", message, {"quantize": "nf4"})
     if spec.precision == "fp16" and model.architecture.model_type in T5_FAMILY:
         yield Problem("warning", "T5 models often overflow in fp16. Use bf16 or fp32.", {"precision": "auto"})
     if spec.precision == "fp8" and model.width % 16:

@@ -61,9 +61,8 @@ def build_mapped(build: Callable[[], Model]) -> tuple[Model, bool]:
         patches.enter_context(patch.object(core_model_loading, "_materialize_copy", view, create=True))
         patches.enter_context(patch.object(core_model_loading.WeightConverter, "convert", stack_later))
         if chosen.adapter:  # peft would round a new adapter to the dtype in which its base is stored.
-            patches.enter_context(
-                patch("peft.tuners.tuners_utils.BaseTunerLayer._move_adapter_to_device_of_base_layer")
-            )
+            for kind in ("tuners_utils.BaseTunerLayer", "lora.ParamWrapper"):
+                patches.enter_context(patch(f"peft.tuners.{kind}._move_adapter_to_device_of_base_layer"))
         model = build()
     for buffer in model.buffers():
         if buffer.dtype in (torch.bfloat16, torch.float16):
