@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from ..gpus import GpuModel, model_of, tflops_of
 from ..hardware import Gpu
+from ..recipe.runtime.sizes import MLP_SLICES
 from .profile import Profile, Shape
 from .setup import QUANTIZED, Setup
 
@@ -56,7 +57,8 @@ def step_seconds(profile: Profile, setup: Setup, gpu: Gpu, typical: Shape) -> fl
 def _expert_bytes(profile: Profile, setup: Setup) -> float:
     """A token's arithmetic uses few experts, but a micro-batch reads all of them, forward and backward."""
     dequantizing = (QUANTIZED["nf4"] + setup.itemsize) * (setup.quantize == "nf4")
-    return 2 * profile.weights.expert_weights * (setup.itemsize + dequantizing)
+    passes = 2 * (MLP_SLICES if setup.offloads_activations else 1)
+    return passes * profile.weights.expert_weights * (setup.itemsize + dequantizing)
 
 
 def _copies(profile: Profile, setup: Setup) -> tuple[float, float]:

@@ -31,18 +31,23 @@ def expert_product(experts: Model, name: str, rows: Tensor, ids: Tensor, ends: T
     return result
 
 
+def moved_to(places: Tensor, rows: Tensor) -> Tensor:
+    """The gradient of `rows[indices]` would be summed with atomic additions in 16 bits. This one is only gathered."""
+    return torch.empty_like(rows).index_put_((places,), rows)
+
+
 def run_experts(experts: Model, hidden: Tensor, choices: Tensor, weights: Tensor) -> Tensor:
     """Each token has a row for each expert that it chose, and the rows are sorted by expert."""
     ids, places = choices.flatten().long().sort(stable=True)
     counts = ids.new_zeros(experts.num_experts).scatter_add(0, ids, torch.ones_like(ids))
-    ends, rows = counts.cumsum(0).int(), hidden[places // choices.size(-1)]
+    ends, sorted_places = counts.cumsum(0).int(), moved_to(places, torch.arange(places.size(0), device=places.device))
+    rows = moved_to(sorted_places, hidden[:, None].expand(-1, choices.size(-1), -1).flatten(0, 1))
     rows = expert_product(experts, "gate_up_proj" if experts.has_gate else "up_proj", rows, ids, ends)
     rows = experts._apply_gate(rows) if experts.has_gate else experts.act_fn(rows)
     rows = expert_product(experts, "down_proj", rows, ids, ends)
     if getattr(experts, "has_post_expert_norm", False):
         rows = experts._apply_post_expert_norm(rows, ids)
-    rows = rows[torch.empty_like(places).scatter(0, places, torch.arange(places.size(0), device=places.device))]
-    return (rows.unflatten(0, choices.shape) * weights[..., None]).sum(1).to(hidden.dtype)
+    return (moved_to(places, rows).unflatten(0, choices.shape) * weights[..., None]).sum(1).to(hidden.dtype)
 
 
 def run_lora_matrix(layer: Model, rows: Tensor, ends: Tensor, shape: list[int], order: list[int]) -> Tensor:
