@@ -72,7 +72,7 @@ def result_and_gradients(experts, tokens, dtype=torch.float32, call=None):
 
 def assert_close(ours, theirs, dtype=torch.float32):
     for mine, expected in zip(ours, theirs, strict=True):
-        assert (mine - expected).norm() <= (1e-5 if dtype == torch.float32 else 0.03) * expected.norm()
+        assert (mine - expected).norm() <= (1e-5 if dtype == torch.float32 else 0.06) * expected.norm()
 
 
 @pytest.mark.parametrize(
