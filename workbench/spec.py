@@ -131,7 +131,7 @@ class Spec(BaseModel):
     lora_alpha: Count = _key(16, "Tuning", "LoRA alpha", "LoRA's update is scaled by alpha / rank.")
     lora_targets: Columns = _key(
         [], "Tuning", "LoRA targets",
-        "The names of the layers that get LoRA, such as q_proj. If unset, all linear layers and experts of the blocks do.")
+        "The names of the layers that get LoRA, such as q_proj. If unset, the blocks' linear layers and experts do.")
     lora_dropout: float = _key(
         0.0, "Tuning", "LoRA dropout", "The dropout on the input of LoRA's matrices.", ge=0, lt=1)
     lora_variant: Literal["plain", "rslora", "dora"] = _key(

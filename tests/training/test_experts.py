@@ -37,12 +37,13 @@ if EVERYTHING:
 @pytest.fixture(scope="module")
 def specs(rows_file, tmp_path_factory):
     folder, cases = tmp_path_factory.mktemp("experts"), FAMILIES | SHARDED | ALONE
-    cases["qwen3_moe/nf4"] = NF4 | {"generate": True, "test": rows_file(4), "checkpoint_every": 1}
+    cases["qwen3_moe/nf4"] = NF4 | {"generate": True, "checkpoint_every": 1}
     models = {family: save_family(folder / family, family) for family in {case.split("/")[0] for case in cases}}
     shared = Spec(
         train=rows_file(4), validation=rows_file(4), text="text", target="answer", prompt="{text}\n", batch_size=4,
         max_steps=2, learning_rate=0.01, warmup=0, generate=False, precision="fp32", compile=False, tokenizer="bytes",
         tuning="lora", strategy="ddp", adam_epsilon=1e-4, max_target_length=4, keep_checkpoints=2,
+        test=rows_file(4),
     )  # fmt: skip
     specs = {case: shared.replace(model=models[case.split("/")[0]], **changes) for case, changes in cases.items()}
     return specs | {case: specs[case].replace(devices=two_ranks()) for case in SHARDED}
