@@ -10,12 +10,11 @@ from peft import LoraConfig, inject_adapter_in_model
 from support.families import auto_class, tiny_config
 from torch._dynamo.testing import CompileCounterWithBackend
 
-from workbench.recipe import stacked_experts
 from workbench.recipe.choices import Choices
-from workbench.recipe.runtime import grouped_products
+from workbench.recipe.runtime import grouped_products, stacked_experts
 from workbench.recipe.runtime.experts import unpacked_shapes, use_grouped_experts
+from workbench.recipe.runtime.stacked_experts import expert_shapes
 from workbench.recipe.runtime.telemetry import flops
-from workbench.recipe.stacked_experts import expert_shapes
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 WIDTH, EXPERTS, CHOSEN = 32, 4, 2

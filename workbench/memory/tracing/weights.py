@@ -9,7 +9,7 @@ from transformers.pytorch_utils import Conv1D
 
 from ...recipe.common import SPECIAL_LINEAR
 from ...recipe.runtime.host_table import separate_embedding
-from ...recipe.stacked_experts import dequantized_at_once, expert_shapes
+from ...recipe.runtime.stacked_experts import dequantized_at_once, expert_shapes
 from ..profile import Part, Weights
 
 

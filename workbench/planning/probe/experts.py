@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from ...recipe.stacked_experts import expert_shapes
+from ...recipe.runtime.stacked_experts import expert_shapes
 from ...script.job import Job
 from ..problems import Problem
 

@@ -10,7 +10,6 @@ from transformers.pytorch_utils import Conv1D
 
 from ..choices import chosen
 from ..common import BLOCK, HEAD, SPECIAL_LINEAR, TOWER, Model
-from ..stacked_experts import expert_shapes
 from .config import Config
 from .model import build_model
 
@@ -19,7 +18,9 @@ def add_lora(cfg: Config, model: Model) -> None:
     # Every linear layer of every block is found by its type, so that no architecture's names are missed.
     linear = {name: layer for name, layer in model.named_modules() if isinstance(layer, nn.Linear | Conv1D)}
     if chosen.expert_lora:
-        experts = [f"{name}.{weight}" for name, layer in model.named_modules() for weight in expert_shapes(layer)]
+        # transformers stacks a block's experts into 3-D weights, in a layer that says whether it has a gate.
+        stacks = [(name, layer) for name, layer in model.named_modules() if hasattr(layer, "has_gate")]
+        experts = [key for name, layer in stacks for key, w in layer.named_parameters(name, False) if w.ndim == 3]
         targets = [name for name in [*linear, *experts] if re.match(BLOCK, name) and not re.match(SPECIAL_LINEAR, name)]
     else:
         targets = [name for name in linear if re.match(BLOCK, name) and not re.match(SPECIAL_LINEAR, name)]

@@ -9,8 +9,8 @@ from peft.tuners.lora import ParamWrapper
 from torch import Tensor, nn
 
 from ..common import Model
-from ..stacked_experts import NF4_BLOCK, expert_shapes
 from .grouped_products import StackedProduct
+from .stacked_experts import NF4_BLOCK, expert_shapes
 
 
 def expert_product(experts: Model, name: str, rows: Tensor, ids: Tensor, ends: Tensor) -> Tensor:

@@ -2,7 +2,7 @@
 
 import torch
 
-from .common import Model
+from ..common import Model
 
 NF4_BLOCK = 64  # The weights that share one scale.
 MOST_DEQUANTIZED = 2**29  # In 16 bits, 1 GiB.
