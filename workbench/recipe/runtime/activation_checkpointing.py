@@ -61,7 +61,8 @@ def slice_mlps(model: Model) -> None:
     """The norms too, which keep their input in fp32. In a model that can be packed, only attention mixes tokens."""
     for block in find_blocks(model).values():
         for layer in block.children():
-            if re.search("mlp|moe|feedforward|norm", type(layer).__name__.lower()):
+            # A family's name may hold one of these words too, as in Qwen3MoeAttention.
+            if re.search("(mlp|moe|feedforward|norm)(?!.*attention)", type(layer).__name__.lower()):
                 layer.forward = partial(in_slices, layer.forward)
 
 
