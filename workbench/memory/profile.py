@@ -76,6 +76,7 @@ class Profile:
     evaluation: list[Moment]
     flops: Bytes  # Of a forward and backward pass.
     layers: int
+    width: int
     cache_width: int  # Numbers kept for each token while generating.
     itemsize: int  # Of the precision that was traced.
     can_checkpoint: bool = True

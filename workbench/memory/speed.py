@@ -13,6 +13,7 @@ EFFICIENCY = {True: 0.46, False: 0.27}
 FP32_EFFICIENCY = 0.7
 FP8_GAIN = {True: 1.15, False: 0.6}
 HALF_SPEED_TOKENS = 600  # A micro-batch this small reaches half of a GPU's speed.
+WIDE = 3072  # In a wider model, fewer tokens fill the GPU.
 # Seconds that the host takes to issue one block's kernels, forward and backward.
 BLOCK_SECONDS = {True: 0.0008, False: 0.002}
 ZERO3_BLOCK_SECONDS = 0.012
@@ -31,7 +32,7 @@ def step_seconds(profile: Profile, setup: Setup, gpu: Gpu, typical: Shape) -> fl
     flops_per_second = (
         model.fp32_tflops * FP32_EFFICIENCY if setup.precision == "fp32" else tflops_of(gpu) * EFFICIENCY[compiled]
     )
-    flops_per_second *= 1e12 * tokens / (tokens + HALF_SPEED_TOKENS)
+    flops_per_second *= 1e12 * tokens / (tokens + HALF_SPEED_TOKENS * min(WIDE / profile.width, 1))
     flops_per_second *= {"int8": 0.5, "nf4": 0.95 if compiled else 0.8}.get(setup.quantize, 1)
     flops_per_second *= FP8_GAIN[compiled] if setup.precision == "fp8" else 1
     issuing = profile.layers * (ZERO3_BLOCK_SECONDS if setup.rules.gathers_inside_blocks else BLOCK_SECONDS[compiled])

@@ -36,7 +36,8 @@ def profile_model(code: Any, task: Task, kernels: str, precision: str, compiled:
     heads, attending = size_in(config, "num_attention_heads") or 1, sum(map(attends, blocks.values()))
     cache = 2 * attending * config.hidden_size * (size_in(config, "num_key_value_heads") or heads) // heads
     weights = count_weights(model, blocks)
-    known = Profile(weights, {}, [], _flops(code.FlopCounter(model)), len(blocks), cache, dtype.itemsize)
+    flops = _flops(code.FlopCounter(model))
+    known = Profile(weights, {}, [], flops, len(blocks), config.hidden_size, cache, dtype.itemsize)
     known = replace(known, can_checkpoint=model.supports_gradient_checkpointing)
     # Attention row by row breaks a compiled block into pieces, which keep up to as much as an uncompiled one.
     by_row = packed and (kernels != "flash" or precision == "fp32" or config._attn_implementation != "sdpa")
