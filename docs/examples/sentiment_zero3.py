@@ -132,12 +132,12 @@ Columns: TypeAlias = dict[str, list[Any]]
 Batch: TypeAlias = dict[str, Tensor]
 Metrics: TypeAlias = dict[str, float]
 Group: TypeAlias = dict[str, Any]  # A parameter group, as torch's optimizers take it.
-# The dtype of the weights in each precision. In fp8 they are cast further for each matrix product.
-DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16, "fp8": torch.bfloat16}
 # Matches the names of a multimodal model's towers for images and audio, and of what projects their output.
 TOWER = "vision|visual|image|video|audio|projector|connector|aligner|merger|resampler|vqmodel|view_separator"
 BLOCK = rf"(?:(?!\d|\w*(?:{TOWER}))\w+\.)+\d+"  # The name of a block of the text side, such as model.layers.7.
 HEAD = r"\b(classifier|pre_classifier|classification_head|score)\."  # Matches the weights of a classification head.
+# These are neither adapted nor quantized. A fused kernel reads their weights directly, or they are no plain product.
+SPECIAL_LINEAR = r".*\.((mixer|mamba)\.(out|x|dt)_proj|router(\.classifier)?|indexer\..*|o_a_proj)$"
 
 
 # --- From rows to tokens --------------------------------------------------------------------------
@@ -176,8 +176,8 @@ def configure_head(cfg: Config, config: Any) -> None:
     config.pooling = cfg.pooling  # In the config, it is saved with the model.
 
 
-def build_model(cfg: Config, **options: Any) -> Model:
-    """The model on the CPU, in fp32. The seed decides the values of its new weights."""
+def build_model(cfg: Config) -> Model:
+    """The model on the CPU. Under run.load_model, stored weights stay in their files. The seed decides the new ones."""
     torch.manual_seed(cfg.seed)
     revision = cfg.revisions.get(cfg.model)
     settings = PreTrainedConfig.get_config_dict(cfg.model, revision=revision)[0]
@@ -185,9 +185,8 @@ def build_model(cfg: Config, **options: Any) -> Model:
     settings = settings | cfg.model_overrides
     config = AutoConfig.for_model(**settings)
     configure_head(cfg, config)
-    options = {"dtype": torch.float32, "ignore_mismatched_sizes": True, "output_loading_info": True, **options}
-    options["revision"] = revision
-    loaded: Any = AutoModelForTokenClassification.from_pretrained(cfg.model, config=config, **options)
+    options = {"dtype": torch.float32, "ignore_mismatched_sizes": True, "output_loading_info": True}
+    loaded: Any = AutoModelForTokenClassification.from_pretrained(cfg.model, config=config, revision=revision, **options)
     model, report = loaded
     new = {*report["missing_keys"], *(name for name, *_ in report["mismatched_keys"])}
     if lost := sorted(name for name in new if re.search(r"\.\d+\.|embed|shared|wte|wpe", name)):
@@ -198,10 +197,6 @@ def build_model(cfg: Config, **options: Any) -> Model:
     if "classifier.weight" in new:
         nn.init.normal_(model.classifier.weight, std=0.02)
     return model
-
-
-# These are neither adapted nor quantized. A fused kernel reads their weights directly, or they are no plain product.
-SPECIAL_LINEAR = r".*\.((mixer|mamba)\.(out|x|dt)_proj|router(\.classifier)?|indexer\..*|o_a_proj)$"
 
 
 def add_lora(cfg: Config, model: Model) -> None:
@@ -223,9 +218,6 @@ def build_tuned_model(cfg: Config) -> Model:
     add_lora(cfg, model)
     for weight in trained:
         weight.requires_grad_(True)
-    for weight in model.parameters():
-        if weight.is_floating_point() and not weight.requires_grad:  # In fp32 the base might not fit the device.
-            weight.data = weight.data.to(DTYPES[cfg.precision])
     return model
 
 
@@ -351,8 +343,10 @@ import unicodedata
 import uuid
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack
+from collections import deque
+from collections.abc import Callable, Collection, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, fields, replace
 from datetime import timedelta
 from fnmatch import fnmatchcase
@@ -361,7 +355,9 @@ from itertools import chain, islice, pairwise
 from pathlib import Path
 from threading import Event
 from tokenize import COMMENT, NAME, generate_tokens
+from types import SimpleNamespace
 from typing import IO, BinaryIO, Self
+from unittest.mock import patch
 
 import deepspeed
 import numpy as np
@@ -378,9 +374,9 @@ from lightning.fabric.plugins.environments import (
 )
 from lightning.fabric.strategies import DDPStrategy
 from safetensors import safe_open
-from safetensors.torch import save as serialize_tensors
 from safetensors.torch import save_file
-from transformers import CONFIG_MAPPING
+from torch.distributed.tensor import DTensor
+from transformers import CONFIG_MAPPING, core_model_loading
 
 # --- From a location to its files -----------------------------------------------------------------
 
@@ -579,12 +575,6 @@ def take_request() -> int:
     return max((requests.pop() for _ in range(len(requests))), default=0)
 
 
-# --- Types and constants that the job and the runtime both use ------------------------------------
-
-
-IGNORE = -100  # The label of a token that is not trained on.
-
-
 # --- Changes to the model's layers that affect speed and memory, but not the result ---------------
 
 
@@ -624,6 +614,14 @@ def lay_out_position_bias(model: Model) -> None:
             module.gradient_checkpointing = False  # Here it only makes cross-attention's zero bias want a gradient.
 
 
+# --- Types and constants that the job and the runtime both use ------------------------------------
+
+
+# The dtype of the weights in each precision. In fp8 they are cast further for each matrix product.
+DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16, "fp8": torch.bfloat16}
+IGNORE = -100  # The label of a token that is not trained on.
+
+
 # --- Sizes that the script works out --------------------------------------------------------------
 
 
@@ -631,6 +629,10 @@ def largest_micro_batch(rows_per_device: int, at_most: int) -> int:
     """The largest micro-batch size that divides a device's share of the global batch."""
     sizes = range(1, min(rows_per_device, at_most) + 1)
     return max((rows for rows in sizes if rows_per_device % rows == 0), default=1)
+
+
+PART_BYTES = 2**28  # And so are a checkpoint's.
+COPIED_AT_ONCE = 2**24  # Weights go from their files to a GPU in pieces of this many numbers.
 
 
 def zero_bucket_size(parameters: int) -> int:
@@ -709,22 +711,20 @@ class TrainingEngine(Engine, ABC):
 
     @abstractmethod
     def read(self, name: str, key: str | None = None) -> Tensor:
-        """A whole weight in fp32; or, by its key, a whole tensor of that weight's optimizer state."""
+        """A whole weight, in fp32 unless it trains in bf16; or, by its key, a whole tensor of its optimizer state."""
 
     @abstractmethod
     def write(self, name: str, value: Tensor, key: str | None = None) -> None:
-        """Set what `read` gives."""
+        """Set what `read` gives. `value` may be on any device."""
 
-    def collect_weights(self, *, trained_only: bool) -> dict[str, Tensor]:
-        """Whole fp32 weights, gathered one at a time. Every rank takes part, and only rank 0 keeps them."""
+    def whole_weights(self, *, trained_only: bool) -> Iterator[tuple[str, Tensor]]:
+        """Gathered one at a time, the trained ones first. Every rank must run through it, and only rank 0 gets any."""
         frozen = [name for name, weight in self.weights.items() if not (weight.requires_grad or trained_only)]
-        weights = {}
         for name in chain(self.trained(), frozen):
             value = self.read(name)
-            if self.fabric.is_global_zero:
-                weights[name] = value.to("cpu", copy=True)
             heartbeat.set()
-        return weights
+            if self.fabric.is_global_zero:
+                yield name, value.to("cpu", copy=True)
 
 
 # --- Which rows each rank takes in each micro-batch, and how they become tensors ------------------
@@ -739,16 +739,18 @@ def padding_id(model: Model) -> int:
     return max(getattr(model.config.get_text_config(), "pad_token_id", None) or 0, 0)
 
 
-def padded_batch(engine: Engine, examples: Dataset, indices: list[int], number: int) -> Batch:
+def padded_batch(engine: Engine, examples: Dataset, indices: list[int], number: int, size: int) -> Batch:
     """This rank's rows in one micro-batch of `indices`.
 
     Every rank must run every micro-batch, so a short one is filled up with copies, for which `real` is false.
     """
-    cfg, size = engine.cfg, engine.micro_batch_size
     start = (number * engine.fabric.world_size + engine.fabric.global_rank) * size
     mine = indices[start : start + size]
-    table = examples[mine + indices[-1:] * (size - len(mine))]
-    batch = {"real": torch.arange(size) < len(mine)}
+    return pad_rows(engine, examples[mine + indices[-1:] * (size - len(mine))], len(mine))
+
+
+def pad_rows(engine: Engine, table: pa.Table, real: int) -> Batch:
+    cfg, batch = engine.cfg, {"real": torch.arange(len(table)) < real}
     for name, column in zip(table.column_names, table.columns, strict=True):
         if not pa.types.is_list(column.type):
             batch[name] = torch.tensor(column.to_pylist())
@@ -801,10 +803,11 @@ class Evaluator:
     def each_row(self, function: Callable[[Self, Batch], Tensor], examples: Dataset) -> Tensor:
         """The function's result for every example, exactly once and in order, on every rank."""
         engine, table, indices, results = self._engine, examples.with_format("arrow"), list(range(len(examples))), []
+        size = engine.micro_batch_size
         engine.module.eval()
         with self.model.register_forward_hook(lambda *_: heartbeat.set()):  # Each generated token counts as progress.
-            for number in range(math.ceil(len(indices) / (engine.micro_batch_size * self.fabric.world_size))):
-                batch = to_device(padded_batch(engine, table, indices, number), self.fabric.device)
+            for number in range(math.ceil(len(indices) / (size * self.fabric.world_size))):
+                batch = to_device(padded_batch(engine, table, indices, number, size), self.fabric.device)
                 results.append(engine.gather(engine.module(partial(function, self), batch)).flatten(0, 1).cpu())
         engine.module.train()
         return torch.cat(results)[: len(indices)]
@@ -893,17 +896,74 @@ class Profiler:
             self.events.emit("trace", step=self.first, file=str(file))
 
 
-# --- Loading a model that is about to be sharded --------------------------------------------------
+# --- Building a model whose weights are views of its checkpoint's mapped files, and so take no memory of their own
 
 
-def load_on_rank_zero(cfg: Config, fabric: Fabric, build: Callable[[Config], Model]) -> Model:
-    """Only rank 0 reads the weights. The strategy then sends them out and shards them, a piece at a time.
+def view_as_stored(sources: set[type], stored: Any, device: Any = None, dtype: Any = None) -> Tensor:
+    """A matrix that is stored in 16 bits stays so. To cast it would be to copy it."""
+    sources.add(type(stored))
+    tensor = stored[...]
+    stays = dtype == torch.float32 and tensor.dtype in (torch.bfloat16, torch.float16) and tensor.ndim > 1
+    return tensor.to(device=device, dtype=None if stays else dtype)
 
-    The other ranks get a copy of rank 0's model with empty weights. One that they built on the meta device would
-    differ: its rotary buffers would be unset, and Flan-T5's separate head would be tied to the embedding.
+
+def stack_later(
+    converter: Any, name: str, convert: Any = core_model_loading.WeightConverter.convert, **options: Any
+) -> Any:
+    """Checkpoints hold each expert apart, and to stack them is to copy them.
+
+    So until it is placed, a stacked weight is a single NaN with the right shape, whose `stack` gives the real values.
     """
-    if fabric.is_global_zero:
-        model = build(cfg)
+    if "experts" not in name:
+        return convert(converter, name, **options)
+    sources = converter.materialize_tensors()
+
+    def converted(move: Callable[[Tensor], Tensor]) -> dict[str, Any]:
+        converter.collected_tensors = {key: [move(tensor) for tensor in tensors] for key, tensors in sources.items()}
+        return convert(converter, name, **options)
+
+    shapes = converted(lambda tensor: tensor.to("meta"))
+    if not all(isinstance(weight, Tensor) and weight.ndim == 3 for weight in shapes.values()):
+        return converted(lambda tensor: tensor)
+    # By then an adapter may have renamed the weights, and errors must be raised rather than noted for the report.
+    options |= {"model": SimpleNamespace(get_parameter=shapes.get), "loading_info": None}
+    weights = {key: nn.Parameter(torch.tensor(torch.nan).expand(weight.shape)) for key, weight in shapes.items()}
+    for key, weight in weights.items():
+        vars(weight)["stack"] = lambda move, key=key: converted(move)[key]
+    return weights
+
+
+def build_mapped(build: Callable[[], Model]) -> tuple[Model, bool]:
+    """The model, and whether it came from safetensors files. The oldest .bin files cannot be mapped.
+
+    The model is still asked for in fp32, so its buffers and new weights are those of a plain load. transformers' own
+    loaders for shards would tie Flan-T5's separate head to the embedding, and leave rotary buffers unset.
+    """
+    sources: set[type] = set()
+    with ExitStack() as patches:
+        view = partial(view_as_stored, sources)  # If the private name goes, only memory is lost.
+        patches.enter_context(patch.object(core_model_loading, "_materialize_copy", view, create=True))
+        patches.enter_context(patch.object(core_model_loading.WeightConverter, "convert", stack_later))
+        for kind in ("tuners_utils.BaseTunerLayer", "lora.ParamWrapper"):
+            patches.enter_context(patch(f"peft.tuners.{kind}._move_adapter_to_device_of_base_layer"))
+        model = build()
+    for buffer in model.buffers():
+        if buffer.dtype in (torch.bfloat16, torch.float16):
+            buffer.data = buffer.data.float()
+    return model, Tensor not in sources
+
+
+# --- Which ranks read the model's weights ---------------------------------------------------------
+
+
+def share_shapes(fabric: Fabric, model: Model | None) -> Model:
+    """The other ranks get a copy of rank 0's model with empty weights. The strategy sends them out, one at a time.
+
+    One that they built on the meta device would differ: its rotary buffers would be unset, and Flan-T5's separate
+    head would be tied to the embedding.
+    """
+    if model is not None:
+        model.only_rank_zero_has_weights = True
         shapes = {id(weight): nn.Parameter(weight.to("meta"), weight.requires_grad) for weight in model.parameters()}
         fabric.broadcast(copy.deepcopy(model, shapes))
         return model
@@ -915,7 +975,13 @@ def load_on_rank_zero(cfg: Config, fabric: Fabric, build: Callable[[Config], Mod
 
 
 def load_weights(cfg: Config, fabric: Fabric, build: Callable[[Config], Model]) -> Model:
-    return load_on_rank_zero(cfg, fabric, build)
+    """Pretrained weights stay in their files until the strategy places them."""
+
+    def load() -> tuple[Model, bool]:
+        return build_mapped(lambda: build(cfg))
+
+    model, mapped = load() if fabric.is_global_zero else (None, False)
+    return share_shapes(fabric, model)
 
 
 # --- Model FLOPs, counted from the layers' shapes -------------------------------------------------
@@ -1036,6 +1102,13 @@ def trial_updates(engine: Engine, make: OptimizerBuilder, groups: list[Group], i
     return torch.cat([piece.detach().flatten() for piece in pieces]) - draws[0].flatten()
 
 
+def require_plain_step(engine: Engine, make: OptimizerBuilder, groups: list[Group], name: str) -> None:
+    try:
+        trial_updates(engine, make, groups, in_pieces=False)
+    except (TypeError, RuntimeError) as error:
+        raise ValueError(f"{name} cannot take a plain step on dense gradients ({error}). Choose another.") from None
+
+
 def require_elementwise(engine: Engine, make: OptimizerBuilder, groups: list[Group], name: str) -> None:
     """An optimizer that looks at a weight's rows, columns or norm would compute something else on a shard of it."""
     whole = trial_updates(engine, make, groups, in_pieces=False)
@@ -1060,13 +1133,51 @@ def checked_optimizer(
     if (own := optimizer.defaults.get("lr")) != cfg.learning_rate and engine.fabric.is_global_zero:
         print(f"The schedule follows learning_rate = {cfg.learning_rate}. {name}'s own lr of {own} is not used.")
     if not is_fused_adamw(optimizer):
-        try:
-            trial_updates(engine, make, groups, in_pieces=False)
-        except (TypeError, RuntimeError) as error:
-            raise ValueError(f"{name} cannot take a plain step on dense gradients ({error}). Choose another.") from None
+        require_plain_step(engine, make, groups, name)
         if sharded:
             require_elementwise(engine, make, groups, name)
     return optimizer
+
+
+# --- Bringing the weights from their files to the device, one at a time, in the dtype in which they are kept there
+
+
+def copy_to(stored: Tensor, device: torch.device, dtype: torch.dtype, rows: Any = ...) -> Tensor:
+    """Only `rows` are read, and the rest is left empty."""
+    if (stored.device, stored.dtype) == (device, dtype):
+        return stored.contiguous()
+    placed = torch.empty(stored.shape, device=device, dtype=dtype)
+    parts, places = stored[rows].reshape(-1).split(COPIED_AT_ONCE), placed[rows].view(-1).split(COPIED_AT_ONCE)
+    for part, place in zip(parts, places, strict=True):
+        # All cores take part in filling a pinned buffer, and so in reading the file. The GPU does the casting.
+        place.copy_(part.pin_memory().to(device) if len(part) and part.is_cpu and place.is_cuda else part)
+    return placed
+
+
+def read_weight(weight: Tensor, device: torch.device, dtype: torch.dtype, rows: Any = ...) -> Tensor:
+    if (stack := vars(weight).get("stack")) and not any(weight.stride()):
+        return stack(partial(copy_to, device=device, dtype=dtype)).contiguous()
+    return copy_to(weight.data, device, dtype, rows)
+
+
+def placed_weights(
+    cfg: Config, module: nn.Module, device: torch.device, trained_dtype: torch.dtype, shard: int = 0, shards: int = 1
+) -> Iterator[nn.Parameter]:
+    """Each weight, once it is on the device. Only one shard of its rows is read, or none for a shard past the last."""
+    seen: set[Tensor] = set()
+    for layer in module.modules():
+        for name, weight in layer.named_parameters(recurse=False):
+            if weight in seen or isinstance(weight, DTensor):
+                continue
+            seen.add(weight)
+            if weight.is_floating_point() and not hasattr(weight, "quant_state"):
+                size = weight.ndim and math.ceil(len(weight) / shards)
+                rows = slice(shard * size, (shard + 1) * size) if size else ...
+                dtype = trained_dtype if weight.requires_grad else DTYPES[cfg.precision]
+                weight.data = read_weight(weight, device, dtype, rows)
+            else:
+                weight.data = weight.data.to(device)
+            yield weight
 
 
 # --- DeepSpeed's ZeRO, stages 1 to 3 --------------------------------------------------------------
@@ -1099,10 +1210,6 @@ class Strategy(TrainingEngine):
             groups = list(cut_groups(groups, self.weights, most))
         optimizer = checked_optimizer(self, make, groups, self.weights, sharded=True)
         config["zero_allow_untested_optimizer"] = True  # It has just been tested.
-        for weight in self.weights.values():
-            if weight.is_floating_point() and weight.dtype != dtype:
-                # Rank 0's values are about to be sent to the others, so these need not fill their memory.
-                weight.data = weight.data.to(dtype) if fabric.is_global_zero else torch.empty_like(weight, dtype=dtype)
         # DeepSpeed takes LOCAL_RANK for the GPU's index, so Fabric must stop reading the rank from there.
         local_rank, device = fabric.local_rank, fabric.device
         vars(fabric.strategy)["cluster_environment"].local_rank = lambda: local_rank
@@ -1110,10 +1217,16 @@ class Strategy(TrainingEngine):
         deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False  # It is optional, and takes minutes to compile.
         # DeepSpeed's calls are not ours to change, and the warnings would fill the log at every step.
         warnings.filterwarnings("ignore", r"`torch\.distributed\.\w+` is deprecated", FutureWarning)
+        # DeepSpeed sends rank 0's values to the others, so these read none.
+        placing = placed_weights(cfg, model, device, dtype, shard=fabric.global_rank)
         if cfg.strategy == "zero3":
-            deepspeed.zero.Init(module=self.module, config_dict_or_path=config, dtype=dtype)
+            # It shards each weight before it asks for the next, so the device never holds the whole model.
+            with patch.object(self.module, "parameters", lambda recurse=True: placing):
+                deepspeed.zero.Init(module=self.module, config_dict_or_path=config, dtype=dtype)
             for buffer in model.buffers():
                 buffer.data = buffer.data.to(device)
+        else:
+            list(placing)
         self.module = deepspeed.initialize(model=self.module, optimizer=optimizer, config=config)[0]
         self.zero = self.module.optimizer
         self.optimizer = self.zero.optimizer  # DeepSpeed builds an Adagrad again.
@@ -1219,7 +1332,7 @@ def fixed_settings(cfg: Config) -> dict[str, Any]:
 
 def require_same_settings(cfg: Config, state: State) -> None:
     then, now = state["settings"], fixed_settings(cfg)
-    free = {*MAY_CHANGE, "optimizer_class", "revisions"}  # The optimizer is compared once it is built.
+    free = {*MAY_CHANGE, "optimizer_class", "revisions", "experts"}  # The optimizer is compared once it is built.
     if changed := [name for name in then | now if name not in free and then.get(name) != now.get(name)]:
         told = "; ".join(f"{name} was {then.get(name)!r} and is now {now.get(name)!r}" for name in changed)
         raise SystemExit(f"Cannot resume with other settings: {told}. Change that back, or start a new run.")
@@ -1238,6 +1351,34 @@ def fingerprint(*splits: Dataset | None) -> str:
     """A hash of each split's length and a thousand or so of its rows, evenly spaced."""
     samples = [(len(rows), rows[:: len(rows) // 1000 + 1]) for rows in splits if rows]
     return hashlib.sha256(json.dumps(samples, sort_keys=True).encode()).hexdigest()
+
+
+# --- Writing a safetensors file a tensor at a time ------------------------------------------------
+
+
+SAFETENSORS_DTYPES = {
+    torch.float64: "F64", torch.float32: "F32", torch.float16: "F16", torch.bfloat16: "BF16", torch.int64: "I64",
+    torch.int32: "I32", torch.int16: "I16", torch.int8: "I8", torch.uint8: "U8", torch.bool: "BOOL",
+}  # fmt: skip
+
+
+def write_tensors(path: Path, names: Collection[str], tensors: Iterable[tuple[str, Tensor]]) -> None:
+    """safetensors' own writer needs all the tensors at once, and may keep other threads from running meanwhile."""
+    header: dict[str, Any] = {}
+    room = 64 * (len(json.dumps(list(names))) // 64 + 3 * len(names) + 1)  # The header goes in last, padded to this.
+    with path.open("wb") as file:
+        start = file.seek(8 + room)
+        for name, tensor in tensors:
+            offset = file.tell() - start
+            file.write(tensor.contiguous().view(-1).view(torch.uint8).numpy().data)
+            header[name] = {"dtype": SAFETENSORS_DTYPES[tensor.dtype], "shape": list(tensor.shape)}
+            header[name]["data_offsets"] = [offset, offset + tensor.nbytes]
+        text = json.dumps(header).encode()
+        assert len(text) <= room
+        file.seek(0)
+        file.write(room.to_bytes(8, "little") + text.ljust(room))
+        file.flush()
+        os.fsync(file)  # Until then, the system could not take back the memory that caches it.
 
 
 # --- Folders that are either complete or absent, whenever the process or the machine dies ---------
@@ -1293,11 +1434,16 @@ def best_first(cfg: Config, history: History) -> list[int]:
 def keep_if_best(engine: TrainingEngine, history: History) -> None:
     cfg = engine.cfg
     folder, best, step = Path(cfg.out, "best"), best_first(cfg, history)[: cfg.keep_best], max(history)
-    if step in best and (weights := engine.collect_weights(trained_only=True)):
+    if step not in best:
+        return
+    weights = engine.whole_weights(trained_only=True)
+    if engine.fabric.is_global_zero:
         folder.mkdir(exist_ok=True)
-        save_file(weights, folder / f"{step}.safetensors")
+        write_tensors(folder / f"{step}.safetensors", engine.weights, weights)
         for dropped in history.keys() - best:
             (folder / f"{dropped}.safetensors").unlink(missing_ok=True)
+    for _ in weights:  # The other ranks only serve their shards.
+        pass
 
 
 def load_mean(engine: TrainingEngine, steps: list[int]) -> None:
@@ -1306,7 +1452,10 @@ def load_mean(engine: TrainingEngine, steps: list[int]) -> None:
     for name in engine.trained():
         value = engine.read(name).to(engine.fabric.device, copy=True)
         if engine.fabric.is_global_zero:
-            value.copy_(torch.stack([safe_open(file, "pt").get_tensor(name) for file in files]).mean(0))
+            total = torch.zeros(value.shape)
+            for file in files:
+                total += safe_open(file, "pt").get_tensor(name)
+            value.copy_(total.div_(len(files)))
         dist.broadcast(value, 0)
         engine.write(name, value)
         heartbeat.set()
@@ -1348,17 +1497,25 @@ def recover_best(engine: TrainingEngine, checkpoint: Path) -> None:
 # --- Resuming from a checkpoint -------------------------------------------------------------------
 
 
-def restore_weight(engine: TrainingEngine, folder: Path, name: str, entry: State) -> None:
-    """Rank 0 reads the weight and its optimizer state, and sends them out a tensor at a time."""
+def all_ranks_see(engine: TrainingEngine, state: State) -> bool:
+    """Whether this very checkpoint is on every rank's disk."""
+    here = any(all(own[key] == state[key] for key in ("step", "seconds")) for own in whole_checkpoints(engine.cfg))
+    return bool(engine.gather(torch.tensor([int(here)], device=engine.fabric.device)).all())
+
+
+def restore_weight(engine: TrainingEngine, folder: Path, name: str, entry: State, shared_disk: bool) -> None:
+    """Each rank maps the file, and so reads only what it keeps. With no shared disk, rank 0 sends out each tensor."""
 
     def fetch(key: str, shape: list[int], dtype: str = "float32") -> Tensor:
+        if shared_disk:
+            return safe_open(folder / entry["file"], "pt").get_tensor(f"{name}/{key}")
         value = torch.empty(shape, dtype=getattr(torch, dtype), device=engine.fabric.device)
         if engine.fabric.is_global_zero:
             value.copy_(safe_open(folder / entry["file"], "pt").get_tensor(f"{name}/{key}"))
         dist.broadcast(value, 0)
         return value
 
-    engine.write(name, fetch("weight", entry["shape"]))
+    engine.write(name, fetch("weight", entry["shape"], entry.get("dtype", "float32")))
     master, options = engine.master(name), engine.optimizer.defaults
     state = engine.optimizer.state[master]  # An optimizer makes it only at its first step, so it is made here.
     # A checkpoint that does not describe its state has AdamW's.
@@ -1372,7 +1529,7 @@ def restore_weight(engine: TrainingEngine, folder: Path, name: str, entry: State
                 state[key] = torch.zeros_like(master, dtype=value.dtype)
             engine.write(name, value, key)
         else:
-            state[key] = fetch(key, **about).to(master.device)
+            state[key] = fetch(key, **about).to(master.device, copy=True)
     if "step" not in described and (entry["updates"] or ADAM_MOMENTS[0] in described):
         on_device = options.get("fused") or options.get("capturable")
         state["step"] = torch.tensor(float(entry["updates"]), device=master.device if on_device else "cpu")
@@ -1393,8 +1550,9 @@ def restore_checkpoint(engine: TrainingEngine, events: EventLog, data: str) -> P
     if (then := state["settings"].get("optimizer_class", "AdamW")) != (now := type(engine.optimizer).__name__):
         raise ValueError(f"{folder} holds the state of {then}, and this script uses {now}. Change that back to resume.")
     events.phase(f"Resuming from step {state['step']}")
+    shared_disk = all_ranks_see(engine, state)
     for name in engine.trained():
-        restore_weight(engine, folder, name, state["weights"][name])
+        restore_weight(engine, folder, name, state["weights"][name], shared_disk)
     for key, value in (state.get("loss_scale") or {}).items():
         setattr(engine.loss_scale, key, value)
     recover_best(engine, folder)
@@ -1427,7 +1585,8 @@ class Loader:
         table = self.examples[indices]
         # The longest rows go first, so that each micro-batch holds similar lengths, and little padding.
         indices = [indices[place] for place in np.argsort(-lengths_of(table["input_ids"]), kind="stable")]
-        self.upcoming = [padded_batch(engine, self.examples, indices, n) for n in range(engine.accumulation_steps)]
+        size, count = engine.micro_batch_size, engine.accumulation_steps
+        self.upcoming = [padded_batch(engine, self.examples, indices, number, size) for number in range(count)]
         # Every target of the step counts the same, in whichever micro-batch and rank. The ranks are then averaged.
         weight = engine.fabric.world_size / max(int(table["targets"].to_numpy().sum()), 1)
         for batch in self.upcoming:
@@ -1571,6 +1730,172 @@ def peak_memory(device: torch.device) -> int:
     return peak
 
 
+# --- How much of a checkpoint may wait in the host's memory while training goes on ----------------
+
+
+HOST_RESERVE = 2**30
+
+
+def cgroup_room(membership: Path, root: Path) -> list[int]:
+    """What is left under the limit of this process's group and of each group above it, in both versions of cgroups."""
+    rooms = []
+    for line in membership.read_text().splitlines():
+        _, controllers, path = line.split(":", 2)
+        base, limits, usage, prefix = root, ["memory.max", "memory.high"], "memory.current", ""
+        if "memory" in controllers.split(","):
+            base, limits, usage, prefix = root / "memory", ["memory.limit_in_bytes"], "memory.usage_in_bytes", "total_"
+        elif controllers:
+            continue
+        for group in (base / one.relative_to("/") for one in (Path(path), *Path(path).parents)):
+            for limit in (group / name for name in limits):
+                if limit.exists() and (text := limit.read_text().strip()).isdigit():
+                    stat = (group / "memory.stat").read_text() if (group / "memory.stat").exists() else ""
+                    cached = sum(map(int, re.findall(rf"(?m)^{prefix}(?:in)?active_file (\d+)", stat)))
+                    rooms.append(int(text) - int((group / usage).read_text()) + cached)
+    return rooms
+
+
+def spare_memory(steps_use_host: bool) -> int:
+    """Half of what is available, since others may want some too. Where that cannot be found out, it is nothing."""
+    with contextlib.suppress(OSError, ValueError, KeyError):
+        room = min([psutil.virtual_memory().available, *cgroup_room(Path("/proc/self/cgroup"), Path("/sys/fs/cgroup"))])
+        if steps_use_host:  # Each of the node's ranks may grow back to its peak.
+            sizes = dict(re.findall(r"(Vm\w+):\s*(\d+) kB", Path("/proc/self/status").read_text()))
+            ranks = int(os.environ.get("LOCAL_WORLD_SIZE") or os.environ.get("WORLD_SIZE", "1"))
+            room -= ranks * 1024 * (int(sizes["VmHWM"]) - int(sizes["VmRSS"]))
+        return max(room - HOST_RESERVE, 0) // 2
+    return 0
+
+
+# --- Writing a checkpoint -------------------------------------------------------------------------
+
+
+checkpoint_writes: list[Future[None]] = []  # The one that is under way, if any.
+
+
+def weight_with_state(engine: TrainingEngine, name: str, entry: State) -> Iterator[tuple[str, Tensor]]:
+    """A whole weight, and then each tensor of its optimizer state. Describes them in `entry`."""
+    weight = engine.read(name)
+    entry |= {"shape": list(weight.shape), "updates": 0, "state": {}}
+    yield "weight", weight
+    del weight
+    state: dict[str, Any] = engine.optimizer.state[engine.master(name)]
+    for key, value in sorted(state.items()):
+        if not isinstance(value, Tensor):
+            entry["state"][key] = value
+        elif key == "step":
+            entry["updates"] = int(value)
+        else:
+            value = engine.read(name, key) if value.ndim else value
+            entry["state"][key] = {"shape": list(value.shape), "dtype": str(value.dtype).removeprefix("torch.")}
+            yield key, value
+
+
+def checkpoint_parts(engine: TrainingEngine, index: State) -> Iterator[tuple[str, dict[str, Tensor]]]:
+    """The trained weights and their state, gathered one at a time into files' worths on rank 0. Fills `index`."""
+    number, size, part = 0, 0, dict[str, Tensor]()
+    for name in engine.trained():
+        if size >= PART_BYTES:
+            yield f"part-{number}.safetensors", part
+            number, size, part = number + 1, 0, {}
+        index[name] = {"file": f"part-{number}.safetensors"}
+        for key, value in weight_with_state(engine, name, index[name]):
+            if engine.fabric.is_global_zero:
+                part[f"{name}/{key}"] = value.to("cpu", copy=True).contiguous()
+            size += value.nbytes
+            heartbeat.set()
+    yield f"part-{number}.safetensors", part
+
+
+class CheckpointDraft:
+    """Rank 0's checkpoint on its way to the disk. If the disk fails, the run says so and goes on without it."""
+
+    def __init__(self, cfg: Config, events: EventLog, state: State) -> None:
+        self.cfg, self.events, self.state, self.failed = cfg, events, state, False
+        self.folder = checkpoint_folder(cfg, state["step"]).with_suffix(".partial")
+        self.held = deque[tuple[str, dict[str, Tensor]]]()
+
+    @contextmanager
+    def attempt(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            self.failed = True
+            self.held.clear()
+            shutil.rmtree(self.folder, ignore_errors=True)
+            self.events.note(f"No checkpoint at step {self.state['step']}: {error}. Any earlier ones are kept.")
+
+    def write_oldest(self) -> None:
+        name, part = self.held.popleft()
+        # With the widest types first, every tensor is aligned.
+        write_tensors(self.folder / name, part, sorted(part.items(), key=lambda item: -item[1].itemsize))
+        part.clear()
+
+    def take(self, parts: Iterator[tuple[str, dict[str, Tensor]]], room: int) -> None:
+        """Holds up to `room` bytes in memory, and writes the rest at once."""
+        with self.attempt():
+            prune_checkpoints(self.cfg)
+            self.folder.mkdir(parents=True)
+            attach_best(self.cfg, self.folder)
+            for named_part in parts:
+                self.held.append(named_part)
+                while sum(value.nbytes for _, part in self.held for value in part.values()) > room:
+                    self.write_oldest()
+
+    def complete(self, began: float, waited: float | None = None) -> None:
+        """`waited` is how long training stood still, if it has gone on since."""
+        with self.attempt():
+            while self.held:
+                self.write_oldest()
+            files = filter(Path.is_file, self.folder.rglob("*"))
+            self.state["files"] = {path.relative_to(self.folder).as_posix(): path.stat().st_size for path in files}
+            (self.folder / "state.json").write_text(json.dumps(self.state, indent=1))
+            publish(self.folder)
+            prune_checkpoints(self.cfg)
+            seconds = time.monotonic() - began
+            self.events.emit("checkpoint", step=self.state["step"], seconds=seconds, waited_seconds=waited or seconds)
+
+
+def wait_for_checkpoint(block: bool = True) -> None:
+    """An error that ended the writing thread is raised here."""
+    if checkpoint_writes and (block or checkpoint_writes[0].done()):
+        checkpoint_writes.pop().result()
+
+
+def save_checkpoint(engine: TrainingEngine, events: EventLog, progress: Progress, overlap: bool) -> None:
+    """It holds whole tensors, so any strategy on any devices can resume from it, and only rank 0 needs the disk.
+
+    With `overlap`, as much of it as the host has room for is written while training goes on.
+    """
+    events.phase("Saving a checkpoint")
+    began = time.monotonic()
+    wait_for_checkpoint()
+    cfg, scale = engine.cfg, engine.loss_scale if engine.cfg.precision == "fp16" else None
+    state: State = {"format": 1, **asdict(progress), "settings": fixed_settings(cfg), "weights": {}}
+    if (kind := type(engine.optimizer).__name__) != "AdamW":
+        state["settings"]["optimizer_class"] = kind  # As a setting, it makes a script that knows only AdamW refuse.
+    state["loss_scale"] = {key: getattr(scale, key) for key in LOSS_SCALE_KEYS if hasattr(scale, key)}
+    parts, draft = checkpoint_parts(engine, state["weights"]), CheckpointDraft(cfg, events, state)
+    if engine.fabric.is_global_zero:
+        steps_use_host = engine.fabric.device.type == "cpu" or asdict(cfg).get("offload", "none") != "none"
+        draft.take(parts, spare_memory(steps_use_host) if overlap else 0)
+    for _ in parts:  # The other ranks only serve their shards, and rank 0 must see that through even if it failed.
+        pass
+    if draft.held:
+        writer = ThreadPoolExecutor(1, "checkpoint")
+        checkpoint_writes.append(writer.submit(draft.complete, began, time.monotonic() - began))
+        writer.shutdown(wait=False)
+    elif engine.fabric.is_global_zero and not draft.failed:
+        draft.complete(began)
+
+
+def prune_checkpoints(cfg: Config) -> None:
+    """All but the newest whole ones go, and with them whatever a killed save has left."""
+    kept = [checkpoint_folder(cfg, state["step"]) for state in whole_checkpoints(cfg)[: cfg.keep_checkpoints]]
+    for folder in set(checkpoint_folder(cfg, 0).parent.glob("step-*")) - set(kept):
+        discard(folder)
+
+
 # --- The folder model/, which loads without this script -------------------------------------------
 
 
@@ -1608,7 +1933,7 @@ INPUT_SETTINGS = (
 
 def save_adapter(engine: TrainingEngine, folder: Path) -> None:
     """Every trained weight, under peft's names. peft loads a head, biases and norms along with the adapter."""
-    weights = engine.collect_weights(trained_only=True)
+    weights = dict(engine.whole_weights(trained_only=True))
     if weights:
         config = copy.copy(engine.model.peft_config["default"])
         config.base_model_name_or_path, config.task_type = engine.cfg.model, "TOKEN_CLS"
@@ -1616,7 +1941,8 @@ def save_adapter(engine: TrainingEngine, folder: Path) -> None:
         config.modules_to_save = sorted({head[1] for name in weights if (head := re.search(HEAD, name))}) or None
         if any(".experts." in name for name in engine.weights):
             # peft shortens the names to such as down_proj, which on loading it would take for the experts' too.
-            config.target_modules = {name.partition(".lora_")[0] for name in weights if ".lora_" in name}
+            adapted = {name.partition(".lora_")[0] for name in weights if ".lora_" in name}
+            config.target_modules = {name for name in adapted if not name.endswith((".experts", ".base_layer"))}
         # DoRA's magnitudes keep the `.weight` that peft drops. peft reads both forms, and transformers only this one.
         weights = {name.replace(".default", ""): value for name, value in weights.items()}
         config.inference_mode = True
@@ -1624,9 +1950,7 @@ def save_adapter(engine: TrainingEngine, folder: Path) -> None:
         renamed = {f"base_model.model.{name}": value for name, value in weights.items()}
         save_file(renamed, folder / "adapter_model.safetensors", {"format": "pt"})
         # The base's config lies apart, since transformers takes a folder with a config.json for a whole model.
-        base = copy.copy(engine.model.config)
-        vars(base).pop("quantization_config", None)  # With it, the base's files would be taken for quantized ones.
-        base.save_pretrained(folder / "base")
+        engine.model.config.save_pretrained(folder / "base")
         if engine.model.can_generate():
             for place in (folder, folder / "base"):  # People look for it in the first, and the card in the second.
                 engine.model.generation_config.to_json_file(place / "generation_config.json")
@@ -1645,6 +1969,7 @@ def save_model(engine: TrainingEngine, tokenizer: Tokenizer, build_base: Callabl
         inputs = {"format": 2, **JOB, **{key: value for key, value in asdict(cfg).items() if key in INPUT_SETTINGS}}
         inputs["chat_template"] = False  # The template itself is saved with the tokenizer.
         inputs["revisions"], inputs["trust_remote_code"] = cfg.revisions, cfg.trust_remote_code
+        inputs["experts"] = False
         inputs["columns"] = list(cfg.dialects["train"]["convert"])
         (folder / "inputs.json").write_text(json.dumps(inputs, indent=2))
         publish(folder)
@@ -1664,84 +1989,6 @@ PEAK_TFLOPS = {
 def peak_tflops(device_name: str) -> int | None:
     found = (peak for name, peak in PEAK_TFLOPS.items() if re.search(rf"\b{name}\b", device_name, re.IGNORECASE))
     return next(found, None)
-
-
-# --- Writing a checkpoint -------------------------------------------------------------------------
-
-
-PART_BYTES = 2**28
-
-
-def weight_with_state(engine: TrainingEngine, name: str, entry: State) -> Iterator[tuple[str, Tensor]]:
-    """A whole weight, and then each tensor of its optimizer state. Describes them in `entry`."""
-    weight = engine.read(name)
-    entry |= {"shape": list(weight.shape), "updates": 0, "state": {}}
-    yield "weight", weight
-    del weight
-    state: dict[str, Any] = engine.optimizer.state[engine.master(name)]
-    for key, value in sorted(state.items()):
-        if not isinstance(value, Tensor):
-            entry["state"][key] = value
-        elif key == "step":
-            entry["updates"] = int(value)
-        else:
-            value = engine.read(name, key) if value.ndim else value
-            entry["state"][key] = {"shape": list(value.shape), "dtype": str(value.dtype).removeprefix("torch.")}
-            yield key, value
-
-
-def checkpoint_parts(engine: TrainingEngine, index: State) -> Iterator[tuple[str, dict[str, Tensor]]]:
-    """The trained weights and their state, gathered one at a time into files' worths on rank 0. Fills `index`."""
-    number, size, part = 0, 0, dict[str, Tensor]()
-    for name in engine.trained():
-        if size >= PART_BYTES:
-            yield f"part-{number}.safetensors", part
-            number, size, part = number + 1, 0, {}
-        index[name] = {"file": f"part-{number}.safetensors"}
-        for key, value in weight_with_state(engine, name, index[name]):
-            if engine.fabric.is_global_zero:
-                part[f"{name}/{key}"] = value.to("cpu", copy=True).contiguous()
-            size += value.nbytes
-            heartbeat.set()
-    yield f"part-{number}.safetensors", part
-
-
-def save_checkpoint(engine: TrainingEngine, events: EventLog, progress: Progress) -> None:
-    """It holds whole tensors, so any strategy on any devices can resume from it, and only rank 0 needs the disk."""
-    events.phase("Saving a checkpoint")
-    cfg, scale = engine.cfg, engine.loss_scale if engine.cfg.precision == "fp16" else None
-    state: State = {"format": 1, **asdict(progress), "settings": fixed_settings(cfg), "weights": {}}
-    if (kind := type(engine.optimizer).__name__) != "AdamW":
-        state["settings"]["optimizer_class"] = kind  # As a setting, it makes a script that knows only AdamW refuse.
-    state["loss_scale"] = {key: getattr(scale, key) for key in LOSS_SCALE_KEYS if hasattr(scale, key)}
-    parts = checkpoint_parts(engine, state["weights"])
-    if engine.fabric.is_global_zero:
-        draft = checkpoint_folder(cfg, progress.step).with_suffix(".partial")
-        try:
-            prune_checkpoints(cfg)
-            draft.mkdir(parents=True)
-            for name, part in parts:
-                (draft / name).write_bytes(serialize_tensors(part))
-                part.clear()
-            attach_best(cfg, draft)
-            files = filter(Path.is_file, draft.rglob("*"))
-            state["files"] = {path.relative_to(draft).as_posix(): path.stat().st_size for path in files}
-            (draft / "state.json").write_text(json.dumps(state, indent=1))
-            publish(draft)
-            prune_checkpoints(cfg)
-            events.emit("checkpoint", step=progress.step)
-        except OSError as error:
-            shutil.rmtree(draft, ignore_errors=True)
-            events.note(f"No checkpoint at step {progress.step}: {error}. Any earlier ones are kept.")
-    for _ in parts:  # The other ranks only serve their shards, and rank 0 must see that through even if it failed.
-        pass
-
-
-def prune_checkpoints(cfg: Config) -> None:
-    """All but the newest whole ones go, and with them whatever a killed save has left."""
-    kept = [checkpoint_folder(cfg, state["step"]) for state in whole_checkpoints(cfg)[: cfg.keep_checkpoints]]
-    for folder in set(checkpoint_folder(cfg, 0).parent.glob("step-*")) - set(kept):
-        discard(folder)
 
 
 # --- The one object that the job talks to ---------------------------------------------------------
@@ -1864,6 +2111,7 @@ class Runtime(Evaluator):
             self._progress.reason = "the training loop was left early"
             self._end_step(self._step)
         self._profiler.finish()
+        wait_for_checkpoint()
         restore_best(self._engine, self._events, self._validate, self._progress.history)
         self._events.phase("Saving the model")
         save_model(self._engine, self.tokenizer, build_base)
@@ -1911,10 +2159,11 @@ class Runtime(Evaluator):
         self._stopping = request == STOP
         if not self._stopping:
             self._validate_if_due()
+        wait_for_checkpoint(block=False)
         if request:
             self._profiler.finish()
             progress.seconds = time.monotonic() - self._began
-            save_checkpoint(self._engine, self._events, progress)
+            save_checkpoint(self._engine, self._events, progress, overlap=not self._stopping)
             self._last_saved = time.monotonic()
 
     def _validate(self) -> Metrics:
@@ -2320,6 +2569,7 @@ def main(job: Callable[[Runtime], None]) -> None:
             raise
         finally:
             watchdog.close()
+            wait(checkpoint_writes)  # A run that fails still completes the checkpoint that it was writing.
             if sys.exception():  # Leaving a broken process group can hang, so torchrun's signal must end this.
                 signal.signal(signal.SIGTERM, signal.SIG_DFL)
 

@@ -153,17 +153,16 @@ def encode(rows: Columns, cfg: Config, tokenizer: Tokenizer) -> Columns:
 # --- The model ------------------------------------------------------------------------------------
 
 
-def build_model(cfg: Config, **options: Any) -> Model:
-    """The model on the CPU, in fp32. The seed decides the values of its new weights."""
+def build_model(cfg: Config) -> Model:
+    """The model on the CPU. Under run.load_model, stored weights stay in their files. The seed decides the new ones."""
     torch.manual_seed(cfg.seed)
     revision = cfg.revisions.get(cfg.model)
     settings = PreTrainedConfig.get_config_dict(cfg.model, revision=revision)[0]
     # The overrides go in before the config is made, so that the values derived from them follow.
     settings = settings | cfg.model_overrides
     config = AutoConfig.for_model(**settings)
-    options = {"dtype": torch.float32, "ignore_mismatched_sizes": True, "output_loading_info": True, **options}
-    options["revision"] = revision
-    loaded: Any = AutoModelForSeq2SeqLM.from_pretrained(cfg.model, config=config, **options)
+    options = {"dtype": torch.float32, "ignore_mismatched_sizes": True, "output_loading_info": True}
+    loaded: Any = AutoModelForSeq2SeqLM.from_pretrained(cfg.model, config=config, revision=revision, **options)
     model, report = loaded
     new = {*report["missing_keys"], *(name for name, *_ in report["mismatched_keys"])}
     if lost := sorted(name for name in new if re.search(r"\.\d+\.|embed|shared|wte|wpe", name)):
@@ -179,7 +178,7 @@ def build_model(cfg: Config, **options: Any) -> Model:
 
 
 def token_losses(logits: Tensor, labels: Tensor) -> Tensor:
-    """The loss at each position of each row. It must be zero where the label is IGNORE."""
+    """Each token's own loss, which is zero where its label is IGNORE. It may be given only some of the tokens."""
     return cross_entropy(logits.flatten(0, 1).float(), labels.flatten(), reduction="none").view_as(labels)
 
 
@@ -317,8 +316,10 @@ import traceback
 import unicodedata
 import uuid
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, nullcontext
+from collections import Counter, deque
+from collections.abc import Callable, Collection, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import asdict, fields, replace
 from datetime import timedelta
 from fnmatch import fnmatchcase
@@ -327,7 +328,9 @@ from itertools import chain, islice, pairwise
 from pathlib import Path
 from threading import Event
 from tokenize import COMMENT, NAME, generate_tokens
+from types import SimpleNamespace
 from typing import IO, BinaryIO, Self
+from unittest.mock import patch
 
 import numpy as np
 import psutil
@@ -342,10 +345,13 @@ from lightning.fabric.plugins.environments import (
 )
 from lightning.fabric.strategies import DDPStrategy
 from safetensors import safe_open
-from safetensors.torch import save as serialize_tensors
+from safetensors.torch import save_file
 from torch import nn
 from torch._dynamo.exc import TorchDynamoException
-from transformers import CONFIG_MAPPING
+from torch.distributed.tensor import DTensor
+from torch.nn.functional import linear
+from transformers import CONFIG_MAPPING, core_model_loading
+from transformers.core_model_loading import revert_weight_conversion
 from transformers.pytorch_utils import Conv1D
 
 # --- From a location to its files -----------------------------------------------------------------
@@ -570,6 +576,18 @@ def largest_micro_batch(rows_per_device: int, at_most: int) -> int:
     return max((rows for rows in sizes if rows_per_device % rows == 0), default=1)
 
 
+def loss_slices(tokens: int, vocabulary: int, compiled: bool, head_trains: bool) -> int:
+    """Larger slices are faster, above all where each adds to the head's gradient. Uncompiled, a logit takes more."""
+    logits = tokens * vocabulary
+    most = 2**28 if compiled else 2**26
+    return max(-(-logits // most), 1 if head_trains else min(logits // 2**25, 4), 1)
+
+
+SHARD_BYTES = 2**30  # A saved model's files are about this large, since each is first put together in memory.
+PART_BYTES = 2**28  # And so are a checkpoint's.
+COPIED_AT_ONCE = 2**24  # Weights go from their files to a GPU in pieces of this many numbers.
+
+
 # --- What every strategy has in common ------------------------------------------------------------
 
 
@@ -636,22 +654,20 @@ class TrainingEngine(Engine, ABC):
 
     @abstractmethod
     def read(self, name: str, key: str | None = None) -> Tensor:
-        """A whole weight in fp32; or, by its key, a whole tensor of that weight's optimizer state."""
+        """A whole weight, in fp32 unless it trains in bf16; or, by its key, a whole tensor of its optimizer state."""
 
     @abstractmethod
     def write(self, name: str, value: Tensor, key: str | None = None) -> None:
-        """Set what `read` gives."""
+        """Set what `read` gives. `value` may be on any device."""
 
-    def collect_weights(self, *, trained_only: bool) -> dict[str, Tensor]:
-        """Whole fp32 weights, gathered one at a time. Every rank takes part, and only rank 0 keeps them."""
+    def whole_weights(self, *, trained_only: bool) -> Iterator[tuple[str, Tensor]]:
+        """Gathered one at a time, the trained ones first. Every rank must run through it, and only rank 0 gets any."""
         frozen = [name for name, weight in self.weights.items() if not (weight.requires_grad or trained_only)]
-        weights = {}
         for name in chain(self.trained(), frozen):
             value = self.read(name)
-            if self.fabric.is_global_zero:
-                weights[name] = value.to("cpu", copy=True)
             heartbeat.set()
-        return weights
+            if self.fabric.is_global_zero:
+                yield name, value.to("cpu", copy=True)
 
 
 # --- Which rows each rank takes in each micro-batch, and how they become tensors ------------------
@@ -666,16 +682,18 @@ def padding_id(model: Model) -> int:
     return max(getattr(model.config.get_text_config(), "pad_token_id", None) or 0, 0)
 
 
-def padded_batch(engine: Engine, examples: Dataset, indices: list[int], number: int) -> Batch:
+def padded_batch(engine: Engine, examples: Dataset, indices: list[int], number: int, size: int) -> Batch:
     """This rank's rows in one micro-batch of `indices`.
 
     Every rank must run every micro-batch, so a short one is filled up with copies, for which `real` is false.
     """
-    cfg, size = engine.cfg, engine.micro_batch_size
     start = (number * engine.fabric.world_size + engine.fabric.global_rank) * size
     mine = indices[start : start + size]
-    table = examples[mine + indices[-1:] * (size - len(mine))]
-    batch = {"real": torch.arange(size) < len(mine)}
+    return pad_rows(engine, examples[mine + indices[-1:] * (size - len(mine))], len(mine))
+
+
+def pad_rows(engine: Engine, table: pa.Table, real: int) -> Batch:
+    cfg, batch = engine.cfg, {"real": torch.arange(len(table)) < real}
     for name, column in zip(table.column_names, table.columns, strict=True):
         if not pa.types.is_list(column.type):
             batch[name] = torch.tensor(column.to_pylist())
@@ -779,29 +797,137 @@ def report_compile_failure(events: EventLog) -> None:
         compile_failures[0] = ""
 
 
-def compile_blocks(model: Model, dynamic: bool) -> None:
+def mark_dynamic(dimension: int, *tensors: Tensor) -> None:
+    """The first graph then serves every size. With all sizes dynamic, compiling takes several times as long."""
+    for tensor in tensors:
+        torch._dynamo.maybe_mark_dynamic(tensor, dimension)
+
+
+def compile_blocks(cfg: Config, model: Model) -> None:
     """Identical blocks share one graph, which compiles in a fraction of the time that the whole model would take."""
     # Past the limit a block silently runs uncompiled. T5 has six kinds of block, each with and without a mask.
     torch._dynamo.config.recompile_limit = 32
     for block in find_blocks(model).values():
-        block.forward = compiled(block.forward, dynamic=dynamic)
+        block.forward = compiled(block.forward, dynamic=not cfg.fixed_length)
 
 
-def head_losses(
-    loss: Callable[[Tensor, Tensor], Tensor], hidden: Tensor, weight: Tensor, bias: Tensor | None, labels: Tensor,
-    changes: tuple[Tensor, Tensor] | None,
-) -> Tensor:  # fmt: skip
-    """Compiled as one, the fp32 logits are never stored. `changes` are some tokens, and what to add to their logits."""
-    vocabulary = weight.size(0)
-    logits = hidden.flatten(0, 1) @ pad(weight, (0, 0, 0, -vocabulary % 64)).T  # Tensor cores want a multiple of 64.
-    if changes:
-        logits.index_add_(1, changes[0], changes[1].flatten(0, 1))
-    logits = logits[:, :vocabulary].float()
-    logits = logits if bias is None else logits + bias
-    return loss(logits.unflatten(0, labels.shape), labels)
+# --- The head and the loss, on the trained tokens alone and a slice of them at a time, so that few logits exist
 
 
-fused_head_losses = compiled(head_losses)
+TokenLoss: TypeAlias = Callable[[Tensor, Tensor], Tensor]
+
+
+def losses_of_slice(cfg: Config, loss: TokenLoss, vocabulary: int, logits: Tensor, labels: Tensor) -> Tensor:
+    logits = logits[None, :, :vocabulary].float()
+    return loss(logits, labels[None])[0]
+
+
+score_slice = compiled(losses_of_slice)  # Compiled, it stores no fp32 logits.
+
+
+def through_head(
+    score: TokenLoss, labels: Tensor, changed: Tensor | None, inputs: tuple[Any, ...], wanted: list[bool],
+    factors: Tensor | None = None,
+) -> tuple[Tensor, list[Any]]:  # fmt: skip
+    """Each token's loss, and the `wanted` gradients of the losses' sum, in which each loss has its factor.
+
+    `inputs` are the hidden states, the head's weight and bias, and what to add to the logits of the `changed` tokens.
+    """
+    hidden, weight, bias, changes = inputs
+    vocabulary, losses = len(weight), torch.empty_like(labels, dtype=torch.float32)
+    if extra := -vocabulary % 64 * (weight.is_cuda and vocabulary % 8 > 0):  # Tensor cores need aligned rows.
+        weight, bias = pad(weight, (0, 0, 0, extra)), bias if bias is None else pad(bias, (0, extra))
+    sums = [
+        torch.zeros_like(like) if on else None for like, on in zip((hidden, weight, bias, changes), wanted, strict=True)
+    ]
+    count = loss_slices(len(labels), vocabulary, True and any(wanted), wanted[1])
+    for number in range(count):
+        part = slice(len(labels) * number // count, len(labels) * (number + 1) // count)
+        logits, targets = linear(hidden[part], weight, bias), labels[part]
+        if changed is not None:
+            logits.index_add_(1, changed, changes[part])
+        mark_dynamic(0, logits, targets)
+        with torch.set_grad_enabled(any(wanted)):
+            scored = score(logits.requires_grad_(any(wanted)), targets)
+        losses[part] = scored
+        if any(wanted):
+            (logits,) = torch.autograd.grad(
+                scored, logits, torch.ones_like(scored) if factors is None else factors[part]
+            )
+            add_gradients(sums, part, logits, hidden[part], weight, changed)
+        del logits, scored
+    return losses, [sums[0], *(total if total is None else total[:vocabulary] for total in sums[1:3]), sums[3]]
+
+
+def add_gradients(
+    sums: list[Any], part: slice, of_logits: Tensor, hidden: Tensor, weight: Tensor, changed: Any
+) -> None:
+    if sums[0] is not None:
+        torch.mm(of_logits, weight, out=sums[0][part])
+    if sums[1] is not None:
+        sums[1].addmm_(of_logits.T, hidden)
+    if sums[2] is not None:
+        sums[2].add_(of_logits.sum(0))
+    if sums[3] is not None:
+        sums[3][part] = of_logits[:, changed]
+
+
+class SlicedLoss(torch.autograd.Function):
+    """The gradients are found in the forward pass, while each slice's logits exist, and are only scaled afterwards.
+
+    The logits are computed a second time in fp16, whose gradients need the loss scale from the start, and where the
+    head trains and the tokens turn out to be weighted unequally.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, score: TokenLoss, labels: Tensor, changed: Tensor | None, *inputs: Any) -> Tensor:
+        ctx.run, ctx.wanted = partial(through_head, score, labels, changed), list(ctx.needs_input_grad[3:])
+        ctx.save_for_backward(*inputs)
+        early = inputs[0].dtype != torch.float16
+        losses, gradients = ctx.run(inputs, [on and early for on in ctx.wanted])
+        ctx.gradients = gradients if early else None
+        return losses
+
+    @staticmethod
+    def backward(ctx: Any, factors: Tensor) -> tuple[Tensor | None, ...]:
+        gradients, ctx.gradients = ctx.gradients, None
+        distinct = factors.unique().tolist() if any(ctx.wanted[1:3]) else []
+        if gradients is None or len(distinct) > 1:
+            del gradients
+            return None, None, None, *ctx.run(ctx.saved_tensors, ctx.wanted, factors.contiguous())[1]
+        scales = [factors[:, None], sum(distinct), sum(distinct), factors[:, None]]
+        return (
+            None,
+            None,
+            None,
+            *(g if g is None else g.mul_(scale) for g, scale in zip(gradients, scales, strict=True)),
+        )
+
+
+def sliced_losses(cfg: Config, model: Model, loss: TokenLoss, labels: Tensor, inputs: dict[str, Tensor]) -> Tensor:
+    """The same as `loss(model(**inputs).logits, labels)`. All that the model does before its head still runs."""
+    head, outputs = model.get_output_embeddings(), []
+    trained = (labels.flatten() != IGNORE).nonzero()[:, 0]  # This waits for the GPU, so it precedes the blocks.
+
+    def losses_for_logits(hidden: Tensor) -> Tensor:
+        hidden, changed = hidden.flatten(0, 1).index_select(0, trained), getattr(head, "changed_tokens", None)
+        given = (hidden, head.weight, head.bias, None if changed is None else head.row_changes(hidden))
+        known = (partial(score_slice, cfg, loss, len(head.weight)), labels.flatten()[trained], changed)
+        losses = (
+            SlicedLoss.apply(*known, *given) if torch.is_grad_enabled() else through_head(*known, given, [False] * 4)[0]
+        )
+        return losses.new_zeros(labels.numel()).index_copy(0, trained, losses).view_as(labels)
+
+    head.forward = losses_for_logits
+    try:
+        with head.register_forward_hook(lambda _, __, output: outputs.append(output)):
+            returned = model(**inputs, use_cache=False).logits
+    finally:
+        del head.forward
+    expected = outputs[0]
+    if returned.data_ptr() != expected.data_ptr() and not torch.allclose(returned, expected, 1e-4, equal_nan=True):
+        raise ValueError("This model changes its logits after its head. Export the script again for it.")
+    return outputs[0]
 
 
 # --- The part of the runtime that scoring and predicting need -------------------------------------
@@ -830,10 +956,11 @@ class Evaluator:
     def each_row(self, function: Callable[[Self, Batch], Tensor], examples: Dataset) -> Tensor:
         """The function's result for every example, exactly once and in order, on every rank."""
         engine, table, indices, results = self._engine, examples.with_format("arrow"), list(range(len(examples))), []
+        size = engine.micro_batch_size
         engine.module.eval()
         with self.model.register_forward_hook(lambda *_: heartbeat.set()):  # Each generated token counts as progress.
-            for number in range(math.ceil(len(indices) / (engine.micro_batch_size * self.fabric.world_size))):
-                batch = to_device(padded_batch(engine, table, indices, number), self.fabric.device)
+            for number in range(math.ceil(len(indices) / (size * self.fabric.world_size))):
+                batch = to_device(padded_batch(engine, table, indices, number, size), self.fabric.device)
                 results.append(engine.gather(engine.module(partial(function, self), batch)).flatten(0, 1).cpu())
         engine.module.train()
         return torch.cat(results)[: len(indices)]
@@ -851,24 +978,9 @@ class Evaluator:
         tokens = torch.where(tokens < len(self.tokenizer), tokens, filler)
         return [text.strip() for text in self.tokenizer.batch_decode(tokens, skip_special_tokens=True)]
 
-    def fused_loss(self, loss: Callable[[Tensor, Tensor], Tensor], labels: Tensor, **inputs: Tensor) -> Tensor:
-        """The same as `loss(model(**inputs).logits, labels)`, with the head and the loss compiled as one."""
-        head, addresses = self.model.get_output_embeddings(), []
-
-        def losses_for_logits(hidden: Tensor) -> Tensor:
-            changes = (head.changed_tokens, head.row_changes(hidden)) if hasattr(head, "row_changes") else None
-            losses = fused_head_losses(loss, hidden, head.weight, head.bias, labels, changes)
-            addresses.append(losses.data_ptr())
-            return losses
-
-        head.forward = losses_for_logits  # All that the model does before its head still runs.
-        try:
-            returned = self.model(**inputs, use_cache=False).logits
-        finally:
-            del head.forward
-        if addresses != [returned.data_ptr()]:
-            raise ValueError("This model changes its logits after its head. Export the script again for it.")
-        return returned
+    def fused_loss(self, loss: TokenLoss, labels: Tensor, **inputs: Tensor) -> Tensor:
+        """The same as `loss(model(**inputs).logits, labels)`, in less time and memory."""
+        return sliced_losses(self.cfg, self.model, loss, labels, inputs)
 
 
 # --- A trace of some steps, on request ------------------------------------------------------------
@@ -921,12 +1033,73 @@ def stop_as_trained(cfg: Config, model: Model, tokenizer: Tokenizer) -> None:
         model.generation_config.eos_token_id = list(dict.fromkeys(trained + own))
 
 
-# --- Loading a model that is about to be sharded --------------------------------------------------
+# --- Building a model whose weights are views of its checkpoint's mapped files, and so take no memory of their own
+
+
+def view_as_stored(sources: set[type], stored: Any, device: Any = None, dtype: Any = None) -> Tensor:
+    """A matrix that is stored in 16 bits stays so. To cast it would be to copy it."""
+    sources.add(type(stored))
+    tensor = stored[...]
+    stays = dtype == torch.float32 and tensor.dtype in (torch.bfloat16, torch.float16) and tensor.ndim > 1
+    return tensor.to(device=device, dtype=None if stays else dtype)
+
+
+def stack_later(
+    converter: Any, name: str, convert: Any = core_model_loading.WeightConverter.convert, **options: Any
+) -> Any:
+    """Checkpoints hold each expert apart, and to stack them is to copy them.
+
+    So until it is placed, a stacked weight is a single NaN with the right shape, whose `stack` gives the real values.
+    """
+    if "experts" not in name:
+        return convert(converter, name, **options)
+    sources = converter.materialize_tensors()
+
+    def converted(move: Callable[[Tensor], Tensor]) -> dict[str, Any]:
+        converter.collected_tensors = {key: [move(tensor) for tensor in tensors] for key, tensors in sources.items()}
+        return convert(converter, name, **options)
+
+    shapes = converted(lambda tensor: tensor.to("meta"))
+    if not all(isinstance(weight, Tensor) and weight.ndim == 3 for weight in shapes.values()):
+        return converted(lambda tensor: tensor)
+    # By then an adapter may have renamed the weights, and errors must be raised rather than noted for the report.
+    options |= {"model": SimpleNamespace(get_parameter=shapes.get), "loading_info": None}
+    weights = {key: nn.Parameter(torch.tensor(torch.nan).expand(weight.shape)) for key, weight in shapes.items()}
+    for key, weight in weights.items():
+        vars(weight)["stack"] = lambda move, key=key: converted(move)[key]
+    return weights
+
+
+def build_mapped(build: Callable[[], Model]) -> tuple[Model, bool]:
+    """The model, and whether it came from safetensors files. The oldest .bin files cannot be mapped.
+
+    The model is still asked for in fp32, so its buffers and new weights are those of a plain load. transformers' own
+    loaders for shards would tie Flan-T5's separate head to the embedding, and leave rotary buffers unset.
+    """
+    sources: set[type] = set()
+    with ExitStack() as patches:
+        view = partial(view_as_stored, sources)  # If the private name goes, only memory is lost.
+        patches.enter_context(patch.object(core_model_loading, "_materialize_copy", view, create=True))
+        patches.enter_context(patch.object(core_model_loading.WeightConverter, "convert", stack_later))
+        model = build()
+    for buffer in model.buffers():
+        if buffer.dtype in (torch.bfloat16, torch.float16):
+            buffer.data = buffer.data.float()
+    return model, Tensor not in sources
+
+
+# --- Which ranks read the model's weights ---------------------------------------------------------
 
 
 def load_weights(cfg: Config, fabric: Fabric, build: Callable[[Config], Model]) -> Model:
-    with fabric.rank_zero_first(local=True):
-        return build(cfg)
+    """Pretrained weights stay in their files until the strategy places them."""
+
+    def load() -> tuple[Model, bool]:
+        return build_mapped(lambda: build(cfg))
+
+    with fabric.rank_zero_first(local=True):  # Each node downloads it once.
+        model, _ = load()
+    return model
 
 
 # --- Model FLOPs, counted from the layers' shapes -------------------------------------------------
@@ -985,6 +1158,52 @@ class FlopCounter:
         return tokens.item(), padded, (products + self.per_pair * pairs).sum().item()
 
 
+# --- Bringing the weights from their files to the device, one at a time, in the dtype in which they are kept there
+
+
+def copy_to(stored: Tensor, device: torch.device, dtype: torch.dtype, rows: Any = ...) -> Tensor:
+    """Only `rows` are read, and the rest is left empty."""
+    if (stored.device, stored.dtype) == (device, dtype):
+        return stored.contiguous()
+    placed = torch.empty(stored.shape, device=device, dtype=dtype)
+    parts, places = stored[rows].reshape(-1).split(COPIED_AT_ONCE), placed[rows].view(-1).split(COPIED_AT_ONCE)
+    for part, place in zip(parts, places, strict=True):
+        # All cores take part in filling a pinned buffer, and so in reading the file. The GPU does the casting.
+        place.copy_(part.pin_memory().to(device) if len(part) and part.is_cpu and place.is_cuda else part)
+    return placed
+
+
+def read_weight(weight: Tensor, device: torch.device, dtype: torch.dtype, rows: Any = ...) -> Tensor:
+    if (stack := vars(weight).get("stack")) and not any(weight.stride()):
+        return stack(partial(copy_to, device=device, dtype=dtype)).contiguous()
+    return copy_to(weight.data, device, dtype, rows)
+
+
+def placed_weights(
+    cfg: Config, module: nn.Module, device: torch.device, trained_dtype: torch.dtype, shard: int = 0, shards: int = 1
+) -> Iterator[nn.Parameter]:
+    """Each weight, once it is on the device. Only one shard of its rows is read, or none for a shard past the last."""
+    seen: set[Tensor] = set()
+    for layer in module.modules():
+        for name, weight in layer.named_parameters(recurse=False):
+            if weight in seen or isinstance(weight, DTensor):
+                continue
+            seen.add(weight)
+            if weight.is_floating_point() and not hasattr(weight, "quant_state"):
+                size = weight.ndim and math.ceil(len(weight) / shards)
+                rows = slice(shard * size, (shard + 1) * size) if size else ...
+                dtype = trained_dtype if weight.requires_grad else DTYPES[cfg.precision]
+                weight.data = read_weight(weight, device, dtype, rows)
+            else:
+                weight.data = weight.data.to(device)
+            yield weight
+
+
+def place_weights(cfg: Config, module: nn.Module, device: torch.device, trained_dtype: torch.dtype) -> None:
+    for _ in placed_weights(cfg, module, device, trained_dtype):
+        pass
+
+
 # --- Building the job's optimizer, whichever it is, and stepping it -------------------------------
 
 
@@ -1020,6 +1239,13 @@ def trial_updates(engine: Engine, make: OptimizerBuilder, groups: list[Group], i
     return torch.cat([piece.detach().flatten() for piece in pieces]) - draws[0].flatten()
 
 
+def require_plain_step(engine: Engine, make: OptimizerBuilder, groups: list[Group], name: str) -> None:
+    try:
+        trial_updates(engine, make, groups, in_pieces=False)
+    except (TypeError, RuntimeError) as error:
+        raise ValueError(f"{name} cannot take a plain step on dense gradients ({error}). Choose another.") from None
+
+
 def require_elementwise(engine: Engine, make: OptimizerBuilder, groups: list[Group], name: str) -> None:
     """An optimizer that looks at a weight's rows, columns or norm would compute something else on a shard of it."""
     whole = trial_updates(engine, make, groups, in_pieces=False)
@@ -1044,10 +1270,7 @@ def checked_optimizer(
     if (own := optimizer.defaults.get("lr")) != cfg.learning_rate and engine.fabric.is_global_zero:
         print(f"The schedule follows learning_rate = {cfg.learning_rate}. {name}'s own lr of {own} is not used.")
     if not is_fused_adamw(optimizer):
-        try:
-            trial_updates(engine, make, groups, in_pieces=False)
-        except (TypeError, RuntimeError) as error:
-            raise ValueError(f"{name} cannot take a plain step on dense gradients ({error}). Choose another.") from None
+        require_plain_step(engine, make, groups, name)
         if sharded:
             require_elementwise(engine, make, groups, name)
     return optimizer
@@ -1077,7 +1300,7 @@ def clip_and_step(
         optimizer.step()
 
 
-# --- DDP in fp32 ----------------------------------------------------------------------------------
+# --- DDP with no fp32 master weights: in fp32 itself, or in bf16 with adamw_8bit ------------------
 
 
 class Strategy(TrainingEngine):
@@ -1085,6 +1308,7 @@ class Strategy(TrainingEngine):
 
     def __init__(self, cfg: Config, fabric: Fabric, model: Model, make: OptimizerBuilder, groups: list[Group]) -> None:
         super().__init__(cfg, fabric, model)
+        place_weights(cfg, model, fabric.device, torch.float32)
         self.synced = fabric.world_size > 1
         self.module = fabric.setup_module(self.module) if self.synced else self.module.to(fabric.device)
         self.weights = dict(model.named_parameters())
@@ -1168,7 +1392,7 @@ def fixed_settings(cfg: Config) -> dict[str, Any]:
 
 def require_same_settings(cfg: Config, state: State) -> None:
     then, now = state["settings"], fixed_settings(cfg)
-    free = {*MAY_CHANGE, "optimizer_class", "revisions"}  # The optimizer is compared once it is built.
+    free = {*MAY_CHANGE, "optimizer_class", "revisions", "experts"}  # The optimizer is compared once it is built.
     if changed := [name for name in then | now if name not in free and then.get(name) != now.get(name)]:
         told = "; ".join(f"{name} was {then.get(name)!r} and is now {now.get(name)!r}" for name in changed)
         raise SystemExit(f"Cannot resume with other settings: {told}. Change that back, or start a new run.")
@@ -1192,17 +1416,25 @@ def fingerprint(*splits: Dataset | None) -> str:
 # --- Resuming from a checkpoint -------------------------------------------------------------------
 
 
-def restore_weight(engine: TrainingEngine, folder: Path, name: str, entry: State) -> None:
-    """Rank 0 reads the weight and its optimizer state, and sends them out a tensor at a time."""
+def all_ranks_see(engine: TrainingEngine, state: State) -> bool:
+    """Whether this very checkpoint is on every rank's disk."""
+    here = any(all(own[key] == state[key] for key in ("step", "seconds")) for own in whole_checkpoints(engine.cfg))
+    return bool(engine.gather(torch.tensor([int(here)], device=engine.fabric.device)).all())
+
+
+def restore_weight(engine: TrainingEngine, folder: Path, name: str, entry: State, shared_disk: bool) -> None:
+    """Each rank maps the file, and so reads only what it keeps. With no shared disk, rank 0 sends out each tensor."""
 
     def fetch(key: str, shape: list[int], dtype: str = "float32") -> Tensor:
+        if shared_disk:
+            return safe_open(folder / entry["file"], "pt").get_tensor(f"{name}/{key}")
         value = torch.empty(shape, dtype=getattr(torch, dtype), device=engine.fabric.device)
         if engine.fabric.is_global_zero:
             value.copy_(safe_open(folder / entry["file"], "pt").get_tensor(f"{name}/{key}"))
         dist.broadcast(value, 0)
         return value
 
-    engine.write(name, fetch("weight", entry["shape"]))
+    engine.write(name, fetch("weight", entry["shape"], entry.get("dtype", "float32")))
     master, options = engine.master(name), engine.optimizer.defaults
     state = engine.optimizer.state[master]  # An optimizer makes it only at its first step, so it is made here.
     # A checkpoint that does not describe its state has AdamW's.
@@ -1216,7 +1448,7 @@ def restore_weight(engine: TrainingEngine, folder: Path, name: str, entry: State
                 state[key] = torch.zeros_like(master, dtype=value.dtype)
             engine.write(name, value, key)
         else:
-            state[key] = fetch(key, **about).to(master.device)
+            state[key] = fetch(key, **about).to(master.device, copy=True)
     if "step" not in described and (entry["updates"] or ADAM_MOMENTS[0] in described):
         on_device = options.get("fused") or options.get("capturable")
         state["step"] = torch.tensor(float(entry["updates"]), device=master.device if on_device else "cpu")
@@ -1236,8 +1468,9 @@ def restore_checkpoint(engine: TrainingEngine, events: EventLog, data: str) -> P
     if (then := state["settings"].get("optimizer_class", "AdamW")) != (now := type(engine.optimizer).__name__):
         raise ValueError(f"{folder} holds the state of {then}, and this script uses {now}. Change that back to resume.")
     events.phase(f"Resuming from step {state['step']}")
+    shared_disk = all_ranks_see(engine, state)
     for name in engine.trained():
-        restore_weight(engine, folder, name, state["weights"][name])
+        restore_weight(engine, folder, name, state["weights"][name], shared_disk)
     for key, value in (state.get("loss_scale") or {}).items():
         setattr(engine.loss_scale, key, value)
     history = {int(step): metrics for step, metrics in state["history"].items()}
@@ -1269,7 +1502,8 @@ class Loader:
         table = self.examples[indices]
         # The longest rows go first, so that each micro-batch holds similar lengths, and little padding.
         indices = [indices[place] for place in np.argsort(-lengths_of(table["input_ids"]), kind="stable")]
-        self.upcoming = [padded_batch(engine, self.examples, indices, n) for n in range(engine.accumulation_steps)]
+        size, count = engine.micro_batch_size, engine.accumulation_steps
+        self.upcoming = [padded_batch(engine, self.examples, indices, number, size) for number in range(count)]
         # Every target of the step counts the same, in whichever micro-batch and rank. The ranks are then averaged.
         weight = engine.fabric.world_size / max(int(table["targets"].to_numpy().sum()), 1)
         for batch in self.upcoming:
@@ -1413,6 +1647,34 @@ def peak_memory(device: torch.device) -> int:
     return peak
 
 
+# --- Writing a safetensors file a tensor at a time ------------------------------------------------
+
+
+SAFETENSORS_DTYPES = {
+    torch.float64: "F64", torch.float32: "F32", torch.float16: "F16", torch.bfloat16: "BF16", torch.int64: "I64",
+    torch.int32: "I32", torch.int16: "I16", torch.int8: "I8", torch.uint8: "U8", torch.bool: "BOOL",
+}  # fmt: skip
+
+
+def write_tensors(path: Path, names: Collection[str], tensors: Iterable[tuple[str, Tensor]]) -> None:
+    """safetensors' own writer needs all the tensors at once, and may keep other threads from running meanwhile."""
+    header: dict[str, Any] = {}
+    room = 64 * (len(json.dumps(list(names))) // 64 + 3 * len(names) + 1)  # The header goes in last, padded to this.
+    with path.open("wb") as file:
+        start = file.seek(8 + room)
+        for name, tensor in tensors:
+            offset = file.tell() - start
+            file.write(tensor.contiguous().view(-1).view(torch.uint8).numpy().data)
+            header[name] = {"dtype": SAFETENSORS_DTYPES[tensor.dtype], "shape": list(tensor.shape)}
+            header[name]["data_offsets"] = [offset, offset + tensor.nbytes]
+        text = json.dumps(header).encode()
+        assert len(text) <= room
+        file.seek(0)
+        file.write(room.to_bytes(8, "little") + text.ljust(room))
+        file.flush()
+        os.fsync(file)  # Until then, the system could not take back the memory that caches it.
+
+
 # --- Folders that are either complete or absent, whenever the process or the machine dies ---------
 
 
@@ -1439,85 +1701,47 @@ def publish(draft: Path) -> None:
             os.close(parent)
 
 
-# --- The folder model/, which loads without this script -------------------------------------------
+# --- How much of a checkpoint may wait in the host's memory while training goes on ----------------
 
 
-MODEL_CARD = """\
-# Trained model
-
-The task was seq2seq, and the tuning method full.
-inputs.json has the columns and the prompt that it was trained with. To use it, run this in its folder:
-
-```python
-from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
-
-model = AutoModelForSeq2SeqLM.from_pretrained(".")
-tokenizer = AutoTokenizer.from_pretrained(".")
-inputs = tokenizer("Your text", return_tensors="pt")
-print(tokenizer.decode(model.generate(**inputs, max_new_tokens=20)[0]))
-```
-"""
+HOST_RESERVE = 2**30
 
 
-# The settings that `workbench predict` needs in order to feed the model as it was trained.
-INPUT_SETTINGS = (
-    "text", "target", "labels", "prompt", "max_length", "max_target_length", "pooling", "quantize", "precision",
-    "stop_tokens",
-)  # fmt: skip
+def cgroup_room(membership: Path, root: Path) -> list[int]:
+    """What is left under the limit of this process's group and of each group above it, in both versions of cgroups."""
+    rooms = []
+    for line in membership.read_text().splitlines():
+        _, controllers, path = line.split(":", 2)
+        base, limits, usage, prefix = root, ["memory.max", "memory.high"], "memory.current", ""
+        if "memory" in controllers.split(","):
+            base, limits, usage, prefix = root / "memory", ["memory.limit_in_bytes"], "memory.usage_in_bytes", "total_"
+        elif controllers:
+            continue
+        for group in (base / one.relative_to("/") for one in (Path(path), *Path(path).parents)):
+            for limit in (group / name for name in limits):
+                if limit.exists() and (text := limit.read_text().strip()).isdigit():
+                    stat = (group / "memory.stat").read_text() if (group / "memory.stat").exists() else ""
+                    cached = sum(map(int, re.findall(rf"(?m)^{prefix}(?:in)?active_file (\d+)", stat)))
+                    rooms.append(int(text) - int((group / usage).read_text()) + cached)
+    return rooms
 
 
-def save_whole(engine: TrainingEngine, folder: Path) -> None:
-    model = engine.model
-    weights = engine.collect_weights(trained_only=False)
-    if weights:
-        state = model.state_dict()
-        # A tied weight goes in as one tensor under each of its names, which is how transformers knows it for one.
-        first_names = {id(weight): name for name, weight in model.named_parameters()}
-        tied = {name: first_names[id(weight)] for name, weight in model.named_parameters(remove_duplicate=False)}
-        state |= {name: weights[first] for name, first in tied.items() if first in weights}
-        model.save_pretrained(folder, state_dict=state)
-        model.config.dtype = torch.float32
-        model.config.save_pretrained(folder)
-
-
-def save_model(engine: TrainingEngine, tokenizer: Tokenizer, build_base: Callable[[Config], Model] | None) -> None:
-    """It is written aside and then renamed, so that a model/ which exists is complete."""
-    cfg = engine.cfg
-    folder = Path(cfg.out, "model.partial")
-    if engine.fabric.is_global_zero:
-        discard(folder)
-    save_whole(engine, folder)
-    if engine.fabric.is_global_zero:
-        tokenizer.save_pretrained(folder)
-        (folder / "README.md").write_text(MODEL_CARD, encoding="utf-8")
-        inputs = {"format": 2, **JOB, **{key: value for key, value in asdict(cfg).items() if key in INPUT_SETTINGS}}
-        inputs["chat_template"] = False  # The template itself is saved with the tokenizer.
-        inputs["revisions"], inputs["trust_remote_code"] = cfg.revisions, cfg.trust_remote_code
-        inputs["columns"] = list(cfg.dialects["train"]["convert"])
-        (folder / "inputs.json").write_text(json.dumps(inputs, indent=2))
-        publish(folder)
-    engine.fabric.barrier()
-
-
-# --- The peak speed of GPUs -----------------------------------------------------------------------
-
-
-# Dense 16-bit TFLOPS with fp32 accumulation. The first name that matches counts.
-PEAK_TFLOPS = {
-    "B200": 2250, "H[12]00 NVL": 835, "H100 PCIe": 756, "H[12]00": 989, "A100": 312, "A10": 125, "L40S": 362,
-    "L4": 121, "V100": 125, "T4": 65, "RTX.4090(?! [A-Z])": 165, "RTX.3090(?! [A-Z])": 71,
-}  # fmt: skip
-
-
-def peak_tflops(device_name: str) -> int | None:
-    found = (peak for name, peak in PEAK_TFLOPS.items() if re.search(rf"\b{name}\b", device_name, re.IGNORECASE))
-    return next(found, None)
+def spare_memory(steps_use_host: bool) -> int:
+    """Half of what is available, since others may want some too. Where that cannot be found out, it is nothing."""
+    with contextlib.suppress(OSError, ValueError, KeyError):
+        room = min([psutil.virtual_memory().available, *cgroup_room(Path("/proc/self/cgroup"), Path("/sys/fs/cgroup"))])
+        if steps_use_host:  # Each of the node's ranks may grow back to its peak.
+            sizes = dict(re.findall(r"(Vm\w+):\s*(\d+) kB", Path("/proc/self/status").read_text()))
+            ranks = int(os.environ.get("LOCAL_WORLD_SIZE") or os.environ.get("WORLD_SIZE", "1"))
+            room -= ranks * 1024 * (int(sizes["VmHWM"]) - int(sizes["VmRSS"]))
+        return max(room - HOST_RESERVE, 0) // 2
+    return 0
 
 
 # --- Writing a checkpoint -------------------------------------------------------------------------
 
 
-PART_BYTES = 2**28
+checkpoint_writes: list[Future[None]] = []  # The one that is under way, if any.
 
 
 def weight_with_state(engine: TrainingEngine, name: str, entry: State) -> Iterator[tuple[str, Tensor]]:
@@ -1554,34 +1778,85 @@ def checkpoint_parts(engine: TrainingEngine, index: State) -> Iterator[tuple[str
     yield f"part-{number}.safetensors", part
 
 
-def save_checkpoint(engine: TrainingEngine, events: EventLog, progress: Progress) -> None:
-    """It holds whole tensors, so any strategy on any devices can resume from it, and only rank 0 needs the disk."""
+class CheckpointDraft:
+    """Rank 0's checkpoint on its way to the disk. If the disk fails, the run says so and goes on without it."""
+
+    def __init__(self, cfg: Config, events: EventLog, state: State) -> None:
+        self.cfg, self.events, self.state, self.failed = cfg, events, state, False
+        self.folder = checkpoint_folder(cfg, state["step"]).with_suffix(".partial")
+        self.held = deque[tuple[str, dict[str, Tensor]]]()
+
+    @contextmanager
+    def attempt(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            self.failed = True
+            self.held.clear()
+            shutil.rmtree(self.folder, ignore_errors=True)
+            self.events.note(f"No checkpoint at step {self.state['step']}: {error}. Any earlier ones are kept.")
+
+    def write_oldest(self) -> None:
+        name, part = self.held.popleft()
+        # With the widest types first, every tensor is aligned.
+        write_tensors(self.folder / name, part, sorted(part.items(), key=lambda item: -item[1].itemsize))
+        part.clear()
+
+    def take(self, parts: Iterator[tuple[str, dict[str, Tensor]]], room: int) -> None:
+        """Holds up to `room` bytes in memory, and writes the rest at once."""
+        with self.attempt():
+            prune_checkpoints(self.cfg)
+            self.folder.mkdir(parents=True)
+            for named_part in parts:
+                self.held.append(named_part)
+                while sum(value.nbytes for _, part in self.held for value in part.values()) > room:
+                    self.write_oldest()
+
+    def complete(self, began: float, waited: float | None = None) -> None:
+        """`waited` is how long training stood still, if it has gone on since."""
+        with self.attempt():
+            while self.held:
+                self.write_oldest()
+            files = filter(Path.is_file, self.folder.rglob("*"))
+            self.state["files"] = {path.relative_to(self.folder).as_posix(): path.stat().st_size for path in files}
+            (self.folder / "state.json").write_text(json.dumps(self.state, indent=1))
+            publish(self.folder)
+            prune_checkpoints(self.cfg)
+            seconds = time.monotonic() - began
+            self.events.emit("checkpoint", step=self.state["step"], seconds=seconds, waited_seconds=waited or seconds)
+
+
+def wait_for_checkpoint(block: bool = True) -> None:
+    """An error that ended the writing thread is raised here."""
+    if checkpoint_writes and (block or checkpoint_writes[0].done()):
+        checkpoint_writes.pop().result()
+
+
+def save_checkpoint(engine: TrainingEngine, events: EventLog, progress: Progress, overlap: bool) -> None:
+    """It holds whole tensors, so any strategy on any devices can resume from it, and only rank 0 needs the disk.
+
+    With `overlap`, as much of it as the host has room for is written while training goes on.
+    """
     events.phase("Saving a checkpoint")
+    began = time.monotonic()
+    wait_for_checkpoint()
     cfg, scale = engine.cfg, engine.loss_scale if engine.cfg.precision == "fp16" else None
     state: State = {"format": 1, **asdict(progress), "settings": fixed_settings(cfg), "weights": {}}
     if (kind := type(engine.optimizer).__name__) != "AdamW":
         state["settings"]["optimizer_class"] = kind  # As a setting, it makes a script that knows only AdamW refuse.
     state["loss_scale"] = {key: getattr(scale, key) for key in LOSS_SCALE_KEYS if hasattr(scale, key)}
-    parts = checkpoint_parts(engine, state["weights"])
+    parts, draft = checkpoint_parts(engine, state["weights"]), CheckpointDraft(cfg, events, state)
     if engine.fabric.is_global_zero:
-        draft = checkpoint_folder(cfg, progress.step).with_suffix(".partial")
-        try:
-            prune_checkpoints(cfg)
-            draft.mkdir(parents=True)
-            for name, part in parts:
-                (draft / name).write_bytes(serialize_tensors(part))
-                part.clear()
-            files = filter(Path.is_file, draft.rglob("*"))
-            state["files"] = {path.relative_to(draft).as_posix(): path.stat().st_size for path in files}
-            (draft / "state.json").write_text(json.dumps(state, indent=1))
-            publish(draft)
-            prune_checkpoints(cfg)
-            events.emit("checkpoint", step=progress.step)
-        except OSError as error:
-            shutil.rmtree(draft, ignore_errors=True)
-            events.note(f"No checkpoint at step {progress.step}: {error}. Any earlier ones are kept.")
+        steps_use_host = engine.fabric.device.type == "cpu" or asdict(cfg).get("offload", "none") != "none"
+        draft.take(parts, spare_memory(steps_use_host) if overlap else 0)
     for _ in parts:  # The other ranks only serve their shards, and rank 0 must see that through even if it failed.
         pass
+    if draft.held:
+        writer = ThreadPoolExecutor(1, "checkpoint")
+        checkpoint_writes.append(writer.submit(draft.complete, began, time.monotonic() - began))
+        writer.shutdown(wait=False)
+    elif engine.fabric.is_global_zero and not draft.failed:
+        draft.complete(began)
 
 
 def prune_checkpoints(cfg: Config) -> None:
@@ -1589,6 +1864,146 @@ def prune_checkpoints(cfg: Config) -> None:
     kept = [checkpoint_folder(cfg, state["step"]) for state in whole_checkpoints(cfg)[: cfg.keep_checkpoints]]
     for folder in set(checkpoint_folder(cfg, 0).parent.glob("step-*")) - set(kept):
         discard(folder)
+
+
+# --- Training a few tokens' rows of a frozen embedding and head -----------------------------------
+
+
+ROW_CHANGES = ".row_changes.weight"  # How the names of those weights end.
+
+
+# --- Saving a whole model in transformers' format, with only a little of it in memory at any time -
+
+
+def save_all_but_weights(model: Model, folder: Path, dtype: torch.dtype) -> tuple[dict[str, str], dict[str, Tensor]]:
+    """transformers saves the model with a stand-in for each weight, which shows the names that it would keep.
+
+    Gives the name to save each weight under, by its name in named_parameters, and the buffers to save.
+    """
+    first = {id(weight): name for name, weight in model.named_parameters()}
+    tied = {name: first[id(weight)] for name, weight in model.named_parameters(remove_duplicate=False)}
+    # A tied weight goes in as one tensor under each of its names, which is how transformers knows it for one.
+    stand_ins = {name: torch.zeros(1) for name in first.values()}
+    state = {name: stand_ins[tied[name]] if name in tied else value for name, value in model.state_dict().items()}
+    state = {name: value for name, value in state.items() if not name.endswith(ROW_CHANGES)}
+    model.save_pretrained(folder, state_dict=dict(state), save_original_format=False)
+    with safe_open(folder / "model.safetensors", "pt") as file:
+        kept = file.keys()
+    (folder / "model.safetensors").unlink()
+    model.config.dtype = dtype
+    model.config.save_pretrained(folder)
+    buffers = {name: state[name].cpu() for name in kept if name not in tied}
+    return {tied[name]: name for name in kept if name in tied}, buffers
+
+
+def conversion_group(name: str) -> str:
+    """A model's files may join weights that it keeps apart, such as q, k and v. Those share a block or a module."""
+    block = re.match(r".*?\.\d+\.", name)
+    return block[0] if block else name.rsplit(".", 2)[0]
+
+
+def in_original_format(
+    model: Model, names: list[str], weights: Iterable[tuple[str, Tensor]]
+) -> Iterator[tuple[str, Tensor]]:
+    """The weights as the model's own files hold them, such as each expert by itself."""
+    sizes, groups = Counter(map(conversion_group, names)), defaultdict[str, dict[str, Tensor]](dict)
+    for name, value in weights:
+        groups[key := conversion_group(name)][name] = value
+        if len(groups[key]) == sizes[key]:
+            yield from revert_weight_conversion(model, groups.pop(key)).items()
+            del sizes[key]
+    assert not sizes, f"Some weights of {min(sizes)} were not saved."
+
+
+def save_in_shards(model: Model, folder: Path, weights: Iterable[tuple[str, Tensor]], dtype: torch.dtype) -> None:
+    """As save_pretrained does. `weights` gives each of named_parameters in turn, whole and on the CPU."""
+    names, buffers = save_all_but_weights(model, folder, dtype)
+    renamed = chain(buffers.items(), ((names[name], value) for name, value in weights if name in names))
+    places, shard, count, size, total = dict[str, int](), dict[str, Tensor](), 1, 0, 0
+    for name, value in in_original_format(model, [*buffers, *names.values()], renamed):
+        if shard and size + value.nbytes > SHARD_BYTES:
+            save_file(shard, folder / f"shard-{count}", {"format": "pt"})
+            shard, count, size = {}, count + 1, 0
+        assert name not in places, f"{name} was converted from only some of its parts."
+        places[name], shard[name], size, total = count, value.contiguous(), size + value.nbytes, total + value.nbytes
+        heartbeat.set()
+    save_file(shard, folder / f"shard-{count}", {"format": "pt"})
+    files = [f"model-{n:05}-of-{count:05}.safetensors" for n in range(1, count + 1)]
+    for number, file in enumerate(files, 1):
+        (folder / f"shard-{number}").rename(folder / (file if count > 1 else "model.safetensors"))
+    if count > 1:
+        index = {"metadata": {"total_size": total}, "weight_map": {name: files[n - 1] for name, n in places.items()}}
+        (folder / "model.safetensors.index.json").write_text(json.dumps(index, indent=2, sort_keys=True))
+
+
+# --- The folder model/, which loads without this script -------------------------------------------
+
+
+MODEL_CARD = """\
+# Trained model
+
+The task was seq2seq, and the tuning method full.
+inputs.json has the columns and the prompt that it was trained with. To use it, run this in its folder:
+
+```python
+from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
+
+model = AutoModelForSeq2SeqLM.from_pretrained(".")
+tokenizer = AutoTokenizer.from_pretrained(".")
+inputs = tokenizer("Your text", return_tensors="pt")
+print(tokenizer.decode(model.generate(**inputs, max_new_tokens=20)[0]))
+```
+"""
+
+
+# The settings that `workbench predict` needs in order to feed the model as it was trained.
+INPUT_SETTINGS = (
+    "text", "target", "labels", "prompt", "max_length", "max_target_length", "pooling", "quantize", "precision",
+    "stop_tokens",
+)  # fmt: skip
+
+
+def save_whole(engine: TrainingEngine, folder: Path) -> None:
+    weights = engine.whole_weights(trained_only=False)
+    if engine.fabric.is_global_zero:
+        save_in_shards(engine.model, folder, weights, torch.float32)
+    for _ in weights:  # The other ranks only serve their shards.
+        pass
+
+
+def save_model(engine: TrainingEngine, tokenizer: Tokenizer, build_base: Callable[[Config], Model] | None) -> None:
+    """It is written aside and then renamed, so that a model/ which exists is complete."""
+    cfg = engine.cfg
+    folder = Path(cfg.out, "model.partial")
+    if engine.fabric.is_global_zero:
+        discard(folder)
+    save_whole(engine, folder)
+    if engine.fabric.is_global_zero:
+        tokenizer.save_pretrained(folder)
+        (folder / "README.md").write_text(MODEL_CARD, encoding="utf-8")
+        inputs = {"format": 2, **JOB, **{key: value for key, value in asdict(cfg).items() if key in INPUT_SETTINGS}}
+        inputs["chat_template"] = False  # The template itself is saved with the tokenizer.
+        inputs["revisions"], inputs["trust_remote_code"] = cfg.revisions, cfg.trust_remote_code
+        inputs["experts"] = False
+        inputs["columns"] = list(cfg.dialects["train"]["convert"])
+        (folder / "inputs.json").write_text(json.dumps(inputs, indent=2))
+        publish(folder)
+    engine.fabric.barrier()
+
+
+# --- The peak speed of GPUs -----------------------------------------------------------------------
+
+
+# Dense 16-bit TFLOPS with fp32 accumulation. The first name that matches counts.
+PEAK_TFLOPS = {
+    "B200": 2250, "H[12]00 NVL": 835, "H100 PCIe": 756, "H[12]00": 989, "A100": 312, "A10": 125, "L40S": 362,
+    "L4": 121, "V100": 125, "T4": 65, "RTX.4090(?! [A-Z])": 165, "RTX.3090(?! [A-Z])": 71,
+}  # fmt: skip
+
+
+def peak_tflops(device_name: str) -> int | None:
+    found = (peak for name, peak in PEAK_TFLOPS.items() if re.search(rf"\b{name}\b", device_name, re.IGNORECASE))
+    return next(found, None)
 
 
 # --- The one object that the job talks to ---------------------------------------------------------
@@ -1636,8 +2051,8 @@ class Runtime(Evaluator):
         cfg, model = self.cfg, self.model
         self._flop_counter = FlopCounter(model)
         self._sizes = {"parameters": model.num_parameters(), "trainable_parameters": model.num_parameters(True)}
+        compile_blocks(cfg, model)
         lay_out_position_bias(model)
-        compile_blocks(model, dynamic=not cfg.fixed_length)
         self._events.phase("Placing the model on the devices")
         self._engine = Strategy(cfg, self.fabric, model, make_optimizer, named_groups(model, groups))
 
@@ -1713,6 +2128,7 @@ class Runtime(Evaluator):
             self._progress.reason = "the training loop was left early"
             self._end_step(self._step)
         self._profiler.finish()
+        wait_for_checkpoint()
         self._events.phase("Saving the model")
         save_model(self._engine, self.tokenizer, build_base)
         ending = {"status": "stopped"} if self._stopping else {"status": "finished", "reason": self._progress.reason}
@@ -1759,10 +2175,11 @@ class Runtime(Evaluator):
         self._stopping = request == STOP
         if not self._stopping:
             self._validate_if_due()
+        wait_for_checkpoint(block=False)
         if request:
             self._profiler.finish()
             progress.seconds = time.monotonic() - self._began
-            save_checkpoint(self._engine, self._events, progress)
+            save_checkpoint(self._engine, self._events, progress, overlap=not self._stopping)
             self._last_saved = time.monotonic()
 
     def _validate(self) -> Metrics:
@@ -2153,6 +2570,7 @@ def main(job: Callable[[Runtime], None]) -> None:
             raise
         finally:
             watchdog.close()
+            wait(checkpoint_writes)  # A run that fails still completes the checkpoint that it was writing.
             if sys.exception():  # Leaving a broken process group can hang, so torchrun's signal must end this.
                 signal.signal(signal.SIGTERM, signal.SIG_DFL)
 

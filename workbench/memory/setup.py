@@ -52,7 +52,7 @@ class Setup:
     @property
     def without_padding(self) -> Shape:
         """At worst a decoder's packed tokens all belong to rows of the greatest length."""
-        return replace(self.shape, filled=self.tokens / (self.shape.rows * self.shape.length))
+        return replace(self.shape, filled=self.tokens / max(self.shape.rows * self.shape.length, 1))
 
     @property
     def offloads_activations(self) -> bool:
