@@ -3,6 +3,8 @@
 import json
 import re
 import shutil
+import subprocess
+import sys
 
 import pytest
 import torch
@@ -12,10 +14,15 @@ from support.jobs import EVERYTHING, Result, assert_same_run, load_as_the_card_s
 from support.launching import Launch
 from support.tiny import make_rows
 
-from workbench import Run, Spec, plan
+from workbench import Spec, plan
+from workbench.results.prediction_script import open_model, prediction_script
 
 pytestmark = pytest.mark.slow
 
+SAVE_LOGITS = """
+model = load_saved_model(Config(), torch.device("cpu"))
+torch.save(model(torch.arange(3, 40)[None]).logits, "logits.pt")
+"""
 NF4 = {"quantize": "nf4", "activation_checkpointing": True}
 FAMILIES = {
     "qwen3_moe": {},
@@ -78,16 +85,20 @@ def test_every_set_up_trains_alike(results, case):
     assert not [note for note in results[case].events("note") if "Compiling failed" in str(note)]
 
 
-def test_nf4_rounds_the_experts_of_a_trained_and_of_a_predicting_model(results):
+def test_nf4_rounds_the_experts_of_a_trained_and_of_a_predicting_model(results, rows_file, tmp_path):
     result = results["qwen3_moe/nf4"]
     model = load_as_the_card_says(result.model)[0].cpu()
     for name, weight in model.named_parameters():
         if re.search(r"_proj(\.base_layer\.weight)?$", name):
             weight.data = dequantize_4bit(*quantize_4bit(weight.data.view(1, -1), quant_type="nf4")).view_as(weight)
     assert plain_loss(model, make_rows(4)) == pytest.approx(result.events("eval")[-1]["loss"], abs=1e-5)
-    scored = read_csv(result.folder / "predictions" / "test.csv")
-    predicted = Run(result.folder).predict([row["text"] for row in scored])
-    assert list(predicted.prediction) == [row["prediction"] for row in scored]
+    # A tiny model writes the same text whether or not its experts are rounded, so the logits are compared.
+    script = prediction_script(open_model(result.folder), str(rows_file(4)), Spec(), tmp_path / "predicted.json")
+    (tmp_path / "predict.py").write_text(script + SAVE_LOGITS)
+    subprocess.run([sys.executable, "predict.py"], cwd=tmp_path, check=True)
+    torch.testing.assert_close(torch.load(tmp_path / "logits.pt"), model(torch.arange(3, 40)[None]).logits)
+    scored = [row["prediction"] for row in read_csv(result.folder / "predictions" / "test.csv")]
+    assert json.loads((tmp_path / "predicted.json").read_text())["prediction"] == scored
 
 
 def test_nf4_resumes_but_not_from_experts_that_were_not_quantized(results, tmp_path):
