@@ -43,7 +43,7 @@ def targets(data: Path, tokenizer: str) -> dict[str, Target]:
         "qlora": Target(qlora.replace(activation_checkpointing=True)),
         "qlora-offload": Target(qlora.model_copy(update={"activation_checkpointing": "offload"})),
         "lora-2048": Target(lora),
-        "qwen-quarter": Target(qlora.replace(lora_rank=8, offload="none", gpu="24GB"), model="qwen", whole=QWEN),
+        "qwen-quarter": Target(qlora.replace(lora_rank=8, activation_checkpointing=True), model="qwen", whole=QWEN),
         "70b-at-8b": Target(qlora.replace(gpu="24GB", devices=2, host_memory=128), Probe(2), whole=LLAMA_70B),
         "lora-alpaca": Target(chats, Probe(30, 10)),
         "nf4-alpaca": Target(chats.replace(quantize="nf4"), Probe(30, 10)),
@@ -65,7 +65,7 @@ def plan_whole(case: Case, spec: Spec, name: str) -> Figures:
     case.prepare("random_models:write_model", case.folder / "whole", SHAPES[name], False)
     planned: Figures = case.prepare("trials:plan_and_export", spec.replace(model=case.folder / "whole"), None)
     figures = f"peak {gib(planned['memory']['peak'])}, needed {gib(planned['memory']['needed'])}"
-    verdict = f"{'fits' if planned['fits'] else 'DOES NOT FIT'} on {planned['ranks']} x {spec.gpu}"
+    verdict = f"{'fits' if planned['fits'] else 'DOES NOT FIT'} on {planned['ranks']} x {spec.gpu or 'this GPU'}"
     case.report(f"{name} {verdict}: {settings_line(planned)}, {figures}, host {gib(planned['host'])}", planned=planned)
     return planned
 

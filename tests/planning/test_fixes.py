@@ -12,7 +12,7 @@ SMALL_HOST = Hardware((Gpu("NVIDIA GeForce RTX 3060", 12 * GIB, (8, 6)),), 8, 5 
 
 
 @pytest.mark.parametrize(
-    ("local", "changes"), [(SMALL_HOST, {}), (None, {"gpu": "H100", "host_memory": 2}), (None, {"gpu": "4GB"})]
+    ("local", "changes"), [(SMALL_HOST, {}), (None, {"gpu": "H100", "host_memory": 2}), (None, {"gpu": "3GB"})]
 )
 def test_every_offer_fits_the_ram_that_there_is_or_names_and_sets_its_own(local, changes):
     spec = XL.replace(**changes)

@@ -18,7 +18,7 @@ STORED_JOB = Spec(
     model_overrides={"n_layer": 1, "n_embd": 4, "n_head": 1, "n_positions": 16, "vocab_size": 384}, max_length=16,
     validation_share=0, batch_size=2, max_steps=4, learning_rate=1e-2, precision="fp32", compile=False,
 )  # fmt: skip
-PATIENT_STOP = 5  # After the best validation, and before patience runs out.
+PATIENT_STOP = 6  # After the best validation, and before patience runs out.
 EARLY_SIGNAL = """
 import os
 

@@ -21,7 +21,7 @@ ROWS = 7  # The last micro-batch of an epoch holds a filler row.
 BACKWARD = '            run.backward((losses * batch["weight"]).sum())\n'
 UPDATE = "        run.update(learning_rate(cfg, step.number, step.total), clip=cfg.clip)\n"
 MISTAKES = {
-    "averaged": ("next_tokens).sum(1)", "next_tokens).mean()", "Return one value for each row"),
+    "averaged": ('"attention_mask"]).sum(1)', '"attention_mask"]).mean()', "Return one value for each row"),
     "bare_model": ("run.forward(row_losses, batch)", "row_losses(run, batch)", "must follow one run.forward"),
     "no_update": (UPDATE, "", "must call run.update once"),
     "early_update": (BACKWARD, BACKWARD + "    " + UPDATE, "after run.backward on each"),

@@ -54,9 +54,12 @@ def load_weights(cfg: Config, fabric: Fabric, build: Callable[[Config], Model]) 
             use_quantized_layers(cfg, model)
         return model
     else:
-        model, mapped = load() if fabric.is_global_zero else (None, False)
-        # DeepSpeed sends out rank 0's weights in any case.
-        if chosen.strategy == "fsdp" and fabric.broadcast(mapped) and is_on_every_node(cfg, fabric):
-            with fabric.rank_zero_first(local=True):
-                return model or load()[0]
-        return share_shapes(fabric, model)
+        if chosen.strategy == "fsdp":
+            model, mapped = load() if fabric.is_global_zero else (None, False)
+            if fabric.broadcast(mapped) and is_on_every_node(cfg, fabric):
+                with fabric.rank_zero_first(local=True):
+                    return model or load()[0]
+            return share_shapes(fabric, model)
+        else:
+            # DeepSpeed sends out rank 0's weights in any case.
+            return share_shapes(fabric, load()[0] if fabric.is_global_zero else None)

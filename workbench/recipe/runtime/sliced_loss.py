@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor
-from torch.nn.functional import linear, pad
+from torch.nn.functional import pad
 
 from ..choices import chosen
 from ..common import IGNORE, Model
@@ -46,10 +46,10 @@ def through_head(
     sums = [
         torch.zeros_like(like) if on else None for like, on in zip((hidden, weight, bias, changes), wanted, strict=True)
     ]
-    count = loss_slices(len(labels), vocabulary, chosen.compile and any(wanted), wanted[1])
+    count = loss_slices(len(labels), vocabulary, any(wanted) if chosen.compile else False, wanted[1])
     for number in range(count):
         part = slice(len(labels) * number // count, len(labels) * (number + 1) // count)
-        logits, targets = linear(hidden[part], weight, bias), labels[part]
+        logits, targets = torch.nn.functional.linear(hidden[part], weight, bias), labels[part]
         if changed is not None:
             logits.index_add_(1, changed, changes[part])
         if chosen.compile:

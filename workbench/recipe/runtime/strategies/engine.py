@@ -43,7 +43,7 @@ class Engine:
         if chosen.strategy in ("ddp", "ddp_mixed") and chosen.pretrained and not chosen.full_tuning:
             # Every rank reads the frozen weights, so DDP need not send them out. If the private name goes, it does.
             frozen = [name for name, weight in self.module.named_parameters() if not weight.requires_grad]
-            self.module._ddp_params_and_buffers_to_ignore = frozen
+            vars(self.module)["_ddp_params_and_buffers_to_ignore"] = frozen
         share = cfg.batch_size // fabric.world_size
         self.micro_batch_size = largest_micro_batch(share, cfg.micro_batch_size)
         self.accumulation_steps = share // self.micro_batch_size
