@@ -73,6 +73,8 @@ def train(model: Any, job: dict[str, Any], setting: Setting, steps: list[Rows]) 
     measured: dict[str, Any] = {"steps": []}
 
     class Meter(TrainerCallback):
+        profile: Any
+
         def on_train_begin(self, *_: Any, **__: Any) -> None:
             self.began = time.monotonic()
 

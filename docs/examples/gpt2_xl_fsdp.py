@@ -305,7 +305,6 @@ from torch.distributed.fsdp import (
     fully_shard,
 )
 from torch.distributed.tensor import DTensor, Shard
-from torch.nn.functional import linear
 from transformers.core_model_loading import revert_weight_conversion
 from transformers.pytorch_utils import Conv1D
 
@@ -785,10 +784,10 @@ def through_head(
     sums = [
         torch.zeros_like(like) if on else None for like, on in zip((hidden, weight, bias, changes), wanted, strict=True)
     ]
-    count = loss_slices(len(labels), vocabulary, True and any(wanted), wanted[1])
+    count = loss_slices(len(labels), vocabulary, any(wanted), wanted[1])
     for number in range(count):
         part = slice(len(labels) * number // count, len(labels) * (number + 1) // count)
-        logits, targets = linear(hidden[part], weight, bias), labels[part]
+        logits, targets = torch.nn.functional.linear(hidden[part], weight, bias), labels[part]
         if changed is not None:
             logits.index_add_(1, changed, changes[part])
         mark_dynamic(0, logits, targets)
@@ -1001,7 +1000,6 @@ def load_weights(cfg: Config, fabric: Fabric, build: Callable[[Config], Model]) 
         return (build(cfg), False)
 
     model, mapped = load() if fabric.is_global_zero else (None, False)
-    # DeepSpeed sends out rank 0's weights in any case.
     if fabric.broadcast(mapped) and is_on_every_node(cfg, fabric):
         with fabric.rank_zero_first(local=True):
             return model or load()[0]
@@ -1181,7 +1179,7 @@ def placed_weights(
     """Each weight, once it is on the device. Only one shard of its rows is read, or none for a shard past the last."""
     seen: set[Tensor] = set()
     for layer in module.modules():
-        for name, weight in layer.named_parameters(recurse=False):
+        for weight in layer.parameters(recurse=False):
             if weight in seen or isinstance(weight, DTensor):
                 continue
             seen.add(weight)

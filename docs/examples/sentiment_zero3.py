@@ -185,8 +185,9 @@ def build_model(cfg: Config) -> Model:
     settings = settings | cfg.model_overrides
     config = AutoConfig.for_model(**settings)
     configure_head(cfg, config)
-    options = {"dtype": torch.float32, "ignore_mismatched_sizes": True, "output_loading_info": True}
-    loaded: Any = AutoModelForTokenClassification.from_pretrained(cfg.model, config=config, revision=revision, **options)
+    options: dict[str, Any] = {"dtype": torch.float32, "ignore_mismatched_sizes": True, "output_loading_info": True}
+    options["revision"] = revision
+    loaded: Any = AutoModelForTokenClassification.from_pretrained(cfg.model, config=config, **options)
     model, report = loaded
     new = {*report["missing_keys"], *(name for name, *_ in report["mismatched_keys"])}
     if lost := sorted(name for name in new if re.search(r"\.\d+\.|embed|shared|wte|wpe", name)):
@@ -980,8 +981,8 @@ def load_weights(cfg: Config, fabric: Fabric, build: Callable[[Config], Model]) 
     def load() -> tuple[Model, bool]:
         return build_mapped(lambda: build(cfg))
 
-    model, mapped = load() if fabric.is_global_zero else (None, False)
-    return share_shapes(fabric, model)
+    # DeepSpeed sends out rank 0's weights in any case.
+    return share_shapes(fabric, load()[0] if fabric.is_global_zero else None)
 
 
 # --- Model FLOPs, counted from the layers' shapes -------------------------------------------------
@@ -1166,7 +1167,7 @@ def placed_weights(
     """Each weight, once it is on the device. Only one shard of its rows is read, or none for a shard past the last."""
     seen: set[Tensor] = set()
     for layer in module.modules():
-        for name, weight in layer.named_parameters(recurse=False):
+        for weight in layer.parameters(recurse=False):
             if weight in seen or isinstance(weight, DTensor):
                 continue
             seen.add(weight)

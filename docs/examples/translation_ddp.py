@@ -161,8 +161,9 @@ def build_model(cfg: Config) -> Model:
     # The overrides go in before the config is made, so that the values derived from them follow.
     settings = settings | cfg.model_overrides
     config = AutoConfig.for_model(**settings)
-    options = {"dtype": torch.float32, "ignore_mismatched_sizes": True, "output_loading_info": True}
-    loaded: Any = AutoModelForSeq2SeqLM.from_pretrained(cfg.model, config=config, revision=revision, **options)
+    options: dict[str, Any] = {"dtype": torch.float32, "ignore_mismatched_sizes": True, "output_loading_info": True}
+    options["revision"] = revision
+    loaded: Any = AutoModelForSeq2SeqLM.from_pretrained(cfg.model, config=config, **options)
     model, report = loaded
     new = {*report["missing_keys"], *(name for name, *_ in report["mismatched_keys"])}
     if lost := sorted(name for name in new if re.search(r"\.\d+\.|embed|shared|wte|wpe", name)):
@@ -349,7 +350,6 @@ from safetensors.torch import save_file
 from torch import nn
 from torch._dynamo.exc import TorchDynamoException
 from torch.distributed.tensor import DTensor
-from torch.nn.functional import linear
 from transformers import CONFIG_MAPPING, core_model_loading
 from transformers.core_model_loading import revert_weight_conversion
 from transformers.pytorch_utils import Conv1D
@@ -840,10 +840,10 @@ def through_head(
     sums = [
         torch.zeros_like(like) if on else None for like, on in zip((hidden, weight, bias, changes), wanted, strict=True)
     ]
-    count = loss_slices(len(labels), vocabulary, True and any(wanted), wanted[1])
+    count = loss_slices(len(labels), vocabulary, any(wanted), wanted[1])
     for number in range(count):
         part = slice(len(labels) * number // count, len(labels) * (number + 1) // count)
-        logits, targets = linear(hidden[part], weight, bias), labels[part]
+        logits, targets = torch.nn.functional.linear(hidden[part], weight, bias), labels[part]
         if changed is not None:
             logits.index_add_(1, changed, changes[part])
         mark_dynamic(0, logits, targets)
@@ -1185,7 +1185,7 @@ def placed_weights(
     """Each weight, once it is on the device. Only one shard of its rows is read, or none for a shard past the last."""
     seen: set[Tensor] = set()
     for layer in module.modules():
-        for name, weight in layer.named_parameters(recurse=False):
+        for weight in layer.parameters(recurse=False):
             if weight in seen or isinstance(weight, DTensor):
                 continue
             seen.add(weight)

@@ -34,6 +34,7 @@ LABELS: dict[str, str] = {
     "ia3": "IA3", "ia3_bias": "IA3 + bias", "ia3_norm": "IA3 + norm", "nvme": "NVMe",
     "true": "Yes", "false": "No", "cls": "CLS", "csv": "CSV", "json": "JSON", "roc_auc": "ROC-AUC", "rmse": "RMSE",
     "rslora": "rsLoRA", "dora": "DoRA", "bleu": "BLEU", "chrf": "chrF", "f1": "F1", ".": "Point", ",": "Comma",
+    "adamw": "AdamW", "adamw_8bit": "AdamW, 8-bit",
     **{name: name for name in ("fp32", "bf16", "fp16", "fp8", "int8", "nf4", "xlsx")},
 }  # fmt: skip
 

@@ -55,8 +55,9 @@ def build_model(cfg: Config) -> Model:
     if chosen.sets_dropout:
         set_dropout(config, cfg.dropout)
     if chosen.pretrained:
-        options = {"dtype": torch.float32, "ignore_mismatched_sizes": True, "output_loading_info": True}
-        loaded: Any = AutoModel.from_pretrained(cfg.model, config=config, revision=revision, **options)
+        options: dict[str, Any] = {"dtype": torch.float32, "ignore_mismatched_sizes": True, "output_loading_info": True}
+        options["revision"] = revision
+        loaded: Any = AutoModel.from_pretrained(cfg.model, config=config, **options)
         model, report = loaded
         new = {*report["missing_keys"], *(name for name, *_ in report["mismatched_keys"])}
         if lost := sorted(name for name in new if re.search(r"\.\d+\.|embed|shared|wte|wpe", name)):

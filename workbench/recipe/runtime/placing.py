@@ -60,9 +60,11 @@ def placed_weights(
     for layer in module.modules():
         if chosen.quantized and chosen.lora_variant == "dora":
             match_magnitudes(cfg, layer, device)
-        for name, weight in layer.named_parameters(recurse=False):
-            if chosen.quantized and isinstance(weight, Params4bit | Int8Params):
-                place_quantized(cfg, layer, name, device)
+        if chosen.quantized:
+            for name, weight in layer.named_parameters(recurse=False):
+                if isinstance(weight, Params4bit | Int8Params):
+                    place_quantized(cfg, layer, name, device)
+        for weight in layer.parameters(recurse=False):
             if weight in seen or isinstance(weight, DTensor):
                 continue
             seen.add(weight)
