@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import torch
 from support.families import save_family
-from support.jobs import EVERYTHING, Result, before_main, start_all, train_all, two_ranks, write_script
+from support.jobs import EVERYTHING, Result, assert_same_run, before_main, start_all, train_all, two_ranks, write_script
 from support.launching import Launch
 from support.reference import language_batch, load_language_model, train_plainly
 from support.tiny import make_rows
@@ -81,6 +81,21 @@ def test_gives_a_plain_loops_losses_norms_and_weights(specs, results, family):
             torch.testing.assert_close(saved.state_dict(), expected.state_dict(), atol=1e-4, rtol=0)
             validated = expected(**language_batch(expected, tokenizer, make_rows(7, seed=1))).loss.item()
             assert result.events("eval")[-1]["loss"] == pytest.approx(validated, abs=1e-4), name
+
+
+def test_a_classifiers_packed_rows_give_the_result_of_padded_ones(specs, tiny, tmp_path):
+    own_head = specs["mistral"].replace(task="classification", target="label", activation_checkpointing="50%")
+    pooled = own_head.replace(model=tiny["gpt2"], task="regression", target="score", pooling="mean", tuning="lora")
+    padded = {"own_head": own_head, "pooled": pooled}
+    packed = {
+        f"{name}/packed": spec.replace(strategy=strategy, devices=two_ranks())
+        for (name, spec), strategy in zip(padded.items(), ("fsdp", "zero3"), strict=True)
+    }
+    alone = {name: spec.replace(packing=False) for name, spec in padded.items()}
+    results = train_all(tmp_path, packed, 2, over_budget, alone)
+    for name in padded:
+        assert max(results[f"{name}/packed"].series("padding")) == 0 < max(results[name].series("padding"))
+        assert_same_run(results[f"{name}/packed"], results[name], 1e-4)
 
 
 def test_rows_of_unequal_weight_reach_the_head_as_they_do_with_whole_logits(specs, tmp_path):

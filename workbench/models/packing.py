@@ -4,7 +4,7 @@ Found by running the script's own packing on the model at its real widths. Its w
 its linear layers and experts, which act on each token alone, have cheap stand-ins.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -27,7 +27,7 @@ class CheapProducts(TorchFunctionMode):
         return function(*args, **kwargs or {})
 
 
-def packs_exactly(code: Any, model: Any) -> bool:
+def packs_exactly(code: Any, model: Any, classifies: bool) -> bool:
     """`code` is the assembled script. `model` is on the meta device, and this ruins it."""
     try:
         if not (model._supports_attention_backend and code.is_like_planned(model, model.config.model_type)):
@@ -37,14 +37,28 @@ def packs_exactly(code: Any, model: Any) -> bool:
         _narrow_windows(model.config.get_text_config())
         mask = (torch.arange(max(LENGTHS)) < torch.tensor(LENGTHS)[:, None]).long()
         ids = torch.randint(3, 100, mask.shape, generator=torch.Generator().manual_seed(0))
+        ids.masked_fill_(mask == 0, max(getattr(model.config.get_text_config(), "pad_token_id", None) or 0, 0))
         with torch.no_grad(), CheapProducts():
-            expected = model(input_ids=ids, use_cache=False).logits[mask.bool()]
-            code.use_packed_attention(model)
-            packed = code.call_packed(lambda _, **inputs: model(**inputs, use_cache=False).logits, ids, mask, ids)
-            padded = model(input_ids=ids, attention_mask=mask, use_cache=False).logits
-        return all((logits[mask.bool()] - expected).norm() < 1e-4 * expected.norm() for logits in (packed, padded))
+            tried = (_of_classifier if classifies else _of_language_model)(code, model, ids, mask)
+            expected, *others = (logits[mask.bool()] if logits.ndim == 3 else logits for logits in tried)
+        return all((logits - expected).norm() < 1e-4 * expected.norm() for logits in others)
     except Exception:
         return False  # Unknown, and padded rows are always right.
+
+
+def _of_language_model(code: Any, model: Any, ids: Tensor, mask: Tensor) -> Iterator[Tensor]:
+    """Its own logits, those of packed rows, and those of padded rows as it would then generate from them."""
+    yield model(input_ids=ids, use_cache=False).logits
+    code.use_packed_attention(model)
+    yield code.call_packed(lambda _, **inputs: model(**inputs, use_cache=False).logits, ids, mask, ids)
+    yield model(input_ids=ids, attention_mask=mask, use_cache=False).logits
+
+
+def _of_classifier(code: Any, model: Any, ids: Tensor, mask: Tensor) -> Iterator[Tensor]:
+    yield model(input_ids=ids, attention_mask=mask).logits
+    code.use_packed_attention(model)
+    code.pack_below_head(model)
+    yield model(input_ids=ids, attention_mask=mask).logits
 
 
 def _keep_one_block_of_each_kind(model: Any, blocks: dict[str, nn.Module]) -> None:

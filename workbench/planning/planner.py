@@ -62,7 +62,7 @@ def plan_on(local: Hardware | None, source: SpecLike, keep_checking: Watcher = l
     fit = choose(estimator)
     spec = estimator.spec.replace(**settings_of(fit), packing=bool(fit.setup.packing or fit.setup.tokens_per_row))
     problems = [*conflicts(spec, hardware), *found.problems, *_memory_problems(estimator, fit)]
-    problems += unpacked_problems(asked, spec, found.job.data.layout)
+    problems += unpacked_problems(asked, spec, found.model, found.job.data.layout)
     problems += job_problems(spec, found.model, found.data) if found.data else []
     problems += before_launch(spec, fit) if hardware.here else []
     if not fit.fits:

@@ -43,14 +43,14 @@ def profile_model(code: Any, task: Task, kernels: str, precision: str, compiled:
     by_row = packed and (kernels != "flash" or precision == "fp32" or config._attn_implementation != "sdpa")
     try:
         with nullcontext() if kernels == "cpu" else gpu_kernels(kernels == "flash", packed):
-            return _trace(code, model, task, known, dtype, compiled and not by_row, offloads=kernels != "cpu")
+            return _trace(code, model, task, known, dtype, compiled and not by_row, kernels != "cpu", packed)
     except Exception as error:
         reason = f"{type(error).__name__}: {gist(error)}"
         return _by_rule_of_thumb(replace(known, failure=reason), config, task)
 
 
 def _trace(
-    code: Any, model: Any, task: Task, known: Profile, dtype: torch.dtype, compiled: bool, offloads: bool
+    code: Any, model: Any, task: Task, known: Profile, dtype: torch.dtype, compiled: bool, offloads: bool, packed: bool
 ) -> Profile:
     sizes = {size for weight in model.parameters() for size in weight.shape}
     shape = Shape(*[prime for prime in PRIMES if all(size % prime for size in sizes)][:3])
@@ -62,7 +62,7 @@ def _trace(
         code.sliced_losses = partial(_on_every_token, code.sliced_losses)
 
     def follow(stacks: list[Stack] = stacks, length: int = shape.length) -> list[Moment]:
-        batch = _batch(task, replace(shape, length=length))
+        batch = _batch(task, replace(shape, length=length), packed)
 
         def loss(timeline: Timeline) -> Tensor:
             code.through_head = partial(_without_logits, timeline)
@@ -119,10 +119,10 @@ def _without_logits(
     return torch.zeros(len(labels)), gradients
 
 
-def _batch(task: Task, shape: Shape) -> dict[str, Tensor]:
+def _batch(task: Task, shape: Shape, packed: bool) -> dict[str, Tensor]:
     ids = torch.full((shape.rows, shape.length), 3)
     mask = torch.ones_like(ids)
-    mask[0, -1] = 0  # With no padding at all, transformers would skip the mask.
+    mask[0, -1] = packed  # With no padding at all, transformers skips the mask, as packing does.
     labels = torch.tensor(task.sample_labels(shape.rows, shape.length, shape.target_length))
     return {"input_ids": ids, "attention_mask": mask, "labels": labels}
 

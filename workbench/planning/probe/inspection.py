@@ -33,7 +33,8 @@ TRACED_POINTS = (
     "runtime.telemetry.flops.FlopCounter",
 )
 PACKING_POINTS = [
-    f"runtime.packed_attention.{name}" for name in ("is_like_planned", "use_packed_attention", "call_packed")
+    f"runtime.packed_attention.{name}"
+    for name in ("is_like_planned", "use_packed_attention", "call_packed", "pack_below_head")
 ]
 
 
@@ -99,9 +100,10 @@ def _inspect(spec: Spec, facts: JobFacts) -> None:
 def profile(job: Job, kernels: str) -> Profile:
     chosen = job.choices()
     changes = {"runtime.layers.lay_out_position_bias": chosen.position_bias, "runtime.float8.use_float8": chosen.float8}
-    changes["runtime.activation_checkpointing.slice_mlps"] = bool(job.packable)
+    changes["runtime.activation_checkpointing.slice_mlps"] = bool(job.packable) and not job.task.new_head
     code = load_model_code(job, *TRACED_POINTS, *(point for point, wanted in changes.items() if wanted))
-    return profile_model(code, job.task, kernels, job.spec.precision, chosen.compile, packed=job.spec.packing is True)
+    packed = job.spec.packing is True and bool(job.packable)
+    return profile_model(code, job.task, kernels, job.spec.precision, chosen.compile, packed)
 
 
 def _check_logger(spec: Spec) -> None:

@@ -92,8 +92,8 @@ def _measure(code: Any, model: Any, job: Job, architecture: Architecture, proble
     if not spec.trust_remote_code and (error := failure_on_text(model, job.task.writes_text)):
         fix = "Fix model_overrides, or choose another model" if spec.model_overrides else "Choose another model"
         raise UserError(f"This {family} model fails in transformers when given text alone ({_reason(error)}). {fix}.")
-    may_pack = job.data.task == "causal_lm" and not spec.trust_remote_code
-    packable = may_pack and packs_exactly(code, _build(code, job, family))
+    may_pack = architecture.kind == "decoder" and not spec.trust_remote_code
+    packable = may_pack and packs_exactly(code, _build(code, job, family), job.task.new_head)
     transform = find_logit_transform(model) if job.task.writes_text else None
     return replace(facts, logit_transform=transform, packable=packable)
 

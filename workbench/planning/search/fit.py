@@ -79,7 +79,7 @@ class Estimator:
     @cached_property
     def packed_lengths(self) -> tuple[int, ...]:
         """A sample of the rows' lengths, if they are packed for a decoder."""
-        if not (self.spec.task == "causal_lm" and self.spec.packing):
+        if not (self.model.packable and self.spec.packing):
             return ()
         sample = self.tokens and self.tokens.example_lengths
         return tuple(min(length, self.limits.length) for length in sample or [self.limits.length])

@@ -18,20 +18,20 @@ DOUBLING_LENGTH = 2048  # About the length at which attention takes as long as a
 ROWS_TRIED = 8192
 WORTH_PACKING = 0.8  # The most tokens that packing may leave, as a share of those with padding to the longest row.
 UNEQUAL_LOGITS = "this model does not give the same logits for packed rows as for padded ones"
-OTHER_TASKS = "outside causal_lm it serves only a compiled T5 or mT5 classifier with short rows, under DDP or FSDP"
+OTHER_TASKS = "it serves only decoders, and a compiled T5 or mT5 classifier with short rows under DDP or FSDP"
 
 
 def settle_packing(spec: Spec, model: ModelFacts, layout: str) -> Spec:
     """For a decoder. Whether T5's encoder is packed depends on the strategy, which is chosen later."""
-    if spec.task != "causal_lm":
+    if model.architecture.kind != "decoder":
         return spec
     return spec.replace(packing=spec.packing is not False and model.packable and layout != "stream")
 
 
-def unpacked_problems(asked: Spec, settled: Spec, layout: str) -> Iterator[Problem]:
+def unpacked_problems(asked: Spec, settled: Spec, model: ModelFacts, layout: str) -> Iterator[Problem]:
     if settled.packing or asked.packing is False:
         return
-    if settled.task == "causal_lm" and layout != "stream":
+    if model.architecture.kind == "decoder" and layout != "stream":
         why = "a model's own code is not checked for it" if asked.trust_remote_code else UNEQUAL_LOGITS
     elif asked.packing is True:
         why = "running text has no padding" if layout == "stream" else OTHER_TASKS

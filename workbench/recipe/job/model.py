@@ -54,6 +54,8 @@ def build_model(cfg: Config) -> Model:
         configure_head(cfg, config)
     if chosen.sets_dropout:
         set_dropout(config, cfg.dropout)
+        if chosen.pooling != "auto":
+            config.classifier_dropout = cfg.dropout  # Where a config lacks it, the head's is 0.1.
     if chosen.pretrained:
         options: dict[str, Any] = {"dtype": torch.float32, "ignore_mismatched_sizes": True, "output_loading_info": True}
         options["revision"] = revision

@@ -84,7 +84,7 @@ class Evaluator:
             last = [chat["messages"][-1] for chat in conversations(rows[:], self.cfg)]
             return [turn["content"] for turn in last] if all(turn["role"] == "assistant" for turn in last) else None
 
-    if chosen.fused_loss or chosen.packed_rows:
+    if chosen.fused_loss or (chosen.packed_rows and not chosen.new_head):
 
         def fused_loss(self, loss: TokenLoss, labels: Tensor, **inputs: Tensor) -> Tensor:
             """The same as `loss(model(**inputs).logits, labels)`, in less time and memory."""
@@ -93,7 +93,7 @@ class Evaluator:
             else:
                 return loss(self.model(**inputs, use_cache=False).logits, labels)
 
-    if chosen.packed_rows:
+    if chosen.packed_rows and not chosen.new_head:
 
         def packed_loss(self, loss: TokenLoss, labels: Tensor, input_ids: Tensor, attention_mask: Tensor) -> Tensor:
             """The same as `loss(model(input_ids).logits, labels)`, with no work spent on padding."""

@@ -2,10 +2,11 @@
 
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import torch
 from torch import Tensor
@@ -14,6 +15,8 @@ from transformers import AttentionInterface, AttentionMaskInterface
 
 from ..common import Model
 from .layers import RECURRENT, find_blocks
+
+Places: TypeAlias = tuple[Tensor, ...]  # Of tokens in a padded batch: their rows, and their positions.
 
 
 class PackedRows(NamedTuple):
@@ -101,13 +104,40 @@ def is_like_planned(model: Model, architecture: str) -> bool:
     return model.config.model_type == architecture and not re.search(f"{RECURRENT}|Conv1d", " ".join(kinds))
 
 
-def call_packed(function: Callable[..., Tensor], input_ids: Tensor, attention_mask: Tensor, labels: Tensor) -> Tensor:
-    """`function(labels, **inputs)` on the rows with their padding taken out. Its results go back to their places."""
+@contextmanager
+def rows_packed(input_ids: Tensor, attention_mask: Tensor) -> Iterator[tuple[Places, dict[str, Tensor]]]:
+    """Where the real tokens are, and the model's inputs with the padding taken out."""
     lengths, real = attention_mask.sum(1), attention_mask.nonzero(as_tuple=True)
     bounds, longest = pad(lengths.cumsum(0), (1, 0)).int(), lengths.new_empty(int(lengths.max()))
     outer = packed_rows.set(PackedRows(bounds, longest))
     try:
-        results = function(labels[real][None], input_ids=input_ids[real][None], position_ids=real[1][None].contiguous())
+        yield real, {"input_ids": input_ids[real][None], "position_ids": real[1][None].contiguous()}
     finally:
         packed_rows.reset(outer)
-    return results.new_zeros(*labels.shape, *results.shape[2:]).index_put(real, results[0])
+
+
+def padded_again(real: Places, shape: torch.Size, results: Tensor) -> Tensor:
+    return results.new_zeros(*shape, *results.shape[2:]).index_put(real, results[0])
+
+
+def call_packed(function: Callable[..., Tensor], input_ids: Tensor, attention_mask: Tensor, labels: Tensor) -> Tensor:
+    """`function(labels, **inputs)` on the rows with their padding taken out. Its results go back to their places."""
+    with rows_packed(input_ids, attention_mask) as (real, inputs):
+        return padded_again(real, labels.shape, function(labels[real][None], **inputs))
+
+
+def pack_below_head(model: Model) -> None:
+    """A classifier then takes and gives padded rows as before. Its head's few numbers go back to their places."""
+    *_, head = (layer for layer in model.modules() if isinstance(layer, torch.nn.Linear))
+    own_forward = model.base_model.forward
+
+    def forward(input_ids: Tensor, attention_mask: Tensor | None = None, **options: Any) -> Any:
+        mask = torch.ones_like(input_ids) if attention_mask is None else attention_mask
+        with rows_packed(input_ids, mask) as (real, inputs):
+            vars(head)["pad_again"] = partial(padded_again, real, input_ids.shape)
+            if options.get("token_type_ids") is not None:
+                inputs["token_type_ids"] = options["token_type_ids"][real][None]
+            return own_forward(**options | inputs | {"use_cache": False})
+
+    model.base_model.forward = forward
+    head.register_forward_hook(lambda _, __, logits: vars(head).pop("pad_again")(logits))

@@ -31,7 +31,7 @@ from .layers import lay_out_position_bias
 from .loading import load_weights
 from .lora_products import fuse_lora_products
 from .model_folder import save_model
-from .packed_attention import is_like_planned, use_packed_attention
+from .packed_attention import is_like_planned, pack_below_head, use_packed_attention
 from .sampling import Loader, seed_dropout
 from .signals import SAVE, STOP, heartbeat, listen, take_request
 from .splits import read_splits
@@ -122,6 +122,8 @@ class Runtime(Evaluator):
             self._packs = is_like_planned(model, chosen.packable)
             if self._packs:
                 use_packed_attention(model)
+                if chosen.new_head:
+                    pack_below_head(model)
             else:
                 self._events.note("This model's rows are padded. To have them packed, export the script again for it.")
         if chosen.sliced_mlps and is_like_planned(model, chosen.packable):
