@@ -1,16 +1,18 @@
 """A decoder's packed rows, sliced loss and offloaded activations give the result of a plain loop on padded rows."""
 
 import json
+import math
 import re
 from pathlib import Path
 
 import pytest
 import torch
-from support.families import save_family
+from support.families import save_family, tiny_config
 from support.jobs import EVERYTHING, Result, before_main, start_all, train_all, two_ranks, write_script
 from support.launching import Launch
 from support.reference import language_batch, load_language_model, train_plainly
 from support.tiny import make_rows
+from transformers import AutoModelForCausalLM
 
 from workbench import Spec, plan
 
@@ -97,6 +99,24 @@ def test_rows_of_unequal_weight_reach_the_head_as_they_do_with_whole_logits(spec
     torch.testing.assert_close(
         Result(tmp_path / "sliced").weights, Result(tmp_path / "whole").weights, atol=1e-4, rtol=0
     )
+
+
+def test_an_adapter_that_an_edit_puts_on_the_head_trains(specs, tmp_path):
+    def on_the_head(script):
+        return script.replace("target_modules=targets", 'target_modules=[*targets, "lm_head"]')
+
+    [result] = train_all(tmp_path, {"lora": specs["mistral"].replace(tuning="lora")}, edit=on_the_head).values()
+    assert result.weights["base_model.model.lm_head.lora_B.weight"].any()
+
+
+def test_a_head_that_is_quantized_gives_a_loss(specs, tmp_path):
+    """BioGPT's head has a name of its own, so it is quantized unless it is tied."""
+    config = tiny_config("biogpt")
+    config.tie_word_embeddings = False
+    AutoModelForCausalLM.from_config(config).save_pretrained(tmp_path / "biogpt")
+    spec = specs["mistral"].replace(model=str(tmp_path / "biogpt"), tuning="lora", quantize="nf4")
+    [result] = train_all(tmp_path, {"nf4": spec}).values()
+    assert result.series("loss")[0] == pytest.approx(math.log(config.vocab_size), rel=0.05)
 
 
 def test_a_model_whose_rows_would_mix_is_padded_also_when_a_flag_names_it(specs, tmp_path):
