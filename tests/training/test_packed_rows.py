@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from peft import LoraConfig, inject_adapter_in_model
 from support.families import save_family, tiny_config
 from support.jobs import EVERYTHING, Result, before_main, start_all, train_all, two_ranks, write_script
 from support.launching import Launch
@@ -15,6 +16,7 @@ from support.tiny import make_rows
 from transformers import AutoModelForCausalLM
 
 from workbench import Spec, plan
+from workbench.recipe.runtime.lora_products import is_plain_lora
 
 GPU = torch.cuda.is_available()
 ROWS = 15  # The last step has 3 rows, so some micro-batch gets none.
@@ -135,6 +137,16 @@ def test_a_model_whose_rows_would_mix_is_padded_also_when_a_flag_names_it(specs,
 @pytest.mark.parametrize("family", ["llama4", "bamba"])
 def test_chunked_attention_and_recurrent_layers_are_not_packed(specs, family, tmp_path):
     assert plan(specs["mistral"].replace(model=save_family(tmp_path, family))).spec.packing is False
+
+
+def test_only_plain_lora_layers_get_the_fused_product():
+    extras = [{}, {"lora_dropout": 0.1}, {"use_dora": True}, {"lora_bias": True}, {}]
+    models = torch.nn.ModuleList(
+        inject_adapter_in_model(LoraConfig(target_modules=["0"], **extra), torch.nn.Sequential(torch.nn.Linear(4, 4)))
+        for extra in extras
+    )
+    models[-1][0].base_layer.requires_grad_(True)
+    assert [is_plain_lora(model[0]) for model in models] == [True, False, False, False, False]
 
 
 @pytest.mark.slow

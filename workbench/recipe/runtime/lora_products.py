@@ -56,10 +56,18 @@ def with_fused_product(kind: Any) -> type:
     return type(kind.__name__, (kind,), {"forward": forward})
 
 
+def is_plain_lora(layer: Model) -> bool:
+    """An edited script may give a layer what the fused product would leave out."""
+    bases = (nn.Linear, Linear4bit) if chosen.quantized else (nn.Linear,)
+    if not isinstance(layer, LoraLayer) or type(layer.base_layer) not in bases:
+        return False
+    extras = layer.lora_variant or layer.lora_bias["default"] or layer.base_layer.weight.requires_grad
+    return not extras and isinstance(layer.lora_dropout["default"], nn.Identity)
+
+
 def fuse_lora_products(model: Model) -> None:
     adapted_product.register_fake(lambda x, weight, scales, thin, wide, backward: x.new_empty(x.size(0), wide.size(1)))
-    bases = (nn.Linear, Linear4bit) if chosen.quantized else (nn.Linear,)
-    layers = [layer for layer in model.modules() if isinstance(layer, LoraLayer) and type(layer.base_layer) in bases]
+    layers = list(filter(is_plain_lora, model.modules()))
     kinds = {kind: with_fused_product(kind) for kind in set(map(type, layers))}
     for layer in layers:
         layer.__class__ = kinds[type(layer)]
