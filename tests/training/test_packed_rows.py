@@ -1,18 +1,22 @@
 """A decoder's packed rows, sliced loss and offloaded activations give the result of a plain loop on padded rows."""
 
 import json
+import math
 import re
 from pathlib import Path
 
 import pytest
 import torch
-from support.families import save_family
+from peft import LoraConfig, inject_adapter_in_model
+from support.families import save_family, tiny_config
 from support.jobs import EVERYTHING, Result, assert_same_run, before_main, start_all, train_all, two_ranks, write_script
 from support.launching import Launch
 from support.reference import language_batch, load_language_model, train_plainly
 from support.tiny import make_rows
+from transformers import AutoModelForCausalLM
 
 from workbench import Spec, plan
+from workbench.recipe.runtime.lora_products import is_plain_lora
 
 GPU = torch.cuda.is_available()
 ROWS = 15  # The last step has 3 rows, so some micro-batch gets none.
@@ -114,6 +118,24 @@ def test_rows_of_unequal_weight_reach_the_head_as_they_do_with_whole_logits(spec
     )
 
 
+def test_an_adapter_that_an_edit_puts_on_the_head_trains(specs, tmp_path):
+    def on_the_head(script):
+        return script.replace("target_modules=targets", 'target_modules=[*targets, "lm_head"]')
+
+    [result] = train_all(tmp_path, {"lora": specs["mistral"].replace(tuning="lora")}, edit=on_the_head).values()
+    assert result.weights["base_model.model.lm_head.lora_B.weight"].any()
+
+
+def test_a_head_that_is_quantized_gives_a_loss(specs, tmp_path):
+    """BioGPT's head has a name of its own, so it is quantized unless it is tied."""
+    config = tiny_config("biogpt")
+    config.tie_word_embeddings = False
+    AutoModelForCausalLM.from_config(config).save_pretrained(tmp_path / "biogpt")
+    spec = specs["mistral"].replace(model=str(tmp_path / "biogpt"), tuning="lora", quantize="nf4")
+    [result] = train_all(tmp_path, {"nf4": spec}).values()
+    assert result.series("loss")[0] == pytest.approx(math.log(config.vocab_size), rel=0.05)
+
+
 def test_a_model_whose_rows_would_mix_is_padded_also_when_a_flag_names_it(specs, tmp_path):
     spec = specs["mistral"].replace(model=save_family(tmp_path / "lfm2", "lfm2"))
     for packing, severity in (("auto", "note"), (True, "warning")):
@@ -130,6 +152,16 @@ def test_a_model_whose_rows_would_mix_is_padded_also_when_a_flag_names_it(specs,
 @pytest.mark.parametrize("family", ["llama4", "bamba"])
 def test_chunked_attention_and_recurrent_layers_are_not_packed(specs, family, tmp_path):
     assert plan(specs["mistral"].replace(model=save_family(tmp_path, family))).spec.packing is False
+
+
+def test_only_plain_lora_layers_get_the_fused_product():
+    extras = [{}, {"lora_dropout": 0.1}, {"use_dora": True}, {"lora_bias": True}, {}]
+    models = torch.nn.ModuleList(
+        inject_adapter_in_model(LoraConfig(target_modules=["0"], **extra), torch.nn.Sequential(torch.nn.Linear(4, 4)))
+        for extra in extras
+    )
+    models[-1][0].base_layer.requires_grad_(True)
+    assert [is_plain_lora(model[0]) for model in models] == [True, False, False, False, False]
 
 
 @pytest.mark.slow
