@@ -54,7 +54,7 @@ def results(tiny, tmp_path_factory):
     rows = write_rows(folder / "rows.jsonl", [{"text": "a" * length} for length in (3, 31) * 4])
     spec = Spec(
         model=tiny["gpt2"], train=rows, text="text", target="", validation_share=0, batch_size=8, micro_batch_size=2,
-        max_steps=len(PARTS), compile=False, devices=two_ranks(),
+        max_steps=len(PARTS), compile=False, packing=False, devices=two_ranks(),
     )  # fmt: skip
     specs = {strategy: spec.replace(strategy=strategy) for strategy in STRATEGIES}
     specs["traced"] = spec.replace(strategy="ddp", seed=1, micro_batch_size=4)

@@ -164,6 +164,13 @@ def test_only_plain_lora_layers_get_the_fused_product():
     assert [is_plain_lora(model[0]) for model in models] == [True, False, False, False, False]
 
 
+def test_longrope_is_packed_only_within_its_original_context(specs):
+    factors = {"short_factor": [1.0] * 8, "long_factor": [2.0] * 8, "factor": 2.0}
+    rope = {"rope_type": "longrope", "rope_theta": 1e4, "original_max_position_embeddings": 32, **factors}
+    spec = specs["granite"].replace(model_overrides={"rope_parameters": rope})
+    assert [plan(spec.replace(max_length=length)).spec.packing for length in (32, 33)] == [True, False]
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("quantize", ["none", "nf4"] if GPU or EVERYTHING else ["nf4"])
 def test_compiled_lora_matches_uncompiled_and_compiles_nothing_after_the_first_step(specs, quantize, tmp_path):

@@ -100,4 +100,12 @@ def summarize(name: str, config: Any) -> Architecture:
         layerdrop_keys=[key for key, value in settings if "layerdrop" in key and value],
         multimodal=modality_of(config),
         nested_config=bool(text_parts(config)),
+        rescales_beyond=_rescaling_length(config.get_text_config()),
     )
+
+
+def _rescaling_length(config: Any) -> int | None:
+    rope = getattr(config, "rope_parameters", None) or {}
+    if rope.get("rope_type") == "longrope":
+        return rope.get("original_max_position_embeddings")
+    return config.max_position_embeddings if rope.get("rope_type") == "dynamic" else None

@@ -15,6 +15,7 @@ class Architecture:
     layerdrop_keys: list[str]  # Those that are in effect.
     multimodal: str = ""  # As in Choices.
     nested_config: bool = False  # The text side's settings are in a config of their own, such as `text_config`.
+    rescales_beyond: int | None = None  # A row longer than this changes the rotary angles of its whole micro-batch.
 
 
 @dataclass(frozen=True)

@@ -25,7 +25,13 @@ def settle_packing(spec: Spec, model: ModelFacts, layout: str) -> Spec:
     """For a decoder. Whether T5's encoder is packed depends on the strategy, which is chosen later."""
     if model.architecture.kind != "decoder":
         return spec
-    return spec.replace(packing=spec.packing is not False and model.packable and layout != "stream")
+    suits = model.packable and layout != "stream" and not _rescales(spec, model)
+    return spec.replace(packing=spec.packing is not False and suits)
+
+
+def _rescales(spec: Spec, model: ModelFacts) -> bool:
+    """Packing spreads the long rows over all micro-batches, where they would change the short rows' result."""
+    return int(spec.max_length) > (model.architecture.rescales_beyond or math.inf)
 
 
 def unpacked_problems(asked: Spec, settled: Spec, model: ModelFacts, layout: str) -> Iterator[Problem]:
@@ -33,6 +39,9 @@ def unpacked_problems(asked: Spec, settled: Spec, model: ModelFacts, layout: str
         return
     if model.architecture.kind == "decoder" and layout != "stream":
         why = "a model's own code is not checked for it" if asked.trust_remote_code else UNEQUAL_LOGITS
+        if model.packable and _rescales(settled, model):
+            limit = model.architecture.rescales_beyond
+            why = f"a row of over {limit:,} tokens rescales its neighbours' positions. Lower max_length to have it on"
     elif asked.packing is True:
         why = "running text has no padding" if layout == "stream" else OTHER_TASKS
     else:
