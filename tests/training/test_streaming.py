@@ -32,7 +32,7 @@ def write_tensors(*arguments, original=write_tensors):
         {then}
     original(*arguments)
 """
-NOT_YET = "assert not whole_checkpoints(cfg) and 'checkpoint\"' not in Path(cfg.out, 'events.jsonl').read_text()"
+NOT_YET = "assert not whole_checkpoints(cfg) and 'waited_seconds' not in Path(cfg.out, 'events.jsonl').read_text()"
 
 
 def all_weights(folder):
