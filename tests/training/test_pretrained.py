@@ -61,7 +61,7 @@ def train(run):
 """
 
 
-def test_under_fsdp_and_zero3_only_rank_0_ever_holds_the_whole_model(tmp_path):
+def test_under_fsdp_and_zero3_only_rank_0_holds_all_of_a_random_model(tmp_path):
     shape = {"n_layer": 24, "n_embd": 512, "n_head": 4, "vocab_size": 384}
     # An adapter, so that no optimizer state blurs the count.
     spec = Spec(model="gpt2", init="random", model_overrides=shape, tokenizer="bytes", max_rows=50, tuning="lora")
