@@ -2,10 +2,13 @@
 
 import gc
 import json
+import runpy
 import sys
 import weakref
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -17,7 +20,6 @@ from torch.utils._pytree import tree_leaves
 from workbench import Spec, plan
 from workbench.memory.device import device_memory
 from workbench.planning.probe.lookup import look_up
-from workbench.recipe.runtime.activation_checkpointing import checkpoint_activations
 
 sys.path.insert(0, str(Path(__file__).parents[2] / "benchmarks"))
 import memory as benchmark
@@ -136,40 +138,50 @@ T5 = {"d_model": 64, "d_kv": 16, "d_ff": 128, "num_layers": 6, "num_decoder_laye
 BLOCKS = {"hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 7, "num_attention_heads": 4}
 
 
-@pytest.mark.parametrize("checkpointing", [False, "50%", True])
+SHAPES = {
+    "t5": T5 | {"decoder_start_token_id": 0},
+    "electra": BLOCKS,
+    "mixtral": BLOCKS | {"num_key_value_heads": 2, "num_hidden_layers": 8},
+    "llama": BLOCKS | {"intermediate_size": 512},
+}
+
+
 @pytest.mark.parametrize(
-    ("model", "shape", "auto"),
-    [
-        ("t5", T5 | {"decoder_start_token_id": 0}, tf.AutoModelForSeq2SeqLM),
-        ("electra", BLOCKS, tf.AutoModelForSequenceClassification),
-        ("mixtral", BLOCKS | {"num_key_value_heads": 2}, tf.AutoModelForCausalLM),
-    ],
+    ("model", "checkpointing"), [*product(["t5", "electra", "mixtral"], [False, "50%", True]), ("llama", "offload")]
 )
-def test_a_trace_of_three_blocks_gives_the_whole_models_activations(model, shape, auto, checkpointing, rows_file):
-    """The real pass has another batch shape and all the blocks."""
-    shape = shape | {"vocab_size": 512}
-    target = {"t5": "answer", "electra": "label", "mixtral": ""}[model]
+def test_a_trace_of_three_blocks_gives_the_whole_models_activations(model, checkpointing, rows_file, tmp_path):
+    """The real pass is the script's, with another batch shape and all the blocks. A decoder's rows are packed."""
     spec = Spec(
-        model=model, model_overrides=shape, init="random", tokenizer="bytes", train=rows_file(24), text="text",
-        target=target, activation_checkpointing=checkpointing, strategy="ddp", slurm=True,
+        model=model, model_overrides=SHAPES[model] | {"vocab_size": 512}, init="random", tokenizer="bytes",
+        train=rows_file(24), text="text", target={"t5": "answer", "electra": "label"}.get(model, ""),
+        activation_checkpointing=checkpointing, strategy="ddp", slurm=True,
     )  # fmt: skip
     planned = plan(spec)
-    setup = planned.fit.setup
-    setup = replace(setup, shape=replace(setup.shape, rows=4, length=96, target_length=64))
     if planned.fit.capacity:
         pytest.skip("the real pass is a CPU's")
+    setup, lengths = planned.fit.setup, torch.tensor([[20], [44], [96], [96]])
+    shape = replace(setup.shape, rows=4, length=96, target_length=64 * (model == "t5"))
+    setup = replace(setup, shape=shape, tokens_per_row=64 * planned.spec.packing)
 
-    real = auto.from_config(tf.AutoConfig.for_model(model, **shape)).train()
+    (tmp_path / "train.py").write_text(planned.script)
+    code = SimpleNamespace(**runpy.run_path(str(tmp_path / "train.py")))
+    run = code.Evaluator(code.Config(), None)
+    real = run.model = code.build_model(run.cfg).train()
+    if planned.spec.packing:
+        run._packs = True
+        code.use_packed_attention(real)
+    if checkpointing == "offload":
+        code.slice_mlps(real)
     if checkpointing:
-        checkpoint_activations(real, setup.checkpointed_share)
+        code.checkpoint_activations(real, setup.checkpointed_share)
     for weight in real.parameters():
         weight.register_post_accumulate_grad_hook(lambda weight: setattr(weight, "grad", None))
-    ids = torch.randint(3, 512, (4, 96))
-    mask = {} if model == "mixtral" else {"attention_mask": (torch.arange(96) < torch.tensor([[90], [96], [96], [96]]))}
-    labels = {"t5": ids[:, :64].clone(), "electra": torch.zeros(4, dtype=torch.long), "mixtral": ids}[model]
+    ids, mask = torch.randint(3, 512, (4, 96)), (torch.arange(96) < lengths).long()
+    labels = {"t5": ids[:, :64].clone(), "electra": torch.zeros(4, dtype=torch.long)}
+    batch = {"input_ids": ids, "attention_mask": mask, "labels": labels.get(model, ids.masked_fill(mask == 0, -100))}
     gc.collect()
     with LiveBytes([*real.parameters(), *real.buffers()]) as counter:
-        real(input_ids=ids, labels=labels, use_cache=False, **mask).loss.backward()
+        code.row_losses(run, batch).sum().backward()
     assert device_memory(planned.estimator.profile, setup).activations == pytest.approx(counter.peak, rel=0.05)
 
 
