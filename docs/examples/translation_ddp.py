@@ -907,6 +907,8 @@ class SlicedLoss(torch.autograd.Function):
 def sliced_losses(cfg: Config, model: Model, loss: TokenLoss, labels: Tensor, inputs: dict[str, Tensor]) -> Tensor:
     """The same as `loss(model(**inputs).logits, labels)`. All that the model does before its head still runs."""
     head, outputs = model.get_output_embeddings(), []
+    if type(head).__name__ != "Linear" or hasattr(head, "base_layer"):  # It is quantized, or has an adapter.
+        return loss(model(**inputs, use_cache=False).logits, labels)
     trained = (labels.flatten() != IGNORE).nonzero()[:, 0]  # This waits for the GPU, so it precedes the blocks.
 
     def losses_for_logits(hidden: Tensor) -> Tensor:
