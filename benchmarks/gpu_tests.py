@@ -1,4 +1,4 @@
-"""Tests as cases, so that together.py can run them beside benchmarks and pause them while one is timed.
+"""Tests as cases, so that together.py can run them beside benchmarks. Nothing is timed until they end.
 
     python benchmarks/gpu_tests.py TESTS ...
 
@@ -31,7 +31,7 @@ def run_pytest(selection: str, folder: Path) -> tuple[int, str]:
 def run_tests(selection: str, case: Case) -> None:
     python = os.environ.get("TESTS_PYTHON", sys.executable)
     worker = case.worker(python=python, OMP_NUM_THREADS="1", TORCHINDUCTOR_COMPILE_THREADS="2")
-    with case.room(4 * GIB, 8 * GIB):
+    with case.room(4 * GIB, 8 * GIB, pausable=False):
         status, output = worker.call("gpu_tests:run_pytest", selection, case.folder / "tests", seconds=case.timeout)
     if status:
         case.harness.fail(case.name, f"pytest ended with status {status}.\n{output}")

@@ -99,9 +99,9 @@ class Case:
             worker.close()
 
     @contextmanager
-    def room(self, gpu: float, host: float) -> Iterator[None]:
+    def room(self, gpu: float, host: float, pausable: bool = True) -> Iterator[None]:
         """The workers end with it, since only that frees their memory."""
-        with self.machine.room(self.order, gpu, host):
+        with self.machine.room(self.order, gpu, host, pausable):
             try:
                 yield
             finally:

@@ -20,6 +20,7 @@ class Claim:
     order: int
     gpu: float
     host: float
+    pausable: bool  # A paused rank's peer would spin in an NCCL kernel, and take half of the GPU's time.
 
 
 def signal_group(group: int, number: int) -> None:
@@ -58,9 +59,9 @@ class Machine:
         return self._fits([*self._granted, claim]) and (claim is first or self._fits([*passing, claim, first]))
 
     @contextmanager
-    def room(self, order: int, gpu: float, host: float) -> Iterator[None]:
+    def room(self, order: int, gpu: float, host: float, pausable: bool = True) -> Iterator[None]:
         """Wait until so many bytes are unclaimed. Who asks for more than there is gets it all."""
-        claim = Claim(order, min(gpu, self.gpu), min(host, self.host))
+        claim = Claim(order, min(gpu, self.gpu), min(host, self.host), pausable)
         with self._changed:
             self._waiting.append(claim)
             self._changed.wait_for(lambda: not self._alone and self._may_start(claim))
@@ -81,7 +82,7 @@ class Machine:
 
     def pause_others(self, owner: object) -> None:
         with self._changed:
-            self._changed.wait_for(lambda: self._alone in (None, owner))
+            self._changed.wait_for(lambda: self._alone in (None, owner) and all(one.pausable for one in self._granted))
             if not self._alone:
                 self._alone, self._alone_since = owner, time.monotonic()
             for group, other in list(self.groups.items()):

@@ -45,7 +45,7 @@ class Meter:
         figures = {"event": "step", "time": time.time(), "wall": wall, "graphs": counters["stats"]["unique_graphs"]}
         if self.profile:
             figures["profile"], self.profile = end_profile(self.profile), None
-        figures["guards"] = [str(failure.reason)[:300] for failures in guard_failures.values() for failure in failures]
+        figures["guards"] = [str(failure)[:300] for failures in guard_failures.values() for failure in failures]
         tell("event", values | figures)
         if probe.timed and self.steps == probe.warm_up:
             tell("alone")

@@ -115,7 +115,7 @@ def run_trial(case: Case, spec: Spec, probe: Probe, room: int | None = None, **e
     for rank in ranks:
         rank.call("os:getpid", seconds=case.timeout)  # It answers once it has imported its libraries.
     needed = trial.planned["memory"]["needed"]
-    with case.room(count * min(needed, room or needed), trial.planned["host"] + GIB):
+    with case.room(count * min(needed, room or needed), trial.planned["host"] + GIB, count == 1 or probe.timed):
         if probe.launch == "alone":
             case.machine.pause_others(case)
         began, cpu_began, wall_began = case.machine.clock(case), psutil.cpu_times(), time.monotonic()

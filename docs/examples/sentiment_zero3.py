@@ -2399,10 +2399,11 @@ def count_processes(cfg: Config, flags: set[str]) -> tuple[int, list[int]]:
 
 def start_processes(cfg: Config, flags: set[str]) -> Fabric:
     """Under torchrun they exist already."""
-    # Segments that can grow waste little to fragmentation. The setting is read at the first allocation.
-    if "PYTORCH_ALLOC_CONF" not in os.environ:
-        os.environ.setdefault("PYTORCH_CUDA_ALLOC_CONF", "expandable_segments:True")
     (nodes, indices), gpus = count_processes(cfg, flags), torch.cuda.device_count()
+    # Segments that can grow waste little to fragmentation, as packed rows of ever new sizes would cause.
+    if gpus and not {"PYTORCH_ALLOC_CONF", "PYTORCH_CUDA_ALLOC_CONF"} & os.environ.keys():
+        os.environ["PYTORCH_CUDA_ALLOC_CONF"] = setting = "expandable_segments:True"
+        torch._C._accelerator_setAllocatorSettings(setting)  # An import may have had the variable read already.
     if not gpus:
         keep_freed_memory()
     elif max(indices) >= gpus:

@@ -9,7 +9,7 @@ from .profile import Profile, Shape
 from .setup import QUANTIZED, Setup
 
 # The share of a GPU's peak that large micro-batches reach, compiled and not.
-EFFICIENCY = {True: 0.46, False: 0.27}
+EFFICIENCY = {True: 0.5, False: 0.27}
 FP32_EFFICIENCY = 0.7
 FP8_GAIN = {True: 1.15, False: 0.6}
 HALF_SPEED_TOKENS = 600  # A micro-batch this small reaches half of a GPU's speed.
@@ -17,7 +17,7 @@ WIDE = 3072  # In a wider model, fewer tokens fill the GPU.
 # Seconds that the host takes to issue one block's kernels, forward and backward.
 BLOCK_SECONDS = {True: 0.0008, False: 0.002}
 ZERO3_BLOCK_SECONDS = 0.012
-EXPERTS_SECONDS = 0.003  # More for a block with experts, whose grouped products are not compiled.
+EXPERTS_SECONDS = 0.013  # More for a block with experts, whose grouped products are not compiled.
 LOOPED_MATRIX_SECONDS = 1e-4  # And more for each expert's matrix, where torch has no grouped kernel.
 EXPERTS_BANDWIDTH = 0.7  # The share of a GPU's bandwidth at which their weights are read and dequantized.
 # Bytes per second.
