@@ -16,9 +16,14 @@ from .frames import store_frame
 Auto = Literal["auto"]
 Count = Annotated[int, Field(gt=0)]
 Checkpointing = bool | Literal["25%", "50%", "75%", "offload"]
-TaskName = Literal["classification", "regression", "seq2seq", "causal_lm"]
+TaskName = Literal[
+    "classification", "regression", "seq2seq", "causal_lm", "preference", "multi_label", "token_classification"
+]
 Tuning = Literal["full", "lora", "lora_bias", "lora_norm", "ia3", "ia3_bias", "ia3_norm", "bit_fit", "norm_fit"]
-Metric = Literal["loss", "accuracy", "f1", "roc_auc", "rmse", "pearson", "spearman", "perplexity", "bleu", "chrf"]
+Metric = Literal[
+    "loss", "accuracy", "f1", "roc_auc", "rmse", "pearson", "spearman", "perplexity", "bleu", "chrf",
+    "micro_f1", "macro_f1", "precision", "recall", "reward_accuracy", "reward_margin",
+]  # fmt: skip
 
 
 def _as_plain(value: Any) -> Any:
@@ -92,6 +97,9 @@ class Spec(BaseModel):
     target: str | None = _key(
         None, "Data", "Target column",
         'The column with the label, number or answer. If unset, it is proposed from the data, and "" means none.')
+    rejected: Name | None = _key(
+        None, "Data", "Rejected column",
+        "For preferences, the column with the worse answer. If unset, it is proposed from the data.")
     prompt: str = _key("", "Data", "Prompt", "A prefix for the text, or a template with {column} in it.")
     chat_template: Auto | bool | Name = _key(
         "auto", "Data", "Chat template",
@@ -192,7 +200,14 @@ class Spec(BaseModel):
         "stochastic rounding, and 8-bit moments.")
     learning_rate: Auto | Annotated[float, Field(gt=0)] = _key(
         "auto", "Training", "Learning rate",
-        "The peak learning rate. Auto is 5e-5 for full tuning, and otherwise 3e-4.")
+        "The peak learning rate. Auto is 5e-5 for full tuning, and otherwise 3e-4. For preferences it is 1e-6 and "
+        "1e-5.")
+    dpo_beta: float = _key(
+        0.1, "Training", "DPO beta",
+        "The beta of DPO: a higher one keeps the model closer to what it was before training.", gt=0)
+    class_weights: Literal["none", "balanced"] = _key(
+        "none", "Training", "Class weights",
+        "With balanced, every class counts equally in the training loss, however few rows it has.")
     lr_decay: float = _key(
         1.0, "Training", "Layer-wise decay",
         "Each layer's learning rate is this factor times that of the layer above.", gt=0, le=1)

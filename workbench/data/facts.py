@@ -28,6 +28,7 @@ class DataFacts:
     label_counts: dict[str, int]  # In the order of the model's outputs. Empty unless the layout is labels.
     warnings: list[str]
     notes: list[str] = field(default_factory=list)
+    rejected: str | None = None  # The column with the worse answers, for a task that takes pairs.
     templated: bool = False  # Whether the rows go through a chat template.
     # For each of system, history, tools and reasoning that the training data has beside its turns, the column's name.
     context: dict[str, str] = field(default_factory=dict)

@@ -7,9 +7,9 @@ from typing import Any, Literal
 Kind = Literal["encoder", "decoder", "encoder_decoder"]
 # The shapes of data. `labels`, `numbers` and `answers` are texts that each have a class, a number or another text.
 # `chat` is a conversation in each row, and `documents` a text with no target. `stream` is plain text files, whose lines
-# run on from one to the next.
-Layout = Literal["labels", "numbers", "answers", "chat", "documents", "stream"]
-WITH_TARGET = {"labels", "numbers", "answers"}
+# run on from one to the next. `label_sets` are texts that each have any number of labels, and `tags` words with one each.
+Layout = Literal["labels", "numbers", "answers", "chat", "documents", "stream", "label_sets", "tags"]
+WITH_TARGET = {"labels", "numbers", "answers", "label_sets", "tags"}
 # The model card's lines that ask a chat model a question.
 CHAT_INPUTS = [
     'chat = [{"role": "user", "content": "Your text"}]',
@@ -53,6 +53,7 @@ class Task:
     new_head: bool = False  # It adds a head that gives one vector of logits for each row, and takes `pooling`.
     writes_text: bool = False  # It generates answers, and its loss can be fused into the model's head.
     answers_with_labels: bool = False  # Without a prompt, it still learns to write a column of class names.
+    takes_pairs: bool = False  # Each row also has a worse answer, under the name `rejected`.
     needs_pad_token: bool = True
     # How rows to predict on are read, where that differs from the layout that was trained on.
     prompt_layout: Layout | None = None
