@@ -100,6 +100,14 @@ class Spec(BaseModel):
     rejected: Name | None = _key(
         None, "Data", "Rejected column",
         "For preferences, the column with the worse answer. If unset, it is proposed from the data.")
+    label_columns: Columns = _key(
+        [], "Data", "Label columns",
+        "For multi-label data with a column of 0 and 1 for each label, those columns. If unset, they are proposed from "
+        "the data.")
+    label_names: Columns = _key(
+        [], "Data", "Label names",
+        "For multi-label data and tags, the names of the numbers 0, 1, 2 and so on, or a file with a name on each line."
+        " If unset, they come from the dataset, or from a labels.txt beside it.")
     prompt: str = _key("", "Data", "Prompt", "A prefix for the text, or a template with {column} in it.")
     chat_template: Auto | bool | Name = _key(
         "auto", "Data", "Chat template",
@@ -117,7 +125,7 @@ class Spec(BaseModel):
     target_language: str | None = _key(
         None, "Data", "Target language", "The output's language code, for M2M100, mBART and NLLB.")
 
-    file_format: Literal["auto", "csv", "json", "parquet", "xlsx", "text"] = _key(
+    file_format: Literal["auto", "csv", "json", "parquet", "xlsx", "conll", "text"] = _key(
         "auto", "Reading files", "Format", "The files' format. csv covers every separator, and json covers JSON Lines.")
     encoding: Name = _key("auto", "Reading files", "Encoding", "The files' text encoding, such as utf-8 or cp1252.")
     separator: Name = _key("auto", "Reading files", "Separator", "The character between columns, or the word tab.")
@@ -127,6 +135,9 @@ class Spec(BaseModel):
     quoting: Auto | bool = _key(
         "auto", "Reading files", "Quoting", "Whether double quotes enclose fields, or are ordinary text.")
     decimal: Literal["auto", ".", ","] = _key("auto", "Reading files", "Decimal mark", "The decimal mark of numbers.")
+    label_separator: Name = _key(
+        "auto", "Reading files", "Label separator",
+        "What joins a row's labels in multi-label data, such as ; or the word space. With none, a text is one label.")
     sheet: str | None = _key(None, "Reading files", "Sheet", "Which sheet to read, in a workbook that has several.")
 
     tuning: Tuning = _key(
@@ -292,6 +303,8 @@ class Spec(BaseModel):
             raise UserError(f"{path} is not a TOML file in UTF-8: {error}. Fix it and try again.") from None
         for key in PATH_KEYS & values.keys():
             values[key] = anchor_paths(values[key], Path(path).parent)
+        if isinstance(names := values.get("label_names"), str) or (isinstance(names, list) and len(names) == 1):
+            values["label_names"] = anchor_paths(names, Path(path).parent)  # A single name is that of a file.
         if "chat_template" not in values and _ran_without_template(Path(path)):
             values["chat_template"] = False
         return cls(**values)
@@ -307,6 +320,7 @@ def _ran_without_template(spec: Path) -> bool:
 
 
 PATH_KEYS = {"model", "tokenizer", "train", "validation", "test", "chat_template", "nvme_path"}
+COMMA_KEYS = ("text", "devices", "lora_targets", "label_columns", "label_names")  # Lists that may be typed as a, b.
 SpecLike = Spec | dict[str, Any] | str | os.PathLike[str]
 
 
@@ -372,7 +386,7 @@ def parse_value(key: str, text: str) -> Any:
     readings = [literal, text]
     if text.strip().lower() == "none":
         readings.insert(0, None)
-    if "," in text and isinstance(literal, str) and key in ("text", "devices", "lora_targets"):
+    if "," in text and isinstance(literal, str) and key in COMMA_KEYS:
         readings.insert(0, [item.strip() for item in text.split(",")])
     for reading in readings:
         try:

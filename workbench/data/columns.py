@@ -2,10 +2,12 @@
 
 import json
 import re
+from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
 from ..errors import UserError
-from ..recipe.runtime.readers.rows import follow_keys
+from ..recipe.runtime.readers.values import follow_keys
 from ..spec import suggestion
 from .conversations import is_chat
 from .names import normalized
@@ -28,6 +30,24 @@ def list_columns(surveyed: Survey, spellings: dict[str, str]) -> dict[str, Keys]
         if keys in surveyed.filled or not (keys in branches or is_padding):
             columns.setdefault(spellings.get(name, name), keys)
     return columns
+
+
+@lru_cache(maxsize=16)
+def with_whole_lists(source: Source, only: str | None = None) -> Source:
+    """The source with a column for each whole list, or for the list `only`, in place of one for its first item."""
+    columns: dict[str, Keys] = {}
+    filled = dict(source.survey.filled)
+    for name, keys in source.columns.items():
+        if keys[-1] == 0 and (only is None or normalized(name) == normalized(f"{only}.0")):
+            if keys in filled:
+                filled.setdefault(keys[:-1], filled[keys])
+            name, keys = name.removesuffix(".0"), keys[:-1]
+        columns[name] = keys
+    return replace(source, columns=columns, survey=replace(source.survey, filled=filled))
+
+
+def column_name(source: Source, keys: Keys) -> str:
+    return next((name for name, own in source.columns.items() if own == keys), ".".join(map(str, keys)))
 
 
 def sample_values(source: Source, keys: Keys) -> list[Any]:

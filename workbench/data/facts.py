@@ -25,10 +25,11 @@ class DataFacts:
     tests: dict[str, Split]
     columns: list[str]  # Every column of the training data. Nested columns have dotted names.
     first_rows: list[dict[str, str]]  # A preview of those columns, with long values shortened.
-    label_counts: dict[str, int]  # In the order of the model's outputs. Empty unless the layout is labels.
+    label_counts: dict[str, int]  # In the order of the model's outputs. It counts rows, or words for tags.
     warnings: list[str]
     notes: list[str] = field(default_factory=list)
     rejected: str | None = None  # The column with the worse answers, for a task that takes pairs.
+    label_columns: list[str] = field(default_factory=list)  # Those of 0 and 1, which the rows hold as `target`.
     templated: bool = False  # Whether the rows go through a chat template.
     # For each of system, history, tools and reasoning that the training data has beside its turns, the column's name.
     context: dict[str, str] = field(default_factory=dict)

@@ -8,10 +8,10 @@ from . import names
 from .chat_proposal import starts_conversations
 from .columns import holds_chat
 from .context import verdict_column
+from .label_sets import LabelSets, find_joined_labels, find_label_columns
 from .scan import Reading, scan
 from .source import Keys, Source
 from .targets import target_layout
-from .unsupported import check_joined_labels, check_label_columns
 
 
 def takes_template(spec: Spec, kind: Kind, has_template: bool) -> bool:
@@ -22,14 +22,17 @@ def takes_template(spec: Spec, kind: Kind, has_template: bool) -> bool:
 
 def find_layout(
     train: Source, inputs: dict[str, Keys], targets: dict[str, Keys], spec: Spec, kind: Kind, is_answer: bool
-) -> tuple[Layout, list[str]]:
-    """Returns any warnings too. With `is_answer`, a generative model writes the target even if its values repeat."""
+) -> tuple[Layout | LabelSets, list[str]]:
+    """Returns any warnings too, and for multi-label data where its labels are, since the columns may then change.
+
+    With `is_answer`, a generative model writes the target even if its values repeat.
+    """
     if any(holds_chat(train, keys) for keys in (inputs | targets).values()):
         _check_chat_columns(train, inputs, targets)
         return "chat", []
     target = next(iter(targets), None)
-    if spec.target is None:
-        check_label_columns(train, spec, target)
+    if spec.target is None and (label_sets := find_label_columns(train, spec, target)):
+        return label_sets, []
     if target is None:
         return "stream" if train.is_plain_text else "documents", []
     keys = targets[target]
@@ -41,7 +44,9 @@ def find_layout(
         return "answers", []
     scanned = scan(train, Reading(tuple(inputs.values()), keys), train.limit)
     labels, places = scanned.targets.labels, scanned.targets.label_places
-    warnings = [] if has_answer_name else check_joined_labels(target, labels, places, spec)
+    label_sets, warnings = (None, []) if has_answer_name else find_joined_labels(target, labels, places, spec)
+    if label_sets:
+        return label_sets, []
     if spec.task == "auto":
         return target_layout(scanned, train, target, kind), warnings
     return next((layout for layout in TASKS[spec.task].layouts if layout in WITH_TARGET), "answers"), warnings
@@ -67,6 +72,7 @@ def _check_chat_columns(train: Source, inputs: dict[str, Keys], targets: dict[st
 def find_task(train: Source, layout: Layout, spec: Spec, kind: Kind) -> TaskName:
     """Whether the task that the user chose suits the model is for the planner to say."""
     suited = [name for name, task in TASKS.items() if layout in task.layouts and kind in task.model_kinds]
+    suited = [name for name in suited if name == spec.task or not TASKS[name].takes_pairs]
     if layout == "chat" and not (suited and spec.task in ("auto", *suited)):
         raise UserError(
             f"{train.name} holds conversations, which need a model with a decoder, such as Llama, and task = auto."

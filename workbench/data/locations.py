@@ -4,6 +4,7 @@ import os
 import re
 from dataclasses import replace
 from fnmatch import fnmatchcase
+from itertools import product
 from pathlib import Path, PurePosixPath
 
 import fsspec
@@ -14,11 +15,11 @@ from ..recipe.runtime.readers.formats import FORMATS, data_suffix, format_of
 from ..spec import suggestion
 from .hub import SPLIT_NAMES, find_dataset
 from .source import Found, Role
-from .unsupported import CONLL_SUFFIXES, token_tags_refusal
 
 DATASET = re.compile(r"(?P<name>.+?)(:(?P<subset>[\w.=+-]+))?(@(?P<split>[\w.\[\]:%+-]+))?")
 HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?", re.ASCII)
 SAMPLES = Path(__file__).parents[1] / "samples"
+NAMES_FILES = ("labels.txt", "label.txt", "label_names.txt", "classes.txt", "tags.txt")  # They name numbered labels.
 NOT_DATA = re.compile(r"_.*|(readme|licen[sc]e|notice|citation)(\..*)?|dataset_infos?\.json", re.IGNORECASE)
 
 
@@ -117,8 +118,8 @@ def _locate_folder(folder: str, role: Role, subset: str | None = None, split: st
     if subset:
         raise UserError(f"{folder} has no README.md that lists subsets. Remove :{subset} from the location.")
     names = [name for name in names if not NOT_DATA.fullmatch(PurePosixPath(name).name)]
-    if any(name.lower().endswith(CONLL_SUFFIXES) for name in names) and not any(map(format_of, names)):
-        raise token_tags_refusal(f"{folder} holds files in the CoNLL format, with a tag for each word")
+    if any(format_of(name) not in (None, "text") for name in names) or _split_files(names, SPLIT_NAMES["train"]):
+        names = [name for name in names if name.lstrip("/") not in NAMES_FILES]
     own = _split_files(names, (split,) if split else SPLIT_NAMES[role])
     others = [name for other in SPLIT_NAMES.values() for name in _split_files(names, other)]
     if not own and (split or others):
@@ -138,8 +139,8 @@ def _locate_folder(folder: str, role: Role, subset: str | None = None, split: st
 
 
 def _split_files(names: list[str], words: tuple[str, ...]) -> list[str]:
-    for word in words:
-        pattern = re.compile(rf"[/._-]{re.escape(word)}([/._\d-]|$)", re.IGNORECASE)
+    for before, word in product((r"[/._-]", r"\d"), words):
+        pattern = re.compile(rf"{before}{re.escape(word)}([/._\d-]|$)", re.IGNORECASE)
         if files := [name for name in names if pattern.search(name)]:
             return files
     return []

@@ -7,6 +7,10 @@ NUMBER_NAMES = ["score", "rating", "stars", "similarity", "price", "value"]
 REPLY_NAMES = ["output", "response", "completion", "answer", "assistant", "assistant_response", "assistant_message"]
 ANSWER_NAMES = [*REPLY_NAMES, "summary", "highlights", "translation", "tgt", "solution", "answers"]
 CHAT_NAMES = ["messages", "conversations", "conversation", "prompt"]
+LABEL_LIST_NAMES = ["labels", "tags", "categories", "classes", "topics", "genres", "emotions", "intents", "label_ids"]
+WORD_NAMES = ["tokens", "words", "token", "word", "sentence", "text"]
+TAG_NAME = re.compile(r"(.*[_ ])?(ner|tags?|[ux]?pos|slots?|labels?)([_ ].*)?")
+ANSWER_WORD = r"(responses?|answers?|outputs?|completions?|reply|summary|messages|conversations?|text)"
 VERDICT_NAMES = ["kto_tag", "label"]
 # These are compared without their spaces, hyphens and underscores.
 CONTEXT_NAMES = {

@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
 from itertools import islice
+from typing import Any
 
 import datasets
 import pyarrow.parquet
@@ -26,9 +27,22 @@ from .survey import survey
 READING_KEYS = ("file_format", "encoding", "separator", "header", "skip_rows", "quoting", "sheet")
 
 
-def open_source(location: str | list[str], role: Role, spec: Spec, wanted: list[str]) -> Source:
-    """`wanted` lists the columns that the job asks for. They help to tell a header from a row of data."""
+def open_source(
+    location: str | list[str], role: Role, spec: Spec, wanted: list[str], has_words: bool = False
+) -> Source:
+    """`wanted` lists the columns that the job asks for. They help to tell a header from a row of data.
+
+    `has_words` says that the job is known to read tagged words, so that less evidence makes a file one of CoNLL's.
+    """
     found = locate(location, role)
+    source = _open_found(found, role, spec, wanted, has_words or (None if role == "train" else False))
+    names_table = spec.target and normalized(spec.target) not in source.columns
+    if source.dialect["reader"] == "conll" and not has_words and (spec.task != "auto" or names_table):
+        return _open_found(found, role, spec, wanted, False)
+    return source
+
+
+def _open_found(found: Found, role: Role, spec: Spec, wanted: list[str], has_words: bool | None) -> Source:
     limit = spec.max_rows if role == "train" else None
     if found.is_streamed:
         found = _streamed(found, role, spec)
@@ -37,16 +51,17 @@ def open_source(location: str | list[str], role: Role, spec: Spec, wanted: list[
     with suppress(UserError):
         if role == "train" and names:
             # Most files can be read without that hint, and then stay cached when the user chooses other columns.
-            source = _open(found_json, json.dumps(settings), role, frozenset(), limit)
+            source = _open(found_json, json.dumps(settings), role, frozenset(), limit, has_words)
             if not source.is_table or names & set(map(normalized, source.columns)):
                 return source
         elif role != "train":
             # These settings describe the training file. On a file with another structure they could skip rows.
             shape = dict.fromkeys(("file_format", "separator", "header", "skip_rows"), "auto")
-            source = _open(found_json, json.dumps(settings | shape), role, names, limit)
-            if role == "inputs" or (not source.is_unnamed and names & set(map(normalized, source.columns))):
+            source = _open(found_json, json.dumps(settings | shape), role, names, limit, has_words)
+            is_named = not source.is_unnamed and names & set(map(normalized, source.columns))
+            if role == "inputs" or is_named or source.dialect["reader"] == "conll":
                 return source
-    return _open(found_json, json.dumps(settings), role, names, limit)
+    return _open(found_json, json.dumps(settings), role, names, limit, has_words)
 
 
 def _streamed(found: Found, role: Role, spec: Spec) -> Found:
@@ -70,9 +85,11 @@ def _streamed(found: Found, role: Role, spec: Spec) -> Found:
 
 
 @lru_cache(maxsize=16)
-def _open(found_json: str, settings_json: str, role: Role, wanted: frozenset[str], limit: int | None) -> Source:
+def _open(
+    found_json: str, settings_json: str, role: Role, wanted: frozenset[str], limit: int | None, has_words: bool | None
+) -> Source:
     found = Found(**json.loads(found_json))
-    sniffed = sniff(found, Spec(**json.loads(settings_json)), role, wanted, limit)
+    sniffed = sniff(found, Spec(**json.loads(settings_json)), role, wanted, limit, has_words)
     dialect = sniffed.dialect
     if role == "inputs" and dialect["reader"] in TABLE_READERS:
         dialect = dialect | {"keep_blank": True}
@@ -83,12 +100,27 @@ def _open(found_json: str, settings_json: str, role: Role, wanted: frozenset[str
     repeated = {name for name, count in Counter(name.lower() for name in sniffed.header).items() if count > 1}
     columns = list_columns(surveyed, written)
     warnings = found.warnings + sniffed.warnings
+    features = _features(found, dialect)
+    lists = {key: getattr(kind, "feature", None) for key, kind in features.items()}
     return Source(
-        found, dialect, limit, columns, repeated, surveyed, _classes(found, dialect), warnings, sniffed.unread
+        found,
+        dialect,
+        limit,
+        columns,
+        repeated,
+        surveyed,
+        _classes(features),
+        warnings,
+        sniffed.unread,
+        _classes(lists),
     )
 
 
-def _classes(found: Found, dialect: Dialect) -> dict[str, list[str]]:
+def _classes(features: dict[str, Any]) -> dict[str, list[str]]:
+    return {key: kind.names for key, kind in features.items() if isinstance(kind, datasets.ClassLabel)}
+
+
+def _features(found: Found, dialect: Dialect) -> dict[str, Any]:
     features, location = None, str(found.location)
     if dialect["reader"] == "hub":
         features = load_split(location, dialect).features
@@ -99,4 +131,4 @@ def _classes(found: Found, dialect: Dialect) -> dict[str, list[str]]:
             schema = pyarrow.parquet.read_schema(file)
             if b"huggingface" in (schema.metadata or {}):
                 features = datasets.Features.from_arrow_schema(schema)
-    return {key: kind.names for key, kind in (features or {}).items() if isinstance(kind, datasets.ClassLabel)}
+    return features or {}

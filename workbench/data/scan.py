@@ -1,14 +1,16 @@
 """Validates every row of a split, using the script's own readers and converters."""
 
+import json
 import re
 from collections import Counter
 from dataclasses import dataclass, field
 from functools import lru_cache
+from itertools import takewhile
 from typing import Any
 
 from ..errors import UserError
-from ..recipe.runtime.readers.rows import CONVERTERS, follow_keys
-from ..recipe.runtime.readers.values import as_label, as_optional, is_rejected
+from ..recipe.runtime.readers.rows import CONVERTERS
+from ..recipe.runtime.readers.values import as_label, as_optional, follow_keys, is_rejected
 from . import limits
 from .records import read_records
 from .source import Keys, Source, is_empty
@@ -77,12 +79,39 @@ class Targets:
 
 
 @dataclass
+class PairFaults:
+    """The pairs of a better and a worse answer that cannot teach a preference."""
+
+    empty: Places = field(default_factory=Places)  # The worse answer is missing or empty.
+    missing: Places = field(default_factory=Places)  # Those of them that should be messages, and have none.
+    equal: Places = field(default_factory=Places)
+    unshared: Places = field(default_factory=Places)  # The two do not start alike.
+
+    def add(self, place: str, better: str, worse: str, is_chat: bool) -> None:
+        first, second = (json.loads(text or "[]") if is_chat else text.split() for text in (better, worse))
+        if not second or (is_chat and not any(second[-1].get(name) for name in ("content", "tool_calls"))):
+            self.empty.add(place)
+            if is_chat and not second:
+                self.missing.add(place)
+        elif first == second:
+            self.equal.add(place)
+        elif not (_opening(first) == _opening(second) if is_chat else better.strip()[:2] == worse.strip()[:2]):
+            self.unshared.add(place)
+
+
+def _opening(messages: list[dict[str, Any]]) -> list[tuple[str, str]]:
+    """What comes before a conversation's first answer."""
+    return [(turn["role"], turn["content"]) for turn in takewhile(lambda turn: turn["role"] != "assistant", messages)]
+
+
+@dataclass
 class Scan:
     rows: int = 0
     blank: Places = field(default_factory=Places)  # Rows whose inputs are all empty.
     rejected: Places = field(default_factory=Places)  # Rows with a false verdict, which `rows` does not count.
     incomplete_columns: set[Keys] = field(default_factory=set)  # Columns in which some row has no value.
     targets: Targets = field(default_factory=Targets)
+    pairs: PairFaults = field(default_factory=PairFaults)
     last_place: str = ""
     last_record: dict[str, Any] = field(default_factory=dict)
 
@@ -100,6 +129,7 @@ class Reading:
     context: tuple[Keys, ...] = ()
     structured: tuple[tuple[Keys, str], ...] = ()  # Those that hold messages or tools, each with its converter.
     verdict: Keys | None = None
+    worse: Keys | None = None  # The other answer of a pair, whose better one is the target or else the only input.
 
 
 @lru_cache(maxsize=32)
@@ -110,14 +140,16 @@ def scan(source: Source, reading: Reading, limit: int | None, kept: int | None =
     def text_of(keys: Keys, value: Any) -> str:
         if keys not in structured:
             return _text(result, source, keys, value)
-        text: str = "" if keys == reading.target and is_empty(value) else CONVERTERS[structured[keys]](value)
+        text: str = (
+            "" if keys in (reading.target, reading.worse) and is_empty(value) else CONVERTERS[structured[keys]](value)
+        )
         text.encode()
         return text
 
     is_sample = source.is_sampled and reading.target is None and limit == limits.SAMPLE_ROWS
     sample = zip(source.survey.places, source.sample, strict=True)
     for place, record in sample if is_sample else read_records(source.found, source.dialect):
-        size, filled = 0, False
+        size, filled, text = 0, False, ""
         try:
             if (keys := reading.verdict) and is_rejected(follow_keys(record, keys)):
                 result.rejected.add(place)
@@ -126,6 +158,7 @@ def scan(source: Source, reading: Reading, limit: int | None, kept: int | None =
             for keys in reading.inputs:
                 text = text_of(keys, follow_keys(record, keys))
                 size, filled = size + len(text), filled or bool(text.strip())
+            better = text
             for keys in reading.context:
                 size += len(text_of(keys, follow_keys(record, keys) or ""))
             if keys := reading.target:
@@ -133,6 +166,11 @@ def scan(source: Source, reading: Reading, limit: int | None, kept: int | None =
                 text = text_of(keys, value)
                 size += len(text)
                 result.targets.add(result.rows, place, text if keys in structured else value, text)
+                better = text
+            if keys := reading.worse:
+                text = text_of(keys, follow_keys(record, keys))
+                size += len(text)
+                result.pairs.add(place, better, text, keys in structured)
         except ValueError as error:
             column = ".".join(map(str, keys or ()))
             reason = "it contains an unpaired Unicode surrogate" if isinstance(error, UnicodeError) else error

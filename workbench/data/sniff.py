@@ -13,13 +13,13 @@ from ..recipe.runtime.readers.files import open_files
 from ..recipe.runtime.readers.formats import data_suffix, format_of
 from ..spec import Spec
 from . import limits
+from .conll import sniff_conll
 from .delimited import HEAD_LINES, looks_delimited, sniff_delimited
 from .encodings import sniff_encoding
 from .json_files import sniff_json, starts_as_json
 from .records import bounded_lines, explained
 from .sheets import sniff_sheet
 from .source import Found, Role, Sniffed
-from .unsupported import check_conll
 
 SIGNATURES = {b"PAR1": "parquet", b"PK\x03\x04": "xlsx"}
 NOT_DATA = {
@@ -36,7 +36,9 @@ NOT_DATA = {
 CHARACTERS_PER_ROW = 10_000
 
 
-def sniff(found: Found, settings: Spec, role: Role, wanted: frozenset[str], limit: int | None) -> Sniffed:
+def sniff(
+    found: Found, settings: Spec, role: Role, wanted: frozenset[str], limit: int | None, has_words: bool | None
+) -> Sniffed:
     """`wanted` holds the normalized names of the columns that the job asks for. A row that has them is a header."""
     if "reader" in found.dialect:
         return Sniffed(found.dialect)
@@ -61,7 +63,7 @@ def sniff(found: Found, settings: Spec, role: Role, wanted: frozenset[str], limi
                 encoding = own if own.dialect.get("encoding", "utf-8").startswith("utf") else encoding
     found = replace(found, dialect=found.dialect | encoding.dialect)
     with explained(name, found.dialect):
-        text = _sniff_text(found, settings, role, wanted, limit)
+        text = _sniff_text(found, settings, role, wanted, limit, has_words)
     return Sniffed(text.dialect, text.header, encoding.warnings + text.warnings, text.unread)
 
 
@@ -92,7 +94,9 @@ def _binary_format(name: str, start: bytes) -> str | None:
     return SIGNATURES.get(start[:4])
 
 
-def _sniff_text(found: Found, settings: Spec, role: Role, wanted: frozenset[str], limit: int | None) -> Sniffed:
+def _sniff_text(
+    found: Found, settings: Spec, role: Role, wanted: frozenset[str], limit: int | None, has_words: bool | None
+) -> Sniffed:
     name, dialect = found.files[0], found.dialect
     head = "".join(file.read(limits.ROW_CHARACTERS + 1) for _, file in open_files(name, dialect))
     if not head.strip():
@@ -100,9 +104,10 @@ def _sniff_text(found: Found, settings: Spec, role: Role, wanted: frozenset[str]
     if head[:2000].count("\0") > len(head[:2000]) / 10:
         raise UserError(f"{name} is not text. Set file_format or encoding, or export it as CSV, JSON or Parquet.")
     kind = settings.file_format if settings.file_format != "auto" else _text_format(name, head, settings, wanted)
-    if role == "train" and kind != "json" and settings.file_format != "text":
-        check_conll(name, head[:100_000].split("\n"))
-    if isinstance(found.location, list):
+    may_be_conll = (role == "train" or has_words) and kind != "json" and not isinstance(found.location, list)
+    if may_be_conll and (conll := sniff_conll(name, head, settings, has_words)):
+        sniffed = Sniffed(dialect | conll)
+    elif isinstance(found.location, list):
         if kind != "text" and format_of(name) in ("csv", "json"):
             raise _not_aligned_text(name)
         sniffed = Sniffed(dialect | {"reader": "aligned"})
@@ -110,7 +115,7 @@ def _sniff_text(found: Found, settings: Spec, role: Role, wanted: frozenset[str]
         return sniff_delimited(found.files, dialect, settings, wanted, limit)
     else:
         sniffed = sniff_json(name, head, dialect, role) if kind == "json" else Sniffed(dialect | {"reader": "lines"})
-    if sniffed.dialect["reader"] in ("lines", "aligned", "json_lines"):
+    if sniffed.dialect["reader"] in ("lines", "aligned", "json_lines", "conll"):
         lines = chain.from_iterable(bounded_lines(url, dialect) for url in found.files)
         deque(islice(lines, limit), maxlen=0)
     return sniffed

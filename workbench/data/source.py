@@ -65,6 +65,7 @@ class Source:
     classes: dict[str, list[str]]  # The class names of each `ClassLabel` column.
     warnings: list[str]
     unread: dict[str, bool]
+    list_classes: dict[str, list[str]]  # The class names of each column that holds lists of `ClassLabel`.
 
     @property
     def sample(self) -> list[dict[str, Any]]:

@@ -7,11 +7,13 @@ from ..errors import UserError
 from ..spec import Spec
 from ..tasks.task import Layout
 from . import limits
-from .columns import holds_chat, no_such_column
+from .columns import column_name, holds_chat, no_such_column
 from .context import CONTEXT_CONVERTERS, context_columns, verdict_column
 from .facts import Split
 from .headers import is_numeral
 from .names import normalized
+from .pair_splits import check_pairs
+from .pairs import REJECTED
 from .scan import UNLABELLED, Reading, Scan, scan
 from .source import Keys, Role, Source
 from .targets import check_labels, label_warnings, number_style, ordered
@@ -29,6 +31,7 @@ class SharedSplitState:
     target: str | None
     templated: bool
     unused: UnusedReport
+    takes_pairs: bool = False
     context: dict[str, str] = field(default_factory=dict)  # The training split's context columns.
     labels: dict[str, int] = field(default_factory=dict)
     class_order: list[str] = field(default_factory=list)
@@ -39,7 +42,10 @@ class SharedSplitState:
 
 
 def check_split(shared: SharedSplitState, source: Source, role: Role, columns: dict[str, Keys]) -> Split:
-    inputs = {name: keys for name, keys in columns.items() if name != shared.target}
+    worse = columns.get(REJECTED) if shared.takes_pairs else None
+    inputs = {
+        name: keys for name, keys in columns.items() if name != shared.target and not (worse and name == REJECTED)
+    }
     target = columns.get(shared.target) if shared.target else None
     if shared.target and target is None and role != "test":
         raise no_such_column(
@@ -49,13 +55,22 @@ def check_split(shared: SharedSplitState, source: Source, role: Role, columns: d
     is_sampled = target is None and source.is_sampled
     limit = limits.SAMPLE_ROWS if is_sampled else source.limit
     convert = {name: _converter(shared, source, name, keys, is_sampled) for name, keys in columns.items()}
+    if worse:
+        convert[REJECTED] = convert[shared.target or next(iter(inputs))]
+    elif (
+        shared.takes_pairs and shared.layout == "chat" and not all(holds_chat(source, keys) for keys in inputs.values())
+    ):
+        convert |= dict.fromkeys(inputs, "user_turn")  # A test set of prompts, in place of whole conversations.
     own = columns | ({shared.target: ()} if shared.target and target is None else {})
-    context = context_columns(source, own, with_reasoning=shared.layout == "answers") if shared.templated else {}
+    # Beside two answers, a column of reasoning or a verdict does not belong to either, and is usually the judge's.
+    with_reasoning = shared.layout == "answers" and not shared.takes_pairs
+    context = context_columns(source, own, with_reasoning) if shared.templated else {}
     columns = columns | {kind: source.columns[column] for kind, column in context.items()}
     convert |= {kind: CONTEXT_CONVERTERS[kind] for kind in context}
     has_answers = shared.layout == "chat" or (shared.layout == "answers" and target is not None)
-    verdict = verdict_column(source, columns.values(), shared.layout == "chat") if has_answers else None
-    reading = reading_of(columns, convert, list(inputs), target, source.columns[verdict] if verdict else None)
+    has_verdicts = has_answers and not shared.takes_pairs
+    verdict = verdict_column(source, columns.values(), shared.layout == "chat") if has_verdicts else None
+    reading = reading_of(columns, convert, list(inputs), target, source.columns[verdict] if verdict else None, worse)
     scanned = scan(source, reading, limit)
     drops = shared.layout == "labels" and _has_unlabelled_rows(shared, source, role, scanned)
     if drops and limit:  # `max_rows` counts the rows that are kept.
@@ -66,9 +81,15 @@ def check_split(shared: SharedSplitState, source: Source, role: Role, columns: d
         shared.context = context
     if verdict:
         _report_rejected(shared, source, scanned, verdict)
-    _check_inputs(shared, source, scanned, list(inputs))
-    if shared.target and not _is_scored(shared, source, role, scanned, convert.get(shared.target)):
-        convert.pop(shared.target, None)
+    check_inputs(shared, source, scanned, list(inputs))
+    is_scored = not shared.target or _is_scored(shared, source, role, scanned, convert.get(shared.target))
+    if is_scored and worse:
+        name, is_chat = column_name(source, worse), convert[REJECTED] == "chat"
+        is_scored, warnings = check_pairs(source, role, scanned, name, is_chat, is_whole=shared.target is None)
+        shared.warnings += warnings
+    if not is_scored:
+        dropped = (shared.target, REJECTED if worse else None)
+        convert = {name: kind for name, kind in convert.items() if name not in dropped}
     elif shared.target and shared.layout == "numbers":
         convert[shared.target] = number_style(scanned, source, shared.target, shared.spec)
     elif shared.target and shared.layout == "labels":
@@ -92,11 +113,16 @@ def _converter(shared: SharedSplitState, source: Source, name: str, keys: Keys, 
 
 
 def reading_of(
-    columns: dict[str, Keys], convert: dict[str, str], inputs: list[str], target: Keys | None, verdict: Keys | None
+    columns: dict[str, Keys],
+    convert: dict[str, str],
+    inputs: list[str],
+    target: Keys | None,
+    verdict: Keys | None,
+    worse: Keys | None = None,
 ) -> Reading:
-    context = tuple(keys for name, keys in columns.items() if name not in inputs and keys != target)
+    context = tuple(keys for name, keys in columns.items() if name not in inputs and keys not in (target, worse))
     structured = tuple((columns[name], kind) for name, kind in convert.items() if kind in ("chat", "history", "tools"))
-    return Reading(tuple(columns[name] for name in inputs), target, context, structured, verdict)
+    return Reading(tuple(columns[name] for name in inputs), target, context, structured, verdict, worse)
 
 
 def _report_rejected(shared: SharedSplitState, source: Source, scanned: Scan, verdict: str) -> None:
@@ -140,7 +166,7 @@ def _own_classes(source: Source, target: str) -> list[str]:
     return next((own for name, own in source.classes.items() if normalized(name) == normalized(target)), [])
 
 
-def _check_inputs(shared: SharedSplitState, source: Source, scanned: Scan, names: list[str]) -> None:
+def check_inputs(shared: SharedSplitState, source: Source, scanned: Scan, names: list[str]) -> None:
     if scanned.blank.count == scanned.rows:
         raise UserError(f"{source.name}: {' and '.join(names)} is empty in every row. Set text to another column.")
     if shared.layout == "stream" and scanned.incomplete_columns:
@@ -200,7 +226,12 @@ def _add_labels(shared: SharedSplitState, source: Source, role: Role, scanned: S
             raise UserError(f"{source.name}: {target!r} has only the label {next(iter(counts))!r}. {fix}.")
         shared.labels, shared.class_order = counts, _own_classes(source, target)
         shared.warnings += label_warnings(scanned, counts)
-    elif unseen := [label for label in counts if not shared.labels.get(label)]:
+    else:
+        add_unseen_labels(shared, counts, places)
+
+
+def add_unseen_labels(shared: SharedSplitState, counts: dict[str, int], places: dict[str, str]) -> None:
+    if unseen := [label for label in counts if not shared.labels.get(label)]:
         shown, known = ", ".join(map(repr, unseen[:5])), ", ".join(map(repr, list(shared.label_counts())[:5]))
         if len(unseen) == len(counts):
             raise UserError(

@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 
+from ..recipe.runtime.readers.lists import listed_items
 from ..tasks.task import Layout
 from . import names
 from .columns import filled_values, sample_values
@@ -32,6 +33,8 @@ class UnusedReport:
     templated: bool
     can_be_templated: bool
     rejected: Collection[str]  # The columns with the rejected answers of a preference file.
+    repeated: Collection[str] = ()  # Those that only repeat a part of what is read.
+    takes_pairs: bool = False
     warnings: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     named: set[tuple[str, bool]] = field(default_factory=set)  # Each column's name, and whether it got only a note.
@@ -55,24 +58,30 @@ class UnusedReport:
 
     def _report(self, source: Source, columns: list[str], reason: str | None) -> None:
         if reason is None:
-            self.notes.append(f"{source.name}: {_listed('column', columns)} not used.")
+            self.notes.append(f"{source.name}: {listed('column', columns)} not used.")
             return
         # Where the first rows do not show a column, the place tells the reader where to look for it.
         places = {source.survey.filled.get(source.columns[column], "") for column in columns}
         late = [place for place in source.survey.places if place in places and source.survey.places[0] not in places]
         first = f" The first value is in {late[0].removeprefix(f'{source.name}, ')}." if late else ""
         fix = reason.replace("{}", f"{{{columns[0]}}}")
-        self.warnings.append(f"{source.name}: {_listed('column', columns)} not used.{first} {fix}")
+        self.warnings.append(f"{source.name}: {listed('column', columns)} not used.{first} {fix}")
 
     def _reason(self, source: Source, role: Role, column: str, is_beside_used: bool) -> str | None:
         """What to say of a column that may be meant for training, or None if it is an id or metadata."""
         values, kind = filled_values(source, column), names.context_kind(column)
         if names.normalized(column) in source.repeated:
             return "Several columns have the same name. To use one of them, rename it."
-        if not values:
+        if not values or column in self.repeated:
             return None
+        if column in self.rejected and self.takes_pairs:
+            return "A row is one pair. To train on more of its rejected answers, give each a row of its own."
         if column in self.rejected:
-            return "Training on preferences is not supported yet, so the model does not learn from rejected answers."
+            return "To learn from the rejected answers too, set task = preference."
+        if self.layout == "tags":
+            is_words = names.is_metadata(column) or names.last_part(column) in names.WORD_NAMES
+            is_tags = not is_words and any(listed_items(value) for value in values)
+            return "To learn the tags in such a column instead, set it as the target." if is_tags else None
         if any(_MEDIA_NAME.fullmatch(str(key).lower()) for key in source.columns[column]) or any(
             isinstance(value, bytes) or (isinstance(value, str) and _MEDIA_FILE.fullmatch(value)) for value in values
         ):
@@ -105,7 +114,7 @@ class UnusedReport:
             return False
         is_repeated_word = stats.is_categorical and max(words) == 1 and len(values) >= 2 * stats.distinct
         if stats.is_numeric or is_repeated_word or all(isinstance(value, bool) for value in values):
-            return self.layout not in ("labels", "numbers")  # There it may be meant as a feature or as the target.
+            return self.layout not in ("labels", "numbers", "label_sets")  # There it may be a feature or a target.
         are_identifiers = sum("_" in str(value) for value in values) > len(values) / 2
         return max(words) <= 2 and (are_identifiers or not stats.is_free_text)
 
@@ -132,7 +141,7 @@ class UnusedReport:
                     fix = _PART_FIXES[part] if holds_data else ""
                     messages.append(
                         f"{source.name}: only the {part} {source.dialect[part]!r} is read, "
-                        f"so {_listed(part, unread)} not used.{fix}"
+                        f"so {listed(part, unread)} not used.{fix}"
                     )
 
 
@@ -140,7 +149,7 @@ def _longest(source: Source, keys: Keys) -> int:
     return max(len(items) for items in sample_values(source, keys) if isinstance(items, list))
 
 
-def _listed(noun: str, items: Iterable[str]) -> str:
+def listed(noun: str, items: Iterable[str]) -> str:
     """For example: the columns 'a' and 'b' are."""
     shown = list(map(repr, items))
     if len(shown) > NAMES_SHOWN:

@@ -1,20 +1,32 @@
 """Any data as an Arrow table on disk that holds the job's columns, as text."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import Any
 
 from datasets import Dataset
 
+from .conll import read_conll
 from .delimited import read_csv, read_csv_lines
 from .files import Dialect, Records, list_files
 from .hub import read_hub, read_saved
 from .json_files import read_json_array, read_json_document, read_json_lines
+from .lists import as_label_columns, as_label_set, as_label_vector, as_tags, as_words, as_words_or_text
 from .messages import as_assistant_turn, as_chat, as_history, as_tools, as_user_turn
 from .parquet import read_parquet
 from .plain import read_aligned, read_lines, read_pydoc
 from .sheets import read_xlsx
-from .values import as_comma_number, as_grouped_number, as_label, as_line, as_number, as_optional, as_text, is_rejected
+from .values import (
+    as_comma_number,
+    as_grouped_number,
+    as_label,
+    as_line,
+    as_number,
+    as_optional,
+    as_text,
+    follow_keys,
+    is_rejected,
+)
 
 READERS: dict[str, Callable[[Any, Dialect], Records]] = {
     "csv": read_csv,
@@ -24,13 +36,14 @@ READERS: dict[str, Callable[[Any, Dialect], Records]] = {
     "json_document": read_json_document,
     "parquet": read_parquet,
     "xlsx": read_xlsx,
+    "conll": read_conll,
     "lines": read_lines,
     "aligned": read_aligned,
     "pydoc": read_pydoc,
     "hub": read_hub,
     "saved": read_saved,
 }
-CONVERTERS: dict[str, Callable[[Any], Any]] = {
+CONVERTERS: dict[str, Callable[..., Any]] = {
     "text": as_text,
     "optional": as_optional,
     "line": as_line,
@@ -43,30 +56,31 @@ CONVERTERS: dict[str, Callable[[Any], Any]] = {
     "assistant_turn": as_assistant_turn,
     "history": as_history,
     "tools": as_tools,
+    "label_set": as_label_set,
+    "label_vector": as_label_vector,
+    "label_columns": as_label_columns,
+    "words": as_words,
+    "words_or_text": as_words_or_text,
+    "tags": as_tags,
 }
 
 
-def follow_keys(value: Any, keys: Iterable[Any]) -> Any:
-    try:
-        for key in keys:
-            value = value[key] if isinstance(value, dict | list) else None
-    except (LookupError, TypeError):
-        return None
-    return value
+def convert_record(place: str, record: dict[str, Any], dialect: Dialect) -> dict[str, Any]:
+    keys, options, row = dialect.get("keys", {}), dialect.get("options", {}), {}
+    for column, kind in dialect["convert"].items():
+        try:
+            row[column] = CONVERTERS[kind](follow_keys(record, keys.get(column, [column])), **options.get(column, {}))
+        except ValueError as error:
+            raise ValueError(f"{place}, column {column!r}: {error}") from None
+    return row
 
 
 def convert_records(location: str | list[str], dialect: Dialect) -> Records:
-    keys, unlabelled = dialect.get("keys", {}), dialect.get("drop_unlabelled")
     for place, record in READERS[dialect["reader"]](location, dialect):
         if "drop_rejected" in dialect and is_rejected(follow_keys(record, dialect["drop_rejected"])):
             continue
-        row = {}
-        for column, kind in dialect["convert"].items():
-            try:
-                row[column] = CONVERTERS[kind](follow_keys(record, keys.get(column, [column])))
-            except ValueError as error:
-                raise ValueError(f"{place}, column {column!r}: {error}") from None
-        if row.get(unlabelled) != "-1":
+        row = convert_record(place, record, dialect)
+        if "drop_unlabelled" not in dialect or row[dialect["drop_unlabelled"]] != "-1":
             yield place, row
 
 

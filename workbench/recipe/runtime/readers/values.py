@@ -3,7 +3,17 @@
 import math
 import re
 import unicodedata
+from collections.abc import Iterable
 from typing import Any
+
+
+def follow_keys(value: Any, keys: Iterable[Any]) -> Any:
+    try:
+        for key in keys:
+            value = value[key] if isinstance(value, dict | list) else None
+    except (LookupError, TypeError):
+        return None
+    return value
 
 
 def as_text(value: Any) -> str:

@@ -1,0 +1,86 @@
+"""Recognizes a file in a CoNLL format, and finds which of its columns hold the words and the tags."""
+
+import re
+from collections import Counter
+from collections.abc import Collection, Sequence
+
+from ..recipe.runtime.readers.conll import conll_cells, conll_sentences
+from ..recipe.runtime.readers.files import Dialect
+from ..recipe.runtime.readers.formats import format_of
+from ..spec import Spec
+from . import names
+
+HEAD_CHARACTERS = 200_000
+CONLLU_COLUMNS = ["id", "tokens", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc"]
+_ENTITY_TAG = re.compile(r"[BIESLU][-_][\w.$/:-]+")
+_PHRASES = {"B-NP", "I-NP", "B-VP", "I-VP", "B-PP"}
+
+
+def are_entity_tags(tags: Collection[str]) -> bool:
+    """Whether these are tags such as O, B-LOC and I-LOC, or mostly O with tags such as LOC."""
+    outside, inside = sum(tag == "O" for tag in tags), sum(bool(_ENTITY_TAG.fullmatch(tag)) for tag in tags)
+    is_plain = len(tags) > outside > len(tags) / 2 and all(tag == "O" or len(tag) > 2 for tag in tags)
+    return is_plain or (outside > 0 and inside > 0 and outside + inside >= 0.9 * len(tags))
+
+
+def sniff_conll(name: str, head: str, settings: Spec, has_words: bool | None) -> Dialect | None:
+    """`has_words` says whether the job reads tagged words, or is None where that is still open."""
+    lines = head[:HEAD_CHARACTERS].split("\n")[: -1 if len(head) > HEAD_CHARACTERS else None]
+    skip = 0 if settings.skip_rows == "auto" else settings.skip_rows
+    widths = Counter(len(conll_cells(line)) for line in lines[skip:] if line.strip() and not line.startswith("#"))
+    width = max(widths, key=widths.__getitem__, default=1)
+    first = conll_cells(lines[skip]) if skip < len(lines) else []
+    has_header = len(first) == width and _is_header(first) if settings.header == "auto" else settings.header
+    skip += has_header
+    sentences = [list(sentence.values()) for sentence in conll_sentences(lines, width, skip)]
+    rows = [cells for sentence in sentences for cells in sentence]
+    columns = list(zip(*(cells for cells in rows if len(cells) == width), strict=True))
+    if not columns:
+        return None
+    is_named = settings.file_format == "conll" or (settings.file_format == "auto" and format_of(name) == "conll")
+    if not is_named and not (settings.file_format == "auto" and _looks_like_conll(sentences, columns, has_words)):
+        return None
+    return {"reader": "conll", "columns": _column_names(sentences, columns)} | ({"skip": skip} if skip else {})
+
+
+def _is_header(cells: list[str]) -> bool:
+    lowered = [cell.lower() for cell in cells]
+    return not set(lowered).isdisjoint(names.WORD_NAMES) and any(map(names.TAG_NAME.fullmatch, lowered))
+
+
+def _looks_like_conll(
+    sentences: list[list[list[str]]], columns: Sequence[Sequence[str]], has_words: bool | None
+) -> bool:
+    lines, regular = sum(map(len, sentences)), len(columns[0])
+    if any(sum(" " in cell for cell in column) > regular / 10 for column in columns):
+        return False  # A table with a sentence in each row.
+    if len(columns) > 1 and regular >= 0.7 * lines and any(map(are_entity_tags, columns)):
+        # A table with a column that numbers the sentences has no blank lines between them.
+        return len(sentences) > 1 or (len(columns) == 2 and lines < 200)
+    if has_words is False or regular < 0.9 * lines or not 1 < len(sentences) <= lines / 2:
+        return False
+    if len(columns) == 1:
+        return bool(has_words) and sum("," in cell or ";" in cell for cell in columns[0]) < regular / 2
+    return len(set(columns[-1])) <= min(regular / 2, 500) and (bool(has_words) or _are_symbols(columns[-1], sentences))
+
+
+def _are_symbols(tags: Sequence[str], sentences: list[list[list[str]]]) -> bool:
+    """Whether these look like parts of speech or tags by number, and not like the ends of a poem's lines."""
+    vary = sum(len({cells[-1] for cells in sentence}) > 1 for sentence in sentences) > len(sentences) / 2
+    return vary and all(tag == tag.upper() for tag in tags)
+
+
+def _column_names(sentences: list[list[list[str]]], columns: Sequence[Sequence[str]]) -> list[str]:
+    is_numbered = len(columns) > 2 and all(re.fullmatch(r"[01](-\d+|\.1)?", rows[0][0]) for rows in sentences)
+    if is_numbered and len(columns) == len(CONLLU_COLUMNS):
+        return CONLLU_COLUMNS
+    named, free = {0: "id"} if is_numbered else {}, range(is_numbered, len(columns))
+    if len(free) > 1:
+        entities = [index for index in free if are_entity_tags(columns[index])]
+        # CoNLL-2003 has its phrases before its entities, and GermEval has its nested entities after the outer ones.
+        entities = [index for index in entities if _PHRASES.isdisjoint(columns[index])] or entities
+        blank = [index for index in free if set(columns[index]) == {"O"}]
+        is_chunks = bool(entities) and not _PHRASES.isdisjoint(columns[entities[0]])
+        named[next(iter(blank + entities if is_chunks else entities + blank), free[-1])] = "tags"
+    named[next(index for index in free if index not in named)] = "tokens"
+    return [named.get(index, f"column_{index + 1}") for index in range(len(columns))]
