@@ -24,6 +24,7 @@ class TrainedHead:
 
     classes: list[str]
     pooling: str | None  # As in Spec. It is None for a head that labels each token.
+    multi_label: bool = False
 
 
 @dataclass(frozen=True)

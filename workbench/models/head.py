@@ -10,10 +10,13 @@ from .facts import LogitTransform, TrainedHead
 
 def trained_head(config: Any) -> TrainedHead | None:
     classes, saved_as = [str(name) for _, name in sorted(config.id2label.items())], " ".join(config.architectures or [])
+    multi_label = getattr(config, "problem_type", None) == "multi_label_classification"
     if "TokenClassification" in saved_as:
-        return TrainedHead(classes, getattr(config, "pooling", None))  # A pooled head is saved as such a class.
+        # A pooled head is saved as such a class.
+        return TrainedHead(classes, getattr(config, "pooling", None), multi_label)
     has_names = classes != [f"LABEL_{row}" for row in range(len(classes))]
-    return TrainedHead(classes, "auto") if "Classification" in saved_as or (has_names and not saved_as) else None
+    is_classifier = "Classification" in saved_as or (has_names and not saved_as)
+    return TrainedHead(classes, "auto", multi_label) if is_classifier else None
 
 
 def find_logit_transform(model: Any) -> LogitTransform | None:

@@ -23,6 +23,7 @@ from .probe.profiles import MODEL_KEYS, adapted, find_profile
 from .problems import Problem
 from .rows.client import JobRows, Watcher, progress_bar
 from .rules.conflicts import conflicts
+from .rules.labels import label_problems
 from .rules.task import settle_lengths
 from .rules.training import job_problems, settle_training
 from .search.auto import choose, reason, settings_of, settle_arithmetic
@@ -64,6 +65,9 @@ def plan_on(local: Hardware | None, source: SpecLike, keep_checking: Watcher = l
     problems = [*conflicts(spec, hardware), *found.problems, *_memory_problems(estimator, fit)]
     problems += unpacked_problems(asked, spec, found.model, found.job.data.layout)
     problems += job_problems(spec, found.model, found.data) if found.data else []
+    problems += (
+        label_problems(asked, replace(found.job, spec=spec), found.model.architecture.kind) if found.data else []
+    )
     problems += before_launch(spec, fit) if hardware.here else []
     if not fit.fits:
         problems.append(does_not_fit(asked, estimator, fit, partial(_estimate, local, found)))

@@ -20,6 +20,8 @@ COLUMNS = [
 ]
 LAYOUTS = {
     "labels": "texts with their classes",
+    "label_sets": "texts with any number of labels",
+    "tags": "words with their tags",
     "numbers": "texts with their numbers",
     "answers": "prompts with their answers",
     "chat": "conversations",

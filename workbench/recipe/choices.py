@@ -24,12 +24,17 @@ class Choices:
     languages: bool = False
     validation_file: bool = False
     test_sets: bool = False
+    classes: bool = False  # The targets are classes, sets of them or tags.
+    class_weights: bool = False
+    entities: bool = False  # The tags mark entities, which are scored whole.
 
     # The model.
     pretrained: bool = True
     multimodal: str = ""  # `image` or `other` for a model with towers beside its text side.
     nested_config: bool = False
     new_head: bool = False
+    problem_type: str | None = None
+    token_head: bool = False  # It gives logits for each token: for tags, or to be pooled.
     changed_classes: bool = False  # The checkpoint has a head, but not for just these classes.
     pooling: str = "auto"  # `auto` is the model's own head.
     sets_dropout: bool = False

@@ -66,6 +66,8 @@ def prediction_script(model: SavedModel, location: str | list[str], reading: Spe
         generate=task.writes_text,
         multimodal=inputs.get("multimodal", ""),
         pooling=inputs["pooling"],
+        token_head=task.classes(pooled=inputs["pooling"] != "auto")[0] == "AutoModelForTokenClassification",
+        entities=inputs.get("entities", False),
         adapter="saved" * (model.folder / "adapter_config.json").exists(),
         quantized="quantize" in inputs,
         experts=inputs.get("experts", False),  # Without the key, the experts had neither LoRA nor nf4.

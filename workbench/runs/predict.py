@@ -76,7 +76,7 @@ def _as_location(model: SavedModel, data: Any, scratch: Path) -> str:
 def _as_record(model: SavedModel, row: Any) -> dict[str, Any]:
     if isinstance(row, dict):
         return row
-    several = isinstance(row, list | tuple) and model.inputs["layout"] != "chat"
+    several = isinstance(row, list | tuple) and model.inputs["layout"] not in ("chat", "tags")
     values = list(row) if several else [row]
     if model.has_chat_template and not several and not model.inputs.get("prompt"):
         values += [""] * (len(model.columns) - 1)  # One text is the user's whole message.

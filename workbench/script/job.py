@@ -6,6 +6,7 @@ from typing import Any
 from ..data.facts import DataFacts, Split
 from ..models.facts import LogitTransform
 from ..recipe.choices import Choices
+from ..recipe.job.entities import marks_entities
 from ..spec import Spec, checkpointed_share
 from ..strategies import STRATEGIES, Packing
 from ..tasks import TASKS
@@ -60,6 +61,18 @@ class Job:
         """What a validation reports, each with whether a higher value is better."""
         return {"loss": False} | self.task.metrics | (GENERATED_METRICS if self.spec.generate is True else {})
 
+    @property
+    def label_weights(self) -> dict[str, float]:
+        """Empty unless the loss has class weights."""
+        if self.spec.class_weights == "none" or not self.task.balanced_weights:
+            return {}
+        weights = self.task.balanced_weights(self.data.label_counts, self.data.train.rows or 0)
+        return {label: float(f"{weight:.6g}") for label, weight in weights.items()}
+
+    @property
+    def entities(self) -> bool:
+        return self.task.labels_per == "word" and marks_entities(self.data.label_counts)
+
     def values(self) -> dict[str, Any]:
         """The defaults of the script's Config."""
         spec, data = self.spec, self.data
@@ -84,6 +97,7 @@ class Job:
             "dialects": dialects,
             "target": data.target or "",
             "labels": list(data.label_counts) or [data.target or ""],
+            "label_weights": self.label_weights,
             "kept_classes": self.kept_classes or {},
             "fixed_length": (data.layout == "stream" and one_length) or bool(self.packing),
             "lane_length": self.packing and self.packing.sequence_length,
@@ -115,10 +129,15 @@ class Job:
             languages=bool(spec.target_language),
             validation_file=bool(data.validation),
             test_sets=bool(data.tests),
+            classes=bool(self.task.balanced_weights),
+            class_weights=bool(self.label_weights),
+            entities=self.entities,
             pretrained=spec.init == "pretrained",
             multimodal=self.multimodal,
             nested_config=self.nested_overrides is not None,
             new_head=self.task.new_head,
+            problem_type=self.task.problem_type,
+            token_head=self.auto_class == "AutoModelForTokenClassification",
             changed_classes=self.kept_classes is not None,
             pooling=spec.pooling,
             sets_dropout=spec.dropout is not None,

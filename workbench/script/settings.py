@@ -25,6 +25,7 @@ DERIVED = {
     "template_date": "What the chat template writes as today's date, so that a resumed run has the same rows.",
     "stop_tokens": "The tokens that end an answer in the chat template.",
     "labels": "The names of the head's outputs.",
+    "label_weights": "The weight of each label in the loss.",
     "kept_classes": "The labels that the checkpoint's head already has, each with its row there.",
     "fixed_length": "Pad every micro-batch to max_length, so that one shape is compiled.",
     "recomputed_share": "The share of the blocks that use activation checkpointing.",

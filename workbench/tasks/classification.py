@@ -1,6 +1,6 @@
 """One class for each text or pair of texts."""
 
-from .task import Task, Usage, logits_example
+from .task import Task, Usage, inverse_frequencies, logits_example
 
 
 def _example(usage: Usage) -> list[str]:
@@ -17,6 +17,8 @@ TASK = Task(
     labels_per="row",
     sample_labels=lambda rows, *_: [0] * rows,
     new_head=True,
+    problem_type="single_label_classification",
+    balanced_weights=inverse_frequencies,
     auto_class="AutoModelForSequenceClassification",
     peft_task="SEQ_CLS",
     example=_example,

@@ -16,6 +16,7 @@ TASK = Task(
     labels_per="row",
     sample_labels=lambda rows, *_: [0.0] * rows,
     new_head=True,
+    problem_type="regression",
     auto_class="AutoModelForSequenceClassification",
     peft_task="SEQ_CLS",
     example=_example,

@@ -39,8 +39,8 @@ class Task:
     # Its metrics beside the loss, each with whether a higher value is better.
     metrics: dict[str, bool]
 
-    # Whether there is one label for each row, one for each token of the input, or a sequence of its own.
-    labels_per: Literal["row", "input token", "target token"]
+    # Whether a row has one label, one for each class, word or token of the input, or a sequence of its own.
+    labels_per: Literal["row", "class", "word", "input token", "target token"]
     # The labels of a sample batch for the planner, given its rows, input length and target length.
     sample_labels: Callable[[int, int, int], list[Any]]
 
@@ -50,13 +50,21 @@ class Task:
     example: Callable[[Usage], list[str]]
 
     default_for: Kind | None = None  # The kind of model for which it is the natural task.
-    new_head: bool = False  # It adds a head that gives one vector of logits for each row, and takes `pooling`.
+    new_head: bool = False  # It adds a head that gives one vector of logits for each row or word.
+    problem_type: str | None = None  # What transformers calls the loss of a head for whole rows.
+    # The weights of `class_weights = "balanced"`, given each label's count and the rows. None if it takes none.
+    balanced_weights: Callable[[dict[str, int], int], dict[str, float]] | None = None
     writes_text: bool = False  # It generates answers, and its loss can be fused into the model's head.
     answers_with_labels: bool = False  # Without a prompt, it still learns to write a column of class names.
     takes_pairs: bool = False  # Each row also has a worse answer, under the name `rejected`.
     needs_pad_token: bool = True
     # How rows to predict on are read, where that differs from the layout that was trained on.
     prompt_layout: Layout | None = None
+
+    @property
+    def pools(self) -> bool:
+        """Whether its head reads a whole row, and so takes `pooling`."""
+        return self.new_head and self.labels_per != "word"
 
     @property
     def needs_target(self) -> bool:
@@ -69,6 +77,12 @@ class Task:
     def classes(self, pooled: bool) -> tuple[str, str]:
         """The transformers class and peft's task. A pooled head is saved as a token classifier."""
         return ("AutoModelForTokenClassification", "TOKEN_CLS") if pooled else (self.auto_class, self.peft_task)
+
+
+def inverse_frequencies(counts: dict[str, int], _: int) -> dict[str, float]:
+    """scikit-learn's balanced weights. A class that the training data lacks gets 1."""
+    each = sum(counts.values()) / max(sum(map(bool, counts.values())), 1)
+    return {label: each / count if count else 1.0 for label, count in counts.items()}
 
 
 def logits_example(usage: Usage) -> list[str]:

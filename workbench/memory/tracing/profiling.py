@@ -62,7 +62,7 @@ def _trace(
         code.sliced_losses = partial(_on_every_token, code.sliced_losses)
 
     def follow(stacks: list[Stack] = stacks, length: int = shape.length) -> list[Moment]:
-        batch = _batch(task, replace(shape, length=length), packed)
+        batch = _batch(task, replace(shape, length=length), packed, model.config.num_labels)
 
         def loss(timeline: Timeline) -> Tensor:
             code.through_head = partial(_without_logits, timeline)
@@ -119,11 +119,12 @@ def _without_logits(
     return torch.zeros(len(labels)), gradients
 
 
-def _batch(task: Task, shape: Shape, packed: bool) -> dict[str, Tensor]:
+def _batch(task: Task, shape: Shape, packed: bool, classes: int) -> dict[str, Tensor]:
     ids = torch.full((shape.rows, shape.length), 3)
     mask = torch.ones_like(ids)
     mask[0, -1] = packed  # With no padding at all, transformers skips the mask, as packing does.
     labels = torch.tensor(task.sample_labels(shape.rows, shape.length, shape.target_length))
+    labels = labels.repeat(1, classes) if task.labels_per == "class" else labels
     return {"input_ids": ids, "attention_mask": mask, "labels": labels}
 
 

@@ -147,7 +147,7 @@ class Check:
         message = f"In {count:,} of {total:,} {split} {noun}{'s' * (total != 1)}, {told} See {finding.places}."
         severity = ("warning" if count > total / 20 else "note") if kind.severity == "by share" else kind.severity
         enough = min(longest + -longest % 64, self.positions or longest + 64)
-        can_grow = name == "cut" and len(keys) == 1 and enough > int(spec.max_length)
+        can_grow = name in ("cut", "pieces") and len(keys) == 1 and enough > int(spec.max_length)
         return Problem(severity, message, {"max_length": enough} if can_grow else {})
 
 

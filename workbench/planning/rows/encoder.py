@@ -82,8 +82,9 @@ class RowEncoder:
             for place, values in islice(placed, start, None):
                 yield self._with_token_faults(self._conversation(place, values, split))
         else:
+            read = self._words if self.job.task.labels_per == "word" else self._texts
             for piece in _pieces(islice(placed, start, None)):
-                yield from map(self._with_token_faults, self._texts(piece))
+                yield from map(self._with_token_faults, read(piece))
 
     def _encode(self, piece: list[Placed], cfg: Any) -> list[Example]:
         columns = {name: [values[name] for _, values in piece] for name in piece[0][1]}
@@ -122,6 +123,19 @@ class RowEncoder:
             if self.job.task.labels_per == "input token" and len(example[0]) < 2:
                 row.faults.append(("nothing", ""))
             yield row
+
+    def _words(self, piece: list[Placed]) -> Iterator[Row]:
+        """A row's examples are the next ones, until all its words have their tags."""
+        examples = iter(self._encode(piece, self.cfg))
+        for place, values in piece:
+            self.rows_read += 1
+            own, left = list[Example](), len(self.code.read_words(values[self.cfg.text[0]])[1])
+            faults: list[Fault] = [("nothing", "")] * (not left and self.cfg.target in values)
+            while left or not own:
+                own.append(next(examples))
+                left -= len(own[-1][1]) - own[-1][1].count(IGNORE)
+            ((whole, _),) = self._encode([(place, values)], self._uncut) if len(own) > 1 else own
+            yield Row(place, values, own, len(whole), faults + [("pieces", "")] * (len(own) > 1))
 
     def _conversation(self, place: str, values: dict[str, Any], split: Split) -> Row:
         code, cfg, tokenizer = self.code, self.cfg, self.tokenizer

@@ -18,6 +18,12 @@ KINDS = {
         "keeps more of it.",
         "by share",
     ),
+    "pieces": Kind(
+        "In pieces",
+        "the words do not fit in {limit}, so they are tagged in several pieces. No word is lost, but each piece is "
+        "read without the others. The longest has {longest:,} tokens.",
+        "note",
+    ),
     "no_stop": Kind(
         "No stop token",
         "the stop token is cut off, so the model does not learn to stop there. Raise max_length to keep it.",

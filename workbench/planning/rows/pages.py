@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import groupby, islice
+from functools import partial
+from itertools import compress, groupby, islice, pairwise
 
 import numpy as np
 
@@ -58,8 +59,23 @@ def _decoded(encoder: RowEncoder, example: Example) -> ShownExample:
         runs = groupby(zip(ids, labels, strict=True), key=lambda pair: pair[1] != IGNORE)
         spans = [(decode([token for token, _ in run]), trained) for trained, run in runs]
         return ShownExample(decode(ids), spans, len(ids))
+    if job.task.labels_per == "word":
+        return ShownExample(decode(ids), _tagged(encoder, example), len(ids))
     if job.task.labels_per == "target token":
         answer = decode(labels)
+    elif job.task.labels_per == "class":
+        answer = ", ".join(compress(encoder.cfg.labels, labels)) or "(no label)"
     else:
         answer = encoder.cfg.labels[labels] if job.data.label_counts else str(labels).removesuffix(".0")
     return ShownExample(decode(ids), [(decode(ids) + "  →  ", False), (answer, True)], sum(encoder.sides(example)))
+
+
+def _tagged(encoder: RowEncoder, example: Example) -> list[tuple[str, bool]]:
+    """Each word as the tokenizer gives it back, followed by its tag."""
+    (ids, labels), (_, after) = example, encoder.code.special_tokens(encoder.tokenizer)
+    starts, end = [at for at, label in enumerate(labels) if label != IGNORE], len(ids) - len(after)
+    decode = partial(encoder.tokenizer.decode, clean_up_tokenization_spaces=False)
+    spans = [(decode(ids[: min(starts, default=end)]).strip(), False)]
+    for start, stop in pairwise([*starts, end]):
+        spans += [(f" {decode(ids[start:stop]).strip()}/", False), (encoder.cfg.labels[labels[start]], True)]
+    return [span for span in [*spans, (f" {decode(after)}".rstrip(), False)] if span[0]]

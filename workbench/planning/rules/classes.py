@@ -17,22 +17,27 @@ def settle_classes(job: Job, head: TrainedHead | None, problems: list[Problem]) 
     if not (head and job.task.new_head):
         return job
     counts = job.data.label_counts
-    if head.pooling != job.spec.pooling:
+    if head.pooling != (job.spec.pooling if job.task.pools else None):
         problems.append(
             Problem("note", "The checkpoint's head reads the text in another way, so a new one is trained.")
         )
         return replace(job, kept_classes={})
-    if not counts or len(head.classes) == 1:
-        if not counts and len(head.classes) == 1:  # It goes on as a regression model.
+    is_regressor = len(head.classes) == 1 and not head.multi_label
+    if not counts or is_regressor:
+        if not counts and is_regressor:  # It goes on as a regression model.
             return job
         problems.append(Problem("note", "The checkpoint's head is for another task, so a new one is trained."))
         return replace(job, kept_classes={})
     kept = _by_name(counts, head.classes)
     if not kept and (kept := _by_number(counts, head.classes)):
-        pairs = _listed(f"{label} is {head.classes[row]!r}" for label, row in kept.items())
+        pairs = listed(f"{label} is {head.classes[row]!r}" for label, row in kept.items())
         message = f"The labels are numbers, so they are taken for the checkpoint's classes in their order: {pairs}."
         problems.append(Problem("note" if _is_unnamed(head.classes) else "warning", message))
     problems += _changes(kept, counts, head.classes)
+    if kept and job.task.pools and head.multi_label != (job.task.labels_per == "class"):
+        then, now = ("any number of labels", "one class")[:: 1 if head.multi_label else -1]
+        message = f"The checkpoint's head gave each text {then}, and now learns to give {now}."
+        problems.append(Problem("warning", f"{message} Its weights are a start, but its probabilities will change."))
     order = sorted(counts, key=lambda label: kept.get(label, len(head.classes)))
     job = replace(job, data=replace(job.data, label_counts={label: counts[label] for label in order}))
     return job if len(kept) == len(counts) == len(head.classes) else replace(job, kept_classes=kept)
@@ -69,17 +74,17 @@ def _is_unnamed(classes: list[str]) -> bool:
 
 def _changes(kept: dict[str, int], labels: Collection[str], classes: list[str]) -> list[Problem]:
     if not kept:
-        message = f"No label names one of the checkpoint's classes ({_listed(map(repr, classes))}), so all start fresh."
+        message = f"No label names one of the checkpoint's classes ({listed(map(repr, classes))}), so all start fresh."
         return [Problem("warning", f"{message} {RENAMING}")]
     groups = {
         "These classes of the checkpoint are kept": sorted(kept, key=kept.__getitem__),
         "These are new, and start fresh": [label for label in labels if label not in kept],
         "These have no rows, and are dropped": [name for row, name in enumerate(classes) if row not in kept.values()],
     }
-    sentences = [f"{title}: {_listed(map(repr, names))}." for title, names in groups.items() if names]
+    sentences = [f"{title}: {listed(map(repr, names))}." for title, names in groups.items() if names]
     return [Problem("warning" if len(kept) < len(classes) else "note", " ".join(sentences))]
 
 
-def _listed(items: Iterable[str]) -> str:
+def listed(items: Iterable[str]) -> str:
     names = list(items)
     return ", ".join(names[:SHOWN]) + f" and {len(names) - SHOWN:,} more" * (len(names) > SHOWN)

@@ -17,7 +17,7 @@ def stand_in_data(spec: Spec, architecture: Architecture) -> DataFacts:
     """Enough facts to build the model, for when the user's data cannot be read."""
     task = NATURAL_TASKS[architecture.kind] if spec.task == "auto" else spec.task
     layout = "documents" if "documents" in TASKS[task].layouts else TASKS[task].layouts[0]
-    labels = {"no": 1, "yes": 1} if layout == "labels" else {}
+    labels = {"no": 1, "yes": 1} if TASKS[task].balanced_weights else {}
     split = Split("", {"reader": "lines", "convert": {"text": "text"}}, None)
     return DataFacts(task, layout, ["text"], None, split, None, {}, [], [], labels, [])
 
@@ -59,6 +59,8 @@ def _check_task(spec: Spec, architecture: Architecture, data: DataFacts) -> None
     if spec.prompt and data.layout in ("chat", "stream"):
         message = "A prompt has no place in running text or a conversation. Unset it, or use a table of rows."
         raise RefusalError(message, prompt="")
+    if spec.prompt and TASKS[data.task].labels_per == "word":
+        raise RefusalError(f"The task {data.task} reads only the words that it tags. Unset prompt.", prompt="")
     if spec.chat_template not in ("auto", False) and not data.templated and data.train.location:
         raise RefusalError(
             "A chat template needs a model that writes text, and conversations or prompt and answer columns. "
@@ -76,7 +78,7 @@ def _check_task(spec: Spec, architecture: Architecture, data: DataFacts) -> None
 
 def _pooling(spec: Spec, architecture: Architecture, data: DataFacts) -> str:
     """`auto` stands for the model's own classification head."""
-    if not TASKS[data.task].new_head:
+    if not TASKS[data.task].pools:
         return "auto"
     if architecture.model_type in T5_FAMILY:  # Their own head would need the decoder.
         return "mean" if spec.pooling == "auto" else spec.pooling

@@ -31,6 +31,7 @@ class Config:
     text: list[str] = field(default_factory=list)
     target: str = ""
     labels: list[str] = field(default_factory=list)
+    label_weights: dict[str, float] = field(default_factory=dict)
     kept_classes: dict[str, int] = field(default_factory=dict)
     prompt: str = ""
     chat_template: str = ""

@@ -1,4 +1,4 @@
-"""What the tasks share that put a new head on a model, and get one vector of logits for each row."""
+"""What the tasks share that put a new head on a model."""
 
 from typing import Any
 
@@ -11,7 +11,7 @@ from ..common import Batch, Model
 from ..runtime.run import Runtime
 from .config import Config
 
-if chosen.pooling == "auto":
+if not chosen.token_head:
     AutoModel: Any = AutoModelForSequenceClassification
 else:
     AutoModel = AutoModelForTokenClassification
@@ -21,9 +21,11 @@ def configure_head(cfg: Config, config: Any) -> None:
     config.id2label = dict(enumerate(cfg.labels))
     config.label2id = {label: index for index, label in enumerate(cfg.labels)}
     config.get_text_config().use_cache = False  # A decoder would otherwise keep its keys and values.
-    config.problem_type = "single_label_classification" if len(cfg.labels) > 1 else "regression"
+    config.problem_type = chosen.problem_type
     if chosen.pooling != "auto":
         config.pooling = cfg.pooling  # In the config, it is saved with the model.
+    elif chosen.token_head:
+        vars(config).pop("pooling", None)  # A checkpoint's would say that the tokens' logits are to be pooled.
 
 
 def change_classes(cfg: Config, model: Model) -> None:
@@ -36,6 +38,11 @@ def change_classes(cfg: Config, model: Model) -> None:
         setattr(head, name, nn.Parameter(new))
     model.num_labels = head.out_features = len(cfg.labels)
     configure_head(cfg, model.config)
+
+
+def weights_like(cfg: Config, logits: Tensor) -> Tensor:
+    """The class weights, in the order of the logits and on their device."""
+    return torch.tensor([float(cfg.label_weights[label]) for label in cfg.labels]).to(logits.device, non_blocking=True)
 
 
 def row_logits(run: Runtime, batch: Batch) -> Tensor:

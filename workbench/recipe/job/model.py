@@ -54,7 +54,7 @@ def build_model(cfg: Config) -> Model:
         configure_head(cfg, config)
     if chosen.sets_dropout:
         set_dropout(config, cfg.dropout)
-        if chosen.pooling != "auto":
+        if chosen.token_head:
             config.classifier_dropout = cfg.dropout  # Where a config lacks it, the head's is 0.1.
     if chosen.pretrained:
         options: dict[str, Any] = {"dtype": torch.float32, "ignore_mismatched_sizes": True, "output_loading_info": True}
@@ -73,12 +73,12 @@ def build_model(cfg: Config) -> Model:
         if not tied and head is not None and head.weight is model.get_input_embeddings().weight:
             # transformers ties the head of Flan-T5 and mT5, whatever their configs say.
             head.weight = nn.Parameter(torch.randn_like(head.weight) * head.in_features**-0.5)
-        if chosen.pooling != "auto":
+        if chosen.token_head:
             new = set(model.state_dict())
     if chosen.changed_classes:
         change_classes(cfg, model)
     # T5 draws this head with a standard deviation of 1, so it would start out sure of wrong answers.
-    if chosen.pooling != "auto" and "classifier.weight" in new:
+    if chosen.token_head and "classifier.weight" in new:
         nn.init.normal_(model.classifier.weight, std=0.02)
     if chosen.task == "seq2seq":
         generation = model.generation_config  # It has a file of its own, which the overrides do not reach.

@@ -54,7 +54,7 @@ def rows_within_budget(engine: Engine, examples: Dataset) -> int:
 def pad_rows(engine: Engine, table: pa.Table, real: int) -> Batch:
     cfg, batch = engine.cfg, {"real": torch.arange(len(table)) < real}
     for name, column in zip(table.column_names, table.columns, strict=True):
-        if not pa.types.is_list(column.type):
+        if not pa.types.is_list(column.type) or pa.types.is_floating(column.type.value_type):  # It holds no tokens.
             batch[name] = torch.tensor(column.to_pylist())
             continue
         lengths = lengths_of(column)

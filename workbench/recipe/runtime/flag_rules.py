@@ -24,6 +24,8 @@ def conflicting_data_flags(cfg: Config, given: set[str]) -> Iterator[str]:
     if chosen.test_sets:
         for name in cfg.test.keys() - cfg.dialects["test"].keys():
             yield f"This script has no test set {name!r}, only {', '.join(cfg.dialects['test'])}. Export it again."
+    if chosen.class_weights and (cfg.label_weights.keys() != set(cfg.labels) or min(cfg.label_weights.values()) < 0):
+        yield "--label-weights must give each of --labels a weight of 0 or more."
     is_template = any("{" + column + "}" in settings.get("prompt", "") for column in columns)
     if chosen.prompt_template:
         if not is_template:

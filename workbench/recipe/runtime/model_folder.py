@@ -119,6 +119,8 @@ def save_model(engine: TrainingEngine, tokenizer: Tokenizer, build_base: Callabl
         inputs["chat_template"] = chosen.chat_template != ""  # The template itself is saved with the tokenizer.
         inputs["revisions"], inputs["trust_remote_code"] = cfg.revisions, cfg.trust_remote_code
         inputs["experts"] = chosen.experts
+        if chosen.entities:
+            inputs["entities"] = True
         inputs["columns"] = list(cfg.dialects["train"]["convert"])
         (folder / "inputs.json").write_text(json.dumps(inputs, indent=2))
         publish(folder)

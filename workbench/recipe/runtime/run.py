@@ -16,6 +16,7 @@ from ..choices import chosen
 from ..common import Batch, Columns, Group, Metrics, Model, Tokenizer
 from ..job.config import Config
 from .activation_checkpointing import checkpoint_activations, slice_mlps
+from .baseline import lack_of_skill
 from .checkpoints.best import discard_best, keep_if_best, out_of_patience, restore_best
 from .checkpoints.restoring import restore_checkpoint
 from .checkpoints.saving import save_checkpoint, wait_for_checkpoint
@@ -69,6 +70,8 @@ class Runtime(Evaluator):
         self._engine: Strategy
         self._step: Step | None = None
         self._stopping = False
+        if chosen.classes:
+            self._predictions: Columns | None = None  # For the validation rows, with the weights as they are now.
 
     def load_tokenizer(self, build: Callable[[Config], Tokenizer]) -> None:
         self._events.phase("Downloading and loading the tokenizer")
@@ -225,6 +228,8 @@ class Runtime(Evaluator):
         wait_for_checkpoint()
         if chosen.keep_best:
             restore_best(self._engine, self._events, self._validate, self._progress.history)
+            if chosen.classes:
+                self._predictions = None
         self._events.phase("Saving the model")
         save_model(self._engine, self.tokenizer, build_base)
         if chosen.task == "causal_lm" and chosen.adapter and not chosen.merge:  # noqa: SIM102
@@ -232,6 +237,10 @@ class Runtime(Evaluator):
                 self._events.note(ADAPTER_STOP_NOTE)
         if chosen.keep_best:
             discard_best(self._engine)
+        if chosen.classes and self._validation and not self._stopping:
+            predictions = self._predictions or self._score(self._validation)[1]
+            if note := lack_of_skill(self.cfg, "validation", self._validation, predictions):
+                self._events.note(note)
         if chosen.test_sets and not self._stopping:
             score_test_sets(self.cfg, self.fabric, self._events, self._score)
         if chosen.sync:
@@ -290,7 +299,11 @@ class Runtime(Evaluator):
 
     def _validate(self) -> Metrics:
         assert self._validation
-        return plain_numbers(self._score(self._validation)[0])
+        if chosen.classes:
+            metrics, self._predictions = self._score(self._validation)
+            return plain_numbers(metrics)
+        else:
+            return plain_numbers(self._score(self._validation)[0])
 
     def _validate_if_due(self) -> None:
         cfg, progress, step = self.cfg, self._progress, self._progress.step

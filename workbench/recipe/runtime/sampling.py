@@ -45,7 +45,7 @@ class Loader:
             size, count = engine.micro_batch_size, engine.accumulation_steps
             self.upcoming = [padded_batch(engine, self.examples, indices, number, size) for number in range(count)]
         # Every target of the step counts the same, in whichever micro-batch and rank. The ranks are then averaged.
-        weight = engine.fabric.world_size / max(int(table["targets"].to_numpy().sum()), 1)
+        weight = engine.fabric.world_size / (float(table["targets"].to_numpy().sum()) or 1)
         for batch in self.upcoming:
             batch["weight"] = batch["real"] * weight
 

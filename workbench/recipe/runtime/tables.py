@@ -6,6 +6,8 @@ import re
 from pathlib import Path
 from typing import Any
 
+from ..choices import chosen
+
 
 def as_cell(value: Any) -> Any:
     """A spreadsheet runs a cell that starts like a formula; an apostrophe keeps it text. Numbers need none."""
@@ -22,6 +24,8 @@ def write_csv(path: Path, columns: dict[str, list[Any]]) -> None:
 
 def beside_inputs(inputs: dict[str, list[Any]], predictions: dict[str, list[Any]]) -> dict[str, list[Any]]:
     """Running text is scored in blocks, which do not line up with its lines."""
+    if chosen.layout == "tags":
+        inputs = {name: list(map(json.loads, cells)) for name, cells in inputs.items()}
     aligned = len(next(iter(inputs.values()))) == len(next(iter(predictions.values())))
     renamed = {f"input_{name}" if name in predictions else name: values for name, values in inputs.items()}
     return renamed | predictions if aligned else predictions

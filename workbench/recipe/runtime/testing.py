@@ -8,8 +8,10 @@ from pathlib import Path
 from datasets import Dataset
 from lightning.fabric import Fabric
 
+from ..choices import chosen
 from ..common import Columns, Metrics
 from ..job.config import Config
+from .baseline import lack_of_skill
 from .readers.rows import read_rows
 from .tables import beside_inputs, write_csv
 from .telemetry.events import EventLog, plain_numbers
@@ -26,6 +28,8 @@ def score_test_sets(
         metrics, predictions = score(rows)
         metrics = plain_numbers(metrics)
         events.emit("eval", step=events.step, split=name, **metrics)
+        if chosen.classes and (note := lack_of_skill(cfg, name, rows, predictions)):
+            events.note(note)
         scores[name] = {key: value if math.isfinite(value) else None for key, value in metrics.items()}
         if fabric.is_global_zero:
             folder.mkdir(exist_ok=True)

@@ -4,7 +4,8 @@ Each offers these names:
 
 - `AutoModel` is the transformers class that builds the model.
 - `configure_head` prepares the model's config. Only a task that adds a new head has it.
-- `encode` turns rows into `input_ids`, `labels` and `targets`, the number of labels that count in each example.
+- `encode` turns rows into `input_ids`, `labels` and `targets`, the number of labels that count in each example,
+  or the sum of their weights.
 - `row_losses` gives each row's loss, summed over its targets.
 - `evaluate` gives the metrics of some rows, and a table of predictions for them.
 - `predict` gives the table of predictions for rows that have no target.

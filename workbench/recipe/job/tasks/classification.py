@@ -6,11 +6,12 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 from torchmetrics.functional.classification import multiclass_auroc, multiclass_f1_score
 
+from ...choices import chosen
 from ...common import Batch, Columns, Metrics, Tokenizer
 from ...prompts import input_texts
 from ...runtime.run import Runtime
 from ..config import Config
-from ..heads import AutoModel, configure_head, row_logits
+from ..heads import AutoModel, configure_head, row_logits, weights_like
 
 __all__ = ["AutoModel", "configure_head", "encode", "evaluate", "predict", "row_losses"]
 
@@ -21,13 +22,20 @@ def encode(rows: Columns, cfg: Config, tokenizer: Tokenizer) -> Columns:
     count = len(tokens["input_ids"])
     # A test set may have no labels.
     labels = [cfg.labels.index(label) for label in rows[cfg.target]] if cfg.target in rows else [0] * count
-    return {**tokens, "labels": labels, "targets": [1] * count}
+    if chosen.class_weights:
+        # A row counts as its class's weight, which makes the step's loss a weighted mean.
+        return {**tokens, "labels": labels, "targets": [float(cfg.label_weights[cfg.labels[at]]) for at in labels]}
+    else:
+        return {**tokens, "labels": labels, "targets": [1] * count}
 
 
 def row_losses(run: Runtime, batch: Batch) -> Tensor:
     """One loss for each row of the micro-batch."""
     logits = row_logits(run, batch)
-    return cross_entropy(logits, batch["labels"], reduction="none")
+    if chosen.class_weights:
+        return cross_entropy(logits, batch["labels"], weights_like(run.cfg, logits), reduction="none")
+    else:
+        return cross_entropy(logits, batch["labels"], reduction="none")
 
 
 def evaluate(run: Runtime, rows: Dataset) -> tuple[Metrics, Columns]:
@@ -38,8 +46,11 @@ def evaluate(run: Runtime, rows: Dataset) -> tuple[Metrics, Columns]:
     metrics: Metrics = {"rows": len(rows)}
     if run.cfg.target in rows.column_names:
         areas = multiclass_auroc(probabilities.nan_to_num(), labels, len(classes), average="none")[labels.unique()]
+        if chosen.class_weights:
+            metrics["loss"] = cross_entropy(logits, labels, weights_like(run.cfg, logits)).item()
+        else:
+            metrics["loss"] = cross_entropy(logits, labels).item()
         metrics |= {
-            "loss": cross_entropy(logits, labels).item(),
             "accuracy": (predicted == labels).double().mean().item(),
             "f1": multiclass_f1_score(predicted, labels, len(classes), average="macro").item(),
             "roc_auc": areas.mean().item() if len(areas) > 1 else torch.nan,

@@ -58,7 +58,7 @@ class FlopCounter:
         """A micro-batch's tokens, its tokens with padding, and its FLOPs."""
         inputs = outputs = (batch["attention_mask"].sum(1) * batch["real"]).double()
         tokens, padded = inputs.sum(), batch["input_ids"].numel()
-        if self.decoders and batch["labels"].ndim == 2:
+        if self.decoders and batch["labels"].ndim == 2 and not batch["labels"].is_floating_point():
             outputs = ((batch["labels"] != IGNORE).sum(1) * batch["real"]).double()
             tokens, padded = tokens + outputs.sum(), padded + batch["labels"].numel()
         pairs = self.stack * inputs**2 + self.decoders * outputs * (outputs / 2 + inputs)
