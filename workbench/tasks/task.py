@@ -7,7 +7,7 @@ from typing import Any, Literal
 Kind = Literal["encoder", "decoder", "encoder_decoder"]
 # The shapes of data. `labels`, `numbers` and `answers` are texts that each have a class, a number or another text.
 # `chat` is a conversation in each row, and `documents` a text with no target. `stream` is plain text files, whose lines
-# run on from one to the next. `label_sets` are texts that each have any number of labels, and `tags` words with one each.
+# run on from one to the next. `label_sets` are texts with any number of labels, and `tags` words with one each.
 Layout = Literal["labels", "numbers", "answers", "chat", "documents", "stream", "label_sets", "tags"]
 WITH_TARGET = {"labels", "numbers", "answers", "label_sets", "tags"}
 # The model card's lines that ask a chat model a question.

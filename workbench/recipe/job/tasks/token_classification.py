@@ -64,7 +64,7 @@ def row_losses(run: Runtime, batch: Batch) -> Tensor:
 
 
 def word_results(run: Runtime, batch: Batch, length: int) -> Tensor:
-    """For each token: its label, the likeliest tag, that tag's probability and the loss. Rows are padded to `length`."""
+    """For each token: its label, the likeliest tag, that tag's probability and the loss, padded to `length`."""
     logits, losses = logits_and_losses(run, batch)
     probabilities, tags = logits.softmax(2).max(2)
     results = torch.stack([batch["labels"].float(), tags.float(), probabilities, losses], 2)
