@@ -26,7 +26,7 @@ SENTENCE = "Bo Lindqvist runs,  near New South Wales."
 TEST_ROWS = [*tagged_rows(20, 1), {"tokens": ["lamp", "Oslo", "\u200b"], "tags": ["B-PER", "I-PER", "B-LOC"]}]
 WEIGHTED = {
     "token_classification": tagged_rows(8),
-    "multi_label": topic_rows(8),
+    "multi_label": topic_rows(8, 2),
     "classification": [{"text": row["text"], "label": TOPICS[max(at - 5, 0)]} for at, row in enumerate(topic_rows(8))],
 }
 STRATEGIES = ["ddp", "fsdp", "zero1", "zero2", "zero3"]
@@ -48,7 +48,7 @@ def specs(tiny, tmp_path_factory):
     parts = [{"tokens": row["tokens"], "tags": [f"LEN{len(w)}" for w in row["tokens"]]} for row in tagged_rows(8)]
     specs = {
         "tags": tags,
-        "topics": topics.replace(max_steps=25),
+        "topics": topics.replace(learning_rate=5e-3),
         "decoder": tags.replace(
             model=save_checkpoint(folder / "llama", "llama", byte_pairs()), tuning="lora", max_length=64, max_steps=3
         ),
