@@ -26,7 +26,7 @@ SENTENCE = "Bo Lindqvist runs,  near New South Wales."
 TEST_ROWS = [*tagged_rows(20, 1), {"tokens": ["lamp", "Oslo", "\u200b"], "tags": ["B-PER", "I-PER", "B-LOC"]}]
 WEIGHTED = {
     "token_classification": tagged_rows(8),
-    "multi_label": topic_rows(8, 2),
+    "multi_label": topic_rows(8, 4),
     "classification": [{"text": row["text"], "label": TOPICS[max(at - 5, 0)]} for at, row in enumerate(topic_rows(8))],
 }
 STRATEGIES = ["ddp", "fsdp", "zero1", "zero2", "zero3"]
