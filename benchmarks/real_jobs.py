@@ -3,7 +3,7 @@
     python benchmarks/real_jobs.py --data FOLDER [JOB ...]
 
 FOLDER holds sst2/{train,dev}.tsv, wmt16_en_ro/{newsdev2016.en,newsdev2016.ro,val.json} and
-chat/dummy_conversation.json.
+chat/dummy_conversation.json, wnut17/{wnut17train,emerging.dev}.conll and goemotions/{dev.tsv,test.tsv,labels.txt}.
 """
 
 import argparse
@@ -13,6 +13,9 @@ from typing import Any
 
 import pandas
 import sacrebleu
+from plain_loops import label_sets_by_plain_loop, read_conll, read_emotions, tags_by_plain_loop
+from seqeval import metrics as seqeval
+from sklearn.metrics import f1_score
 
 from workbench import Run, Spec, launch
 
@@ -76,8 +79,59 @@ def chat(data: Path) -> str:
     return f"loss {run.metrics.loss.iloc[0]:.2f} at first, {score['loss']:.2f} held out; answers {list(answers)}"
 
 
+def entities(data: Path) -> str:
+    files = data / "wnut17/wnut17train.conll", data / "wnut17/emerging.dev.conll"
+    spec = Spec(
+        model="sentence-transformers/all-MiniLM-L6-v2", train=files[0], test=files[1], validation_share=0, epochs=2,
+        batch_size=16, learning_rate=2e-4,
+    )  # fmt: skip
+    run, score = train(spec)
+    rows, test = map(read_conll, files)
+    true, written = [tags for _, tags in test], list(map(json.loads, written_predictions(run).prediction))
+
+    def outside(predicted: list[list[str]]) -> str:
+        return ", ".join(f"{getattr(seqeval, f'{key}_score')(true, predicted):.4f}" for key in keys)
+
+    keys = "f1", "precision", "recall"
+    return (
+        f"{score['rows']} rows, entity F1, precision and recall {', '.join(f'{score[key]:.4f}' for key in keys)}; "
+        f"seqeval on the written predictions {outside(written)}; "
+        f"a plain loop {outside(tags_by_plain_loop(spec, rows, test))}"
+    )
+
+
+def emotions(data: Path, class_weights: str = "none") -> str:
+    folder = data / "goemotions"
+    spec = Spec(
+        model="sentence-transformers/all-MiniLM-L6-v2", train=folder / "dev.tsv", test=folder / "test.tsv",
+        label_names=folder / "labels.txt", validation_share=0, batch_size=16, learning_rate=2e-4,
+        class_weights=class_weights,
+    )  # fmt: skip
+    run, score = train(spec)
+    names = (folder / "labels.txt").read_text().split()
+    rows, test = (read_emotions(folder / name, len(names)) for name in ("dev.tsv", "test.tsv"))
+    written = [[name in json.loads(cell) for name in names] for cell in written_predictions(run).prediction]
+
+    def outside(predicted: list[list[bool]]) -> str:
+        true = [labels for _, labels in test]
+        return ", ".join(f"{f1_score(true, predicted, average=kind):.4f}" for kind in ("micro", "macro"))
+
+    return (
+        f"{score['rows']} rows, micro and macro F1 {score['micro_f1']:.4f}, {score['macro_f1']:.4f}; "
+        f"scikit-learn on the written predictions {outside(written)}; "
+        f"a plain loop {outside(label_sets_by_plain_loop(spec, rows, test))}"
+    )
+
+
+def balanced_emotions(data: Path) -> str:
+    return emotions(data, "balanced")
+
+
 def main() -> None:
-    jobs = {job.__name__: job for job in (sentiment, fresh_process, translation, chat)}
+    jobs = {
+        job.__name__: job
+        for job in (sentiment, fresh_process, translation, chat, entities, emotions, balanced_emotions)
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("jobs", nargs="*", default=list(jobs))
     parser.add_argument("--data", type=Path, required=True)

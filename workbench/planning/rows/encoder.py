@@ -46,6 +46,7 @@ class RowEncoder:
     def __init__(self, job: Job, model: ModelFacts) -> None:
         points = ["job.tokenizing.build_tokenizer", "job.tasks.encode", "runtime.readers.rows.convert_records"]
         points += ["runtime.splits.rows_at_once", "runtime.splits.held_out_rows"]
+        points += ["runtime.words.encode_words"] * (job.data.layout == "tags")
         self.job, self.code = job, load_code(job, *points, *CHAT_POINTS * job.data.templated)
         self.cfg = self.code.Config()
         self.tokenizer = tokenizer = self.code.build_tokenizer(self.cfg)
@@ -91,7 +92,10 @@ class RowEncoder:
         if self.job.data.layout == "answers":
             columns.setdefault(cfg.target, [""] * len(piece))  # A test set may have no answers.
         try:
-            encoded = self.code.encode(columns, cfg, self.tokenizer)
+            if self.job.data.layout == "tags":
+                encoded = self.code.encode_words(columns, cfg, self.tokenizer, self.code.encode)
+            else:
+                encoded = self.code.encode(columns, cfg, self.tokenizer)
         except Exception as error:
             raise UserError(
                 f"{piece[0][0]}, or a row soon after it: the tokenizer cannot take the text ({gist(error)}). "

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import Self
+from typing import Any, Self
 
 import torch
 from datasets import Dataset
@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from ..choices import chosen
-from ..common import Batch, Model, Tokenizer
+from ..common import Batch, Columns, Model, Tokenizer
 from ..job.config import Config
 from .batching import padded_batch, rows_within_budget, to_device
 from .conversations import chat_prompt, conversations
@@ -21,6 +21,7 @@ from .signals import heartbeat
 from .sliced_loss import TokenLoss, sliced_losses
 from .splits import Encoder, encode_all
 from .strategies.engine import Engine
+from .words import by_row, span_table
 
 
 class Evaluator:
@@ -58,6 +59,16 @@ class Evaluator:
                 results.append(engine.gather(engine.module(partial(function, self), batch)).flatten(0, 1).cpu())
         engine.module.train()
         return torch.cat(results)[: len(indices)]
+
+    if chosen.layout == "tags":
+
+        def words_by_row(self, rows: Dataset, values: list[Any]) -> list[list[Any]]:
+            """Deal out one value for each word of all the rows, in their order."""
+            return by_row(rows[:][self.cfg.text[0]], values)
+
+        def spans(self, rows: Dataset, spans: list[list[tuple[str, int, int]]], probabilities: list[float]) -> Columns:
+            """Each label, first word and last word as a span of its row's text, with its words' mean probability."""
+            return span_table(rows[:][self.cfg.text[0]], spans, probabilities)
 
     if chosen.generate:
 

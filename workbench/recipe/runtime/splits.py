@@ -11,6 +11,7 @@ from ..common import Columns, Tokenizer
 from ..job.config import Config
 from .conversations import encode_conversations
 from .readers.rows import read_rows
+from .words import encode_words
 
 Encoder: TypeAlias = Callable[[Columns, Config, Tokenizer], Columns]
 
@@ -49,5 +50,7 @@ def encode_all(cfg: Config, tokenizer: Tokenizer, rows: Dataset, encoder: Encode
     options = {"batched": True, "batch_size": rows_at_once(rows), "remove_columns": rows.column_names}
     if chosen.chat_template:
         return rows.map(encode_conversations, fn_kwargs=arguments | {"encoder": encoder}, **options)
+    elif chosen.layout == "tags":
+        return rows.map(encode_words, fn_kwargs=arguments | {"encoder": encoder}, **options)
     else:
         return rows.map(encoder, fn_kwargs=arguments, **options)

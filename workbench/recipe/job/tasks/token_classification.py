@@ -2,8 +2,6 @@
 
 import json
 from functools import partial
-from itertools import islice
-from statistics import fmean
 
 import torch
 from datasets import Dataset
@@ -17,34 +15,21 @@ from ..config import Config
 from ..entities import find_entities
 from ..heads import AutoModel, configure_head, weights_like
 from ..scores import precision_recall_f1
-from ..words import read_words, special_tokens, word_tokens
 
 __all__ = ["AutoModel", "configure_head", "encode", "evaluate", "predict", "row_losses"]
 
 
-def encode(rows: Columns, cfg: Config, tokenizer: Tokenizer) -> Columns:
-    """A word's first token carries its tag. A row that is too long goes on in another example, so no word is lost."""
-    before, after = special_tokens(tokenizer)
-    if (room := cfg.max_length - len(before) - len(after)) < 2:
-        raise ValueError(f"max_length {cfg.max_length} leaves no room for a word. Raise it.")
-    spaces = set(tokenizer.convert_tokens_to_ids([" ", "\u0120"])) - {tokenizer.unk_token_id}
-    pieces: list[tuple[list[int], list[int]]] = []
-    for index, words in enumerate(word_tokens(rows[cfg.text[0]], tokenizer)):
-        # A test set may have no tags.
-        tags = json.loads(rows[cfg.target][index]) if cfg.target in rows else cfg.labels[:1] * len(words)
-        pieces.append(([], []) if words else ([tokenizer.pad_token_id], [IGNORE]))
-        for word, tag in zip((word[:room] for word in words), tags, strict=True):
-            if len(pieces[-1][0]) + len(word) > room:
-                pieces.append(([], []))
-            first = int(word[0] in spaces and len(word) > 1)  # In bytes, the space may be a token of its own.
-            pieces[-1][0].extend(word)
-            pieces[-1][1].extend(cfg.labels.index(tag) if at == first else IGNORE for at in range(len(word)))
+def encode(pieces: Columns, cfg: Config, tokenizer: Tokenizer) -> Columns:
+    """The runtime tokenizes the words, and splits long rows into pieces. A word's first token carries its tag."""
+    labels = [[IGNORE] * len(ids) for ids in pieces["input_ids"]]
+    for own, starts, tags in zip(labels, pieces["word_starts"], pieces["tags"], strict=True):
+        for start, tag in zip(starts, tags, strict=True):
+            own[start] = cfg.labels.index(tag)
     if chosen.class_weights:
-        targets = [sum((cfg.label_weights[cfg.labels[tag]] for tag in own if tag != IGNORE), 0.0) for _, own in pieces]
+        targets = [float(sum(cfg.label_weights[tag] for tag in tags)) for tags in pieces["tags"]]
+        return {"input_ids": pieces["input_ids"], "labels": labels, "targets": targets}
     else:
-        targets = [len(own) - own.count(IGNORE) for _, own in pieces]
-    labels = [[IGNORE] * len(before) + own + [IGNORE] * len(after) for _, own in pieces]
-    return {"input_ids": [before + ids + after for ids, _ in pieces], "labels": labels, "targets": targets}
+        return {"input_ids": pieces["input_ids"], "labels": labels, "targets": list(map(len, pieces["tags"]))}
 
 
 def logits_and_losses(run: Runtime, batch: Batch) -> tuple[Tensor, Tensor]:
@@ -79,39 +64,27 @@ def evaluate(run: Runtime, rows: Dataset) -> tuple[Metrics, Columns]:
     cfg, examples = run.cfg, run.tokenize(rows, encode)
     results = run.each_row(partial(word_results, length=max(map(len, examples[:]["labels"]))), examples)
     labels, predicted, probabilities, losses = results[results[..., 0] != IGNORE].T
-    each_word = zip(predicted.long().tolist(), probabilities.tolist(), strict=True)
-    table: Columns = {"prediction": [], "spans": []}
-    for text, bounds in map(read_words, rows[:][cfg.text[0]]):
-        words = list(islice(each_word, len(bounds)))
-        tags, spans = [cfg.labels[tag] for tag, _ in words], []
-        for label, first, last in find_entities(tags) if chosen.entities else [(t, n, n) for n, t in enumerate(tags)]:
-            start, end, probability = bounds[first][0], bounds[last][1], fmean(p for _, p in words[first : last + 1])
-            span = {"label": label, "text": text[start:end], "start": start, "end": end, "probability": probability}
-            spans.append(span)
-        table["prediction"].append(tags)
-        table["spans"].append(spans)
+    tagged = run.words_by_row(rows, [cfg.labels[tag] for tag in predicted.long().tolist()])
+    if chosen.entities:
+        spans = list(map(find_entities, tagged))
+    else:
+        spans = [[(tag, at, at) for at, tag in enumerate(tags)] for tags in tagged]
     metrics: Metrics = {"rows": len(rows)}
     if cfg.target in rows.column_names:
         if chosen.entities:
-            found, true = (
-                {(row, entity) for row, tags in enumerate(tagged) for entity in find_entities(tags)}
-                for tagged in (table["prediction"], map(json.loads, rows[:][cfg.target]))
-            )
-            counts = torch.tensor([len(found & true), len(found), len(true)])
+            true = [find_entities(json.loads(cell)) for cell in rows[:][cfg.target]]
+            right = sum(len({*found} & {*own}) for found, own in zip(spans, true, strict=True))
+            counts = torch.tensor([right, sum(map(len, spans)), sum(map(len, true))])
         else:
-            tagged = labels[predicted == labels], predicted, labels
-            counts = torch.stack([tags.long().bincount(minlength=len(cfg.labels)) for tags in tagged])
+            kinds = labels[predicted == labels], predicted, labels
+            counts = torch.stack([tags.long().bincount(minlength=len(cfg.labels)) for tags in kinds])
             counts = counts[:, counts.sum(0) > 0]
         precision, recall, f1 = precision_recall_f1(*counts)
         metrics["loss"] = (losses.double().sum() / sum(examples[:]["targets"])).item()
         metrics |= {"f1": f1, "precision": precision, "recall": recall}
         metrics["accuracy"] = (predicted == labels).double().mean().item()
-    return metrics, table
+    return metrics, {"prediction": tagged} | run.spans(rows, spans, probabilities.tolist())
 
 
 def predict(run: Runtime, rows: Dataset) -> Columns:
-    """With the words that raw text was split into."""
-    cells, table = rows[:][run.cfg.text[0]], evaluate(run, rows)[1]
-    if all(isinstance(json.loads(cell), list) for cell in cells):
-        return table
-    return {"words": [[text[start:end] for start, end in bounds] for text, bounds in map(read_words, cells)]} | table
+    return evaluate(run, rows)[1]
