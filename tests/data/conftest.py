@@ -10,6 +10,7 @@ from workbench.recipe.runtime.readers.rows import convert_records
 from workbench.spec import Spec
 
 JSON_CONVERTERS = ("chat", "user_turn", "assistant_turn", "history", "tools")
+JSON_CONVERTERS += ("label_set", "label_vector", "label_columns", "words", "words_or_text", "tags")
 
 
 @pytest.fixture(autouse=True)

@@ -65,12 +65,24 @@ def test_datasets_for_chat_models_are_read_whole_with_no_setting(name, context, 
     assert (found.templated, found.context, found.train.rows, found.warnings) == (True, context, rows, [])
 
 
-@pytest.mark.parametrize(
-    ("name", "kind"),
-    [("preference", "preference"), ("goemotions/dev.tsv", "multi-label"), ("wnut17/wnut17train.conll", "entities")],
-)
-def test_datasets_that_have_no_task_yet_are_refused_by_name(name, kind, refusal):
-    assert f" {kind}" in refusal(DATA / name, "encoder")
+def test_preference_pairs_as_llama_factory_has_them(facts):
+    found = facts(DATA / "preference")
+    assert (found.task, found.text, found.target, found.rejected) == (
+        "preference",
+        ["conversations"],
+        "chosen",
+        "rejected",
+    )
+
+
+def test_goemotions_with_its_file_of_names(facts):
+    found = facts(DATA / "goemotions" / "dev.tsv", "encoder")
+    assert (found.task, len(found.label_counts), found.label_counts["joy"]) == ("multi_label", 7, 2219)
+
+
+def test_wnut17_as_a_folder_of_splits(facts):
+    found = facts(DATA / "wnut17", "encoder")
+    assert (found.train.rows, found.validation.rows, sum(found.label_counts.values())) == (3394, 1009, 62_730)
 
 
 def test_the_chosen_answers_of_a_preference_file_can_be_trained_on(facts, rows):

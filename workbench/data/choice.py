@@ -65,10 +65,10 @@ def _choose(train: Source, spec: Spec, kind: Kind, has_template: bool, in_prompt
     elif spec.target and (label_sets := find_label_columns(train, spec, spec.target)):
         return _label_sets(train, spec, kind, in_prompt, label_sets)
     keys_of(train, [*given, *filter(None, [spec.target])])
-    text, target = propose_columns(train, spec, kind, given, pairs.worse if pairs else ())
+    text, target = propose_columns(train, spec, kind, given, [*pairs.worse, *pairs.about] if pairs else ())
     text = list(dict.fromkeys(spec.text or in_prompt or text))
     inputs, targets = _inputs_and_targets(train, [*text, *in_prompt], [target] if target else [])
-    warnings = check_empty_columns(train, spec, given, text, target)
+    warnings = check_empty_columns(train, spec, given, text, target) + (pairs.warnings if pairs else [])
 
     would_template = takes_template(spec, kind, has_template)
     is_chosen = pairs is not None and column_keys(train, pairs.chosen) in targets.values()
@@ -110,6 +110,9 @@ def _tags(train: Source, spec: Spec, kind: Kind, words: str, tags: str) -> Choic
             f"{train.name} is read in the CoNLL format, with the words in column {columns.index(words) + 1} and their "
             f"tags in column {columns.index(tags) + 1}."
         )
+    if (ids := train.dialect.get("sentence")) is not None:
+        changes = f" A sentence ends where {' or '.join(map(repr, ids))} changes."
+        note += changes if ids else " A blank row ends a sentence."
     inputs, targets = _inputs_and_targets(train, [words], [tags])
     return Choice(train, find_task(train, "tags", spec, kind), "tags", [words], tags, inputs, targets, notes=[note])
 

@@ -30,7 +30,9 @@ def sniff_conll(name: str, head: str, settings: Spec, has_words: bool | None) ->
     widths = Counter(len(conll_cells(line)) for line in lines[skip:] if line.strip() and not line.startswith("#"))
     width = max(widths, key=widths.__getitem__, default=1)
     first = conll_cells(lines[skip]) if skip < len(lines) else []
-    has_header = len(first) == width and _is_header(first) if settings.header == "auto" else settings.header
+    has_header = (
+        len(first) == width and names.names_words_and_tags(first) if settings.header == "auto" else settings.header
+    )
     skip += has_header
     sentences = [list(sentence.values()) for sentence in conll_sentences(lines, width, skip)]
     rows = [cells for sentence in sentences for cells in sentence]
@@ -41,11 +43,6 @@ def sniff_conll(name: str, head: str, settings: Spec, has_words: bool | None) ->
     if not is_named and not (settings.file_format == "auto" and _looks_like_conll(sentences, columns, has_words)):
         return None
     return {"reader": "conll", "columns": _column_names(sentences, columns)} | ({"skip": skip} if skip else {})
-
-
-def _is_header(cells: list[str]) -> bool:
-    lowered = [cell.lower() for cell in cells]
-    return not set(lowered).isdisjoint(names.WORD_NAMES) and any(map(names.TAG_NAME.fullmatch, lowered))
 
 
 def _looks_like_conll(
@@ -74,7 +71,10 @@ def _column_names(sentences: list[list[list[str]]], columns: Sequence[Sequence[s
     is_numbered = len(columns) > 2 and all(re.fullmatch(r"[01](-\d+|\.1)?", rows[0][0]) for rows in sentences)
     if is_numbered and len(columns) == len(CONLLU_COLUMNS):
         return CONLLU_COLUMNS
-    named, free = {0: "id"} if is_numbered else {}, range(is_numbered, len(columns))
+    # A column that counts the words, or that names their sentence or document, is neither of the two.
+    is_id = [_is_id(sentences, index) for index in range(len(columns) - 2)]
+    first = next((index for index, own in enumerate(is_id) if not own), len(is_id))
+    named, free = {0: "id"} if first else {}, range(first, len(columns))
     if len(free) > 1:
         entities = [index for index in free if are_entity_tags(columns[index])]
         # CoNLL-2003 has its phrases before its entities, and GermEval has its nested entities after the outer ones.
@@ -84,3 +84,10 @@ def _column_names(sentences: list[list[list[str]]], columns: Sequence[Sequence[s
         named[next(iter(blank + entities if is_chunks else entities + blank), free[-1])] = "tags"
     named[next(index for index in free if index not in named)] = "tokens"
     return [named.get(index, f"column_{index + 1}") for index in range(len(columns))]
+
+
+def _is_id(sentences: list[list[list[str]]], index: int) -> bool:
+    cells = [[row[index] for row in rows if len(row) > index] for rows in sentences]
+    are_numbers = all(re.fullmatch(r"[\d.-]+", cell) for own in cells for cell in own)
+    is_constant = all(len(set(own)) == 1 for own in cells) and any(len(own) > 1 for own in cells)
+    return are_numbers or (is_constant and not are_entity_tags([cell for own in cells for cell in own]))

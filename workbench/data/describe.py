@@ -10,7 +10,8 @@ from .choice import choose_columns, keys_of
 from .columns import find_column, first_rows, holds_chat, no_such_column, with_whole_lists
 from .context import CONTEXT_CONVERTERS, context_columns
 from .facts import DataFacts, Split
-from .list_splits import ListSplits, scan_lists
+from .list_scan import scan_lists
+from .list_splits import ListSplits
 from .matching import match_chat_input, match_columns, match_inputs
 from .opening import open_source
 from .pair_splits import match_pairs

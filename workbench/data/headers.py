@@ -5,7 +5,7 @@ from collections import Counter
 
 from ..errors import UserError
 from ..spec import Spec
-from .names import is_known, normalized
+from .names import is_known, names_words_and_tags, normalized
 from .source import Sniffed
 
 Rows = list[tuple[int, list[str]]]  # The line number and the cells of each row. Blank rows are left out.
@@ -79,7 +79,7 @@ def _is_header(first: list[str], body: list[list[str]], wanted: frozenset[str]) 
     if len(first) > 1 and first == [str(index) for index in range(len(first))]:
         return True  # pandas numbers the columns that have no names.
     named = [cell for cell in first if cell]
-    if all(is_known(cell) or normalized(cell) in wanted for cell in named):
+    if all(is_known(cell) or normalized(cell) in wanted for cell in named) or names_words_and_tags(named):
         return True
     columns = [[cells[index] for cells in body if len(cells) > index and cells[index]] for index in range(len(first))]
     pairs = [(cell, values) for cell, values in zip(first, columns, strict=True) if cell and values]

@@ -2,9 +2,10 @@
 
 import re
 from collections import Counter
+from contextlib import suppress
 from itertools import pairwise
 
-from ..recipe.runtime.readers.lists import listed_items
+from ..recipe.runtime.readers.lists import split_labels
 from ..spec import Spec
 from . import names
 from .headers import is_numeral
@@ -16,7 +17,7 @@ LIST = "["  # In place of a separator, for a list that is written as text.
 def find_joined(name: str, counts: Counter[str], spec: Spec) -> tuple[str, str] | None:
     """The separator and one of the values that join several labels, if the column as a whole is made that way."""
     is_plural, is_label_name = name in names.LABEL_LIST_NAMES, name in (*names.LABEL_LIST_NAMES, *names.CLASS_NAMES)
-    for separator in (LIST, *SEPARATORS, *([" "] if is_plural else [])):
+    for separator in (LIST, *SEPARATORS, *(["\n", " "] if is_plural else [])):
         parts = {label: _split_label(label, separator) for label in counts}
         joined = {label: tags for label, tags in parts.items() if len(tags) > 1}
         uses = Counter(tag for tags in parts.values() for tag in set(tags))
@@ -47,7 +48,9 @@ def find_joined(name: str, counts: Counter[str], spec: Spec) -> tuple[str, str] 
 
 def _split_label(label: str, separator: str) -> list[str]:
     if separator == LIST:
-        return list(map(str, listed_items(label) or [label]))
+        with suppress(ValueError):  # The check of every row names a list that is broken.
+            return [str(item).strip() for item in split_labels(label, "")]
+        return [label]
     return [part.strip() for part in label.split(separator) if part.strip()]
 
 

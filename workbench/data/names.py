@@ -73,6 +73,12 @@ def is_known(name: str) -> bool:
     return normalized(name) in _KNOWN
 
 
+def names_words_and_tags(cells: list[str]) -> bool:
+    """Whether a row is a header such as word, tag."""
+    own = list(map(normalized, cells))
+    return not set(own).isdisjoint(WORD_NAMES) and any(map(TAG_NAME.fullmatch, own))
+
+
 def is_metadata(column: str) -> bool:
     return bool(_METADATA.fullmatch(last_part(column))) or normalized(column).startswith(("meta.", "metadata."))
 

@@ -36,7 +36,7 @@ def open_source(
     """
     found = locate(location, role)
     source = _open_found(found, role, spec, wanted, has_words or (None if role == "train" else False))
-    names_table = spec.target and normalized(spec.target) not in source.columns
+    names_table = spec.target and normalized(spec.target) not in source.dialect.get("columns", ())
     if source.dialect["reader"] == "conll" and not has_words and (spec.task != "auto" or names_table):
         return _open_found(found, role, spec, wanted, False)
     return source
@@ -59,7 +59,7 @@ def _open_found(found: Found, role: Role, spec: Spec, wanted: list[str], has_wor
             shape = dict.fromkeys(("file_format", "separator", "header", "skip_rows"), "auto")
             source = _open(found_json, json.dumps(settings | shape), role, names, limit, has_words)
             is_named = not source.is_unnamed and names & set(map(normalized, source.columns))
-            if role == "inputs" or is_named or source.dialect["reader"] == "conll":
+            if role == "inputs" or is_named or source.has_word_rows:
                 return source
     return _open(found_json, json.dumps(settings), role, names, limit, has_words)
 

@@ -50,6 +50,8 @@ def check_pairs(
     warnings = []
     if empty:
         warnings.append(f"{empty}: {rejected!r} is empty. Such pairs are kept, with an empty answer as the worse one.")
+    if scanned.pairs.empty_message:
+        warnings.append(f"{scanned.pairs.empty_message}: the better answer is empty. Such pairs are kept.")
     if equal:
         warnings.append(f"{equal}: the two answers are the same. Such pairs are kept, but teach nothing.")
     if is_whole and unshared.count * 2 > scanned.rows:

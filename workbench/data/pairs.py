@@ -41,6 +41,8 @@ class Pairs:
     worse: list[str]  # Every column that holds worse answers.
     rejected: str | None = None  # The one that is read. None where only the better answers are trained on.
     repeated: list[str] = field(default_factory=list)  # The columns that only repeat a part of the better answers.
+    about: list[str] = field(default_factory=list)  # Those that describe one answer, such as chosen_model.
+    warnings: list[str] = field(default_factory=list)
 
 
 def find_pairs(source: Source, spec: Spec, kind: Kind, given: list[str]) -> Pairs | None:
@@ -78,14 +80,24 @@ def find_pairs(source: Source, spec: Spec, kind: Kind, given: list[str]) -> Pair
         spec = spec.replace(task=next(name for name, task in TASKS.items() if task.takes_pairs))
     rejected = worse[0] if trains_pairs else None
     if not _includes_prompt(source, spec, given, chosen, worse):
-        return Pairs(spec.replace(target=chosen), chosen, worse, rejected)
-    if others := [name for name in given if column_keys(source, name) != column_keys(source, chosen)]:
+        about = [name for name in source.columns if name != chosen and _ABOUT_AN_ANSWER.search(name)]
+        warnings = [
+            f"{source.name}: the answers start with the prompt in {name!r}, so the model sees it twice. "
+            "To avoid that, leave text and target unset."
+            for name in given
+            if all(_starts_with(source, answer, name) for answer in (chosen, worse[0]))
+        ]
+        return Pairs(spec.replace(target=chosen), chosen, worse, rejected, about=about, warnings=warnings)
+    repeated = [name for name in source.columns if name not in (chosen, *worse) and _is_inside(source, name, chosen)]
+    inputs = {column_name(source, column_keys(source, name)) for name in given}
+    if others := sorted(inputs - {chosen, *([] if spec.prompt else repeated)}):
         raise UserError(
             f"{finding}. They are read with the prompt that they start with, so {others[0]!r} cannot be an input too. "
-            "Leave text and target unset."
+            "Leave text, target and prompt unset."
         )
-    repeated = [name for name in source.columns if name not in (chosen, *worse) and _is_inside(source, name, chosen)]
-    return Pairs(spec.replace(text=spec.text or [chosen], target=""), chosen, worse, rejected, repeated)
+    if rejected and "{" in spec.prompt:
+        raise UserError(f"{finding}. They include their prompts, so a template cannot be filled in. Unset prompt.")
+    return Pairs(spec.replace(text=[chosen], target=""), chosen, worse, rejected, repeated)
 
 
 def _answer_columns(source: Source, spec: Spec, is_asked: bool) -> tuple[str | None, list[str]]:
@@ -161,7 +173,8 @@ def _includes_prompt(source: Source, spec: Spec, given: list[str], chosen: str, 
 def _starts_with(source: Source, column: str, prompt: str) -> bool:
     """Whether a column's texts have the prompt at their start, or just after a mark such as "Human:"."""
     rows = zip(*(sample_values(source, column_keys(source, name)) for name in (column, prompt)), strict=True)
-    return sum(0 <= str(text).find(str(asked).strip()) <= 30 for text, asked in rows) > 0.9 * len(source.sample)
+    starts = (asked and 0 <= str(text).find(str(asked).strip()) <= 30 for text, asked in rows)
+    return sum(map(bool, starts)) > 0.9 * len(source.sample)
 
 
 def _is_inside(source: Source, column: str, chosen: str) -> bool:

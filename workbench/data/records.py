@@ -14,6 +14,7 @@ from .source import Found
 
 FIXES = {
     "csv": "Fix that line, or set separator, quoting or skip_rows.",
+    "csv_words": "Fix that line, or set separator, quoting or skip_rows.",
     "json_array": f"Fix the file, and keep each item below the limit of {limits.ROW_CHARACTERS:,} characters.",
     "conll": "Give each line a word and its tags, and put a blank line after each sentence.",
     "aligned": "Both files must have the same number of lines.",

@@ -1,44 +1,21 @@
 """Validates every row of a split, using the script's own readers and converters."""
 
-import json
-import re
 from collections import Counter
 from dataclasses import dataclass, field
 from functools import lru_cache
-from itertools import takewhile
 from typing import Any
 
 from ..errors import UserError
 from ..recipe.runtime.readers.rows import CONVERTERS
 from ..recipe.runtime.readers.values import as_label, as_optional, follow_keys, is_rejected
 from . import limits
+from .pair_faults import PairFaults
+from .places import Places
 from .records import read_records
 from .source import Keys, Source, is_empty
 
 UNLABELLED = "-1"
 NUMBER_STYLES = ("number", "grouped_number", "comma_number")
-
-
-@dataclass
-class Places:
-    """Counts the rows that have a certain problem, and remembers where the first few are."""
-
-    count: int = 0
-    first: list[str] = field(default_factory=list)
-
-    def add(self, place: str) -> None:
-        self.count += 1
-        if len(self.first) < 5:
-            self.first.append(place)
-
-    def __bool__(self) -> bool:
-        return self.count > 0
-
-    def __str__(self) -> str:
-        name = re.split(r", (?=(?:line|row|item|block) \d)", self.first[0])[0]
-        shown = [self.first[0], *(place.removeprefix(f"{name}, ") for place in self.first[1:])]
-        joint = "; " if ", item " in self.first[0] else ", "  # An item of a JSON array has a line too.
-        return joint.join(shown) + (f" and {self.count - len(shown):,} more" if self.count > len(shown) else "")
 
 
 @dataclass
@@ -76,32 +53,6 @@ class Targets:
                 self.errors[style] = row, place, f"{value!r:.60}"
         if len(readings) > 1 and self.ambiguous is None:
             self.ambiguous = place, repr(value)
-
-
-@dataclass
-class PairFaults:
-    """The pairs of a better and a worse answer that cannot teach a preference."""
-
-    empty: Places = field(default_factory=Places)  # The worse answer is missing or empty.
-    missing: Places = field(default_factory=Places)  # Those of them that should be messages, and have none.
-    equal: Places = field(default_factory=Places)
-    unshared: Places = field(default_factory=Places)  # The two do not start alike.
-
-    def add(self, place: str, better: str, worse: str, is_chat: bool) -> None:
-        first, second = (json.loads(text or "[]") if is_chat else text.split() for text in (better, worse))
-        if not second or (is_chat and not any(second[-1].get(name) for name in ("content", "tool_calls"))):
-            self.empty.add(place)
-            if is_chat and not second:
-                self.missing.add(place)
-        elif first == second:
-            self.equal.add(place)
-        elif not (_opening(first) == _opening(second) if is_chat else better.strip()[:2] == worse.strip()[:2]):
-            self.unshared.add(place)
-
-
-def _opening(messages: list[dict[str, Any]]) -> list[tuple[str, str]]:
-    """What comes before a conversation's first answer."""
-    return [(turn["role"], turn["content"]) for turn in takewhile(lambda turn: turn["role"] != "assistant", messages)]
 
 
 @dataclass
@@ -170,7 +121,7 @@ def scan(source: Source, reading: Reading, limit: int | None, kept: int | None =
             if keys := reading.worse:
                 text = text_of(keys, follow_keys(record, keys))
                 size += len(text)
-                result.pairs.add(place, better, text, keys in structured)
+                (result.pairs.add_chats if keys in structured else result.pairs.add_texts)(place, better, text)
         except ValueError as error:
             column = ".".join(map(str, keys or ()))
             reason = "it contains an unpaired Unicode surrogate" if isinstance(error, UnicodeError) else error

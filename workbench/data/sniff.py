@@ -20,6 +20,7 @@ from .json_files import sniff_json, starts_as_json
 from .records import bounded_lines, explained
 from .sheets import sniff_sheet
 from .source import Found, Role, Sniffed
+from .word_tables import sniff_word_table
 
 SIGNATURES = {b"PAR1": "parquet", b"PK\x03\x04": "xlsx"}
 NOT_DATA = {
@@ -104,15 +105,17 @@ def _sniff_text(
     if head[:2000].count("\0") > len(head[:2000]) / 10:
         raise UserError(f"{name} is not text. Set file_format or encoding, or export it as CSV, JSON or Parquet.")
     kind = settings.file_format if settings.file_format != "auto" else _text_format(name, head, settings, wanted)
-    may_be_conll = (role == "train" or has_words) and kind != "json" and not isinstance(found.location, list)
-    if may_be_conll and (conll := sniff_conll(name, head, settings, has_words)):
+    may_have_words = (role == "train" or has_words) and kind != "json" and not isinstance(found.location, list)
+    if may_have_words and (conll := sniff_conll(name, head, settings, has_words)):
         sniffed = Sniffed(dialect | conll)
     elif isinstance(found.location, list):
         if kind != "text" and format_of(name) in ("csv", "json"):
             raise _not_aligned_text(name)
         sniffed = Sniffed(dialect | {"reader": "aligned"})
     elif kind == "csv":
-        return sniff_delimited(found.files, dialect, settings, wanted, limit)
+        sniffed = sniff_delimited(found.files, dialect, settings, wanted, limit)
+        if may_have_words and (grouped := sniff_word_table(name, sniffed.dialect, has_words)):
+            return replace(sniffed, dialect=grouped)
     else:
         sniffed = sniff_json(name, head, dialect, role) if kind == "json" else Sniffed(dialect | {"reader": "lines"})
     if sniffed.dialect["reader"] in ("lines", "aligned", "json_lines", "conll"):

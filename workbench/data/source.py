@@ -90,6 +90,11 @@ class Source:
         return self.dialect["reader"] in ("lines", "pydoc")
 
     @property
+    def has_word_rows(self) -> bool:
+        """Whether the file has a word on each line, which the reader gathers into sentences."""
+        return self.dialect["reader"] in ("conll", "csv_words")
+
+    @property
     def is_unnamed(self) -> bool:
         """Whether the data has no column names of its own, so that the reader generates them."""
         return "width" in self.dialect or self.is_plain_text or self.dialect["reader"] == "aligned"

@@ -47,10 +47,11 @@ def find_tags(source: Source, spec: Spec) -> tuple[str, str] | None:
             f"{source.name} has no column of words with a column of their tags. Set text and target to those, among: "
             f"{', '.join(list(whole.columns)[:30])}. For a file with a word on each line, set file_format = conll."
         )
-    if max(map(len, items.get(words, [])), default=0) < 2 and source.dialect["reader"] != "conll":
+    lengths = list(map(len, items.get(words, [])))
+    if sum(length == 1 for length in lengths) > 0.9 * len(lengths):
         raise UserError(
-            f"{source.name} has one word in each row, and nothing shows where a sentence ends. Save it in the CoNLL "
-            "format, with a blank line after each sentence, or add a column named sentence_id."
+            f"{source.name} has a tag for each word, but nothing shows which words make a sentence. Save it in the "
+            "CoNLL format, with a blank line only after each sentence, or as CSV with a column named sentence_id."
         )
     return words, tags
 
@@ -134,7 +135,7 @@ def _words(source: Source, items: dict[str, list[list[Any]]], tags: str) -> str 
 
 def _is_other_job(source: Source, spec: Spec, tagged: list[str]) -> bool:
     """Whether the job's target is another column, or the tags are a text for a generative model to write."""
-    if source.dialect["reader"] == "conll":
+    if source.has_word_rows:
         return False
     is_text = not any(isinstance(value, list) for value in sample_values(source, source.columns[tagged[0]]))
     if is_text and tagged[0].lower() in names.REPLY_NAMES:

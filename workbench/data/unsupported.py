@@ -49,7 +49,7 @@ def check_spans(source: Source, spec: Spec) -> None:
             is_other_job = names.first_named(names.TARGET_NAMES, plain) is not None
         elif spec.target:
             is_written = is_text and spec.task != "auto" and TASKS[spec.task].writes_text
-            is_other_job = is_written or names.normalized(spec.target) in map(names.normalized, plain)
+            is_other_job = is_written or names.normalized(spec.target.partition(".")[0]) != names.normalized(str(field))
         else:
             is_other_job = bool(plain)
         if not is_other_job and not (is_text and str(field).lower() in names.REPLY_NAMES):

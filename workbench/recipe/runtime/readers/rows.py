@@ -6,7 +6,7 @@ from typing import Any
 
 from datasets import Dataset
 
-from .conll import read_conll
+from .conll import read_conll, read_csv_words
 from .delimited import read_csv, read_csv_lines
 from .files import Dialect, Records, list_files
 from .hub import read_hub, read_saved
@@ -31,6 +31,7 @@ from .values import (
 READERS: dict[str, Callable[[Any, Dialect], Records]] = {
     "csv": read_csv,
     "csv_lines": read_csv_lines,
+    "csv_words": read_csv_words,
     "json_lines": read_json_lines,
     "json_array": read_json_array,
     "json_document": read_json_document,
