@@ -42,13 +42,14 @@ def specs(tiny, tmp_path_factory):
         return write_rows(folder / f"{name}.jsonl", rows)
 
     shared = Spec(dropout=0, learning_rate=1e-2, batch_size=8, validation_share=0, precision="fp32", compile=False)
-    shared = shared.replace(model=save_checkpoint(folder / "bert", "bert", word_pieces()), max_steps=40)
+    bert = save_checkpoint(folder / "bert", "bert", word_pieces(), initializer_range=0.1)
+    shared = shared.replace(model=bert, max_steps=40)
     tags = shared.replace(train=written("tags", tagged_rows(40)), test=written("tags-test", TEST_ROWS), max_length=12)
     topics = shared.replace(train=written("topics", topic_rows(40)), test=written("topics-test", topic_rows(30, 1)))
     parts = [{"tokens": row["tokens"], "tags": [f"LEN{len(w)}" for w in row["tokens"]]} for row in tagged_rows(8)]
     specs = {
         "tags": tags,
-        "topics": topics.replace(learning_rate=5e-3),
+        "topics": topics,
         "decoder": tags.replace(
             model=save_checkpoint(folder / "llama", "llama", byte_pairs()), tuning="lora", max_length=64, max_steps=3
         ),

@@ -59,8 +59,6 @@ def _check_task(spec: Spec, architecture: Architecture, data: DataFacts) -> None
     if spec.prompt and data.layout in ("chat", "stream"):
         message = "A prompt has no place in running text or a conversation. Unset it, or use a table of rows."
         raise RefusalError(message, prompt="")
-    if spec.prompt and TASKS[data.task].labels_per == "word":
-        raise RefusalError(f"The task {data.task} reads only the words that it tags. Unset prompt.", prompt="")
     if spec.chat_template not in ("auto", False) and not data.templated and data.train.location:
         raise RefusalError(
             "A chat template needs a model that writes text, and conversations or prompt and answer columns. "

@@ -2,7 +2,7 @@
 
 import re
 
-PREFIXED = r"(?i)([BIESLUM])(?:[-_](.+))?"
+PREFIXED = r"([BIESLUM]|[bieslum](?=[-_]))(?:[-_](.+))?"
 
 
 def split_tag(tag: str) -> tuple[str, str]:
