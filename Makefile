@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 NODE_PACKAGES := extensions/node_modules/.package-lock.json
 
-.PHONY: lab test test-slow check extension
+.PHONY: lab test test-slow test-both check extension
 
 lab: .venv/user
 	$(BIN)/workbench
@@ -16,6 +16,10 @@ test: .venv/developer
 # It needs the Debian packages that .ci/run lists.
 test-slow: .venv/developer
 	$(PYTEST) -m slow $(ARGS)
+
+# Quicker than one after the other, since the tiers share their imports and fixtures.
+test-both: .venv/developer
+	$(PYTEST) $(ARGS)
 
 check: .venv/developer $(NODE_PACKAGES)
 	$(BIN)/ruff check

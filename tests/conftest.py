@@ -63,6 +63,8 @@ def until():
 def pytest_configure(config):
     config.addinivalue_line("markers", "slow: runs in `make test-slow`, and not in `make test`")
     os.environ["OMP_WAIT_POLICY"] = "PASSIVE"  # The workers share the cores.
+    # The ops that the tests build in their own way stay out of the user's cache.
+    os.environ["TORCH_EXTENSIONS_DIR"] = str(config.rootpath / ".pytest_cache" / "torch_extensions")
     startup = str(config.rootpath / "tests" / "support" / "startup")
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), startup]))
 
