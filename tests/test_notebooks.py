@@ -1,10 +1,11 @@
-"""Every notebook, run in its small version by a real kernel."""
+"""Every notebook, in its small version, in a real kernel. Some are only planned, unless WORKBENCH_TEST_ALL is set."""
 
 from pathlib import Path
 
 import nbformat
 import pytest
 from jupyter_client.manager import start_new_kernel
+from support.jobs import EVERYTHING
 
 from workbench.presets import JOBS
 
@@ -13,6 +14,7 @@ pytestmark = pytest.mark.slow
 FOLDER = Path(__file__).parents[1] / "notebooks"
 NAMES = ["chat", "sentiment", "multilingual-mt5", "paraphrase-sweep", "zero-paper-gpt2", "translation"]
 PRESETS = dict(zip(NAMES, JOBS, strict=True))
+ALWAYS_RUN = ["quickstart", "chat", "will-it-fit", "export-and-edit"]
 # A condition on each notebook's own variables, which must hold once it has run.
 EXPECTED = {
     "quickstart": "run.metrics.loss.iloc[-1] < run.metrics.loss[0] - 1",
@@ -45,9 +47,12 @@ def execute():
 def test_each_notebook_runs_and_gives_its_expected_result(execute, name, tmp_path):
     places = {"WORKBENCH_RUNS": str(tmp_path / "runs"), "WORKBENCH_QUEUE": str(tmp_path / ".queue")}
     execute(f"%reset -f\nimport os\nos.chdir({str(tmp_path)!r})\nos.environ.update({places!r})")
-    for cell in nbformat.read(FOLDER / f"{name}.ipynb", 4).cells:
-        if cell.cell_type == "code":
-            execute(cell.source)
-    execute(f"assert {EXPECTED[name]}, (_, globals().get('run'))")
+    cells = [cell.source for cell in nbformat.read(FOLDER / f"{name}.ipynb", 4).cells if cell.cell_type == "code"]
+    if EVERYTHING or name in ALWAYS_RUN:
+        cells.append(f"assert {EXPECTED[name]}, (_, globals().get('run'))")
+    else:
+        cells[1:] = ["from workbench import plan\nassert (planned := plan(spec)).fits and not planned.errors, planned"]
+    for cell in cells:
+        execute(cell)
     if name in PRESETS:
         execute(f"from workbench.presets import JOBS\nassert JOBS[{PRESETS[name]!r}] == (full, small)")

@@ -14,6 +14,7 @@ import pytest
 import torch
 import transformers as tf
 from support.families import save_family
+from support.jobs import EVERYTHING
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
@@ -203,7 +204,7 @@ def test_the_longest_row_of_any_split_sets_the_largest_micro_batch(tiny, rows_fi
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("family", ["mamba2", "mamba", "qwen3_next"])
+@pytest.mark.parametrize("family", ["mamba2", "qwen3_next", *["mamba"] * EVERYTHING])
 def test_a_recurrent_models_activations_grow_with_the_length(family, rows_file, tmp_path):
     spec = Spec(
         model=save_family(tmp_path / family, family), tokenizer="bytes", train=rows_file(24), text="text", target="",

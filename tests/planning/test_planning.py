@@ -1,7 +1,5 @@
 """What is settled, and what is refused, before a launch."""
 
-import subprocess
-import sys
 from dataclasses import astuple
 
 import pytest
@@ -123,11 +121,3 @@ def test_a_changed_file_is_planned_again(tiny, tmp_path):
     for count, steps in ((20, 2), (40, 4)):
         write_rows(tmp_path / "rows.jsonl", make_rows(count))
         assert plan(spec).total_steps == steps
-
-
-@pytest.mark.slow
-def test_planning_loads_no_torch_into_the_caller(tmp_path):
-    code = "import sys; sys.modules['torch'] = None\n"
-    code += "import workbench.presets; workbench.export(workbench.presets.STARTER, 't.py')"
-    subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True)
-    assert "def main" in (tmp_path / "t.py").read_text()

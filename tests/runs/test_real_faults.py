@@ -41,8 +41,8 @@ def test_each_fault_is_reported_in_time_leaves_no_process_and_resumes_to_the_uni
         (lambda processes: processes.ranks[1].send_signal(signal.SIGSTOP), "The run hung", SPEC.hang_timeout + 30),
         (kill_supervisor_and_rank, "Rank 0 was killed by SIGKILL", 30),
     ]
-    if not EVERYTHING:  # Each takes half a minute, and test_supervision.py has the other two with a toy script.
-        faults = [faults[0], *faults[3:]]
+    if not EVERYTHING:  # Each takes half a minute, and test_supervision.py has the first three with a toy script.
+        faults = faults[3:]
     script = plan(SPEC).checked_script().replace('\nif __name__ == "__main__":', FAULT)
     run = Run(start(script, SPEC, predicted_memory=7))
     for cause, words, seconds in faults:

@@ -13,6 +13,7 @@ from pathlib import Path
 
 import psutil
 import pytest
+from support.jobs import EVERYTHING, train_all
 
 from workbench import Run, Spec, launch, list_runs
 from workbench.errors import UserError
@@ -141,15 +142,18 @@ def test_a_job_that_slurm_refuses_leaves_no_run(cluster, toy):
 
 
 @pytest.mark.slow
-def test_training_on_two_nodes_stops_on_slurms_warning_and_resumes_to_the_single_process_loss(cluster, until):
+def test_training_on_two_nodes_stops_on_slurms_warning_and_has_the_single_process_loss(cluster, until, tmp_path):
     spec = STARTER.replace(max_steps=60, max_rows=600, batch_size=4, devices=1, eval_every=None)
     run = launch(spec.replace(slurm=True, nodes=2))
     until(lambda: len(run.metrics) > 2 or not read_state(run.folder).active, timeout=600)
     subprocess.run(["scancel", "--signal=USR1", str(Record.read(run.folder).slurm_job)], check=True)
     assert run.wait(300).status == "stopped", repr(run)
+    assert newest_checkpoint(run.folder) == len(run.metrics)
 
-    assert run.resume().wait(600).status == "finished", repr(run)
-    assert run.metrics.loss.tolist() == pytest.approx(launch(spec).wait(600).metrics.loss.tolist(), abs=1e-3)
+    if EVERYTHING:  # The toy script above resumes through Slurm, and test_nodes.py resumes a real run of two nodes.
+        assert run.resume().wait(600).status == "finished", repr(run)
+    expected = train_all(tmp_path, {"alone": spec})["alone"].series("loss")
+    assert run.metrics.loss.tolist() == pytest.approx(expected[: len(run.metrics)], abs=1e-3)
 
 
 @pytest.mark.slow

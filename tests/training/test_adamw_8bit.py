@@ -159,6 +159,7 @@ def test_the_model_and_the_checkpoint_are_in_bf16(home, case):
 
 @pytest.mark.slow
 @needs_real_data
+@pytest.mark.skipif(not (EVERYTHING or GPU), reason="a CPU is slow in bf16, and other tests compare the updates")
 def test_stays_within_a_percent_of_adamws_loss_over_200_steps(tmp_path):
     spec = Spec(
         model="llama", init="random", tokenizer="bytes", train=SHARED_DATA / "tinyshakespeare" / "input.txt",

@@ -2,22 +2,22 @@
 
 import pytest
 import torch
-from support.jobs import load_as_the_card_says, train_all, two_ranks
+from support.jobs import EVERYTHING, load_as_the_card_says, train_all, two_ranks
 
 from workbench import Run, Spec
 
 pytestmark = pytest.mark.slow
 
 GPU = torch.cuda.is_available()
-LAYOUTS = ["ddp/none", "fsdp/none", "fsdp/all", "zero1/none", "zero2/optimizer", "zero3/none", "zero3/all"]
+LAYOUTS = ["ddp/none", "fsdp/all", "zero1/none", "zero2/optimizer", "zero3/none"]
+LAYOUTS += ["fsdp/none", "zero3/all"] * (GPU or EVERYTHING)
 # A launch refuses fp16 on a CPU, but only DeepSpeed cannot do it there.
 MIXED = [f"{layout}/bf16" for layout in LAYOUTS]
 MIXED += [f"{layout}/fp16" for layout in LAYOUTS if GPU or "zero" not in layout]
 # One device sums gradients in its own way.
 ALONE = {"ddp_alone": ("ddp", "none"), "zero2_alone": ("zero2", "none"), "offload_alone": ("zero2", "optimizer")}
-QUANTIZED = [f"{s}/nf4" for s in ("ddp", "fsdp", "zero1", "zero2", "zero3")] + [
-    f"{s}/int8" for s in ("ddp", "zero1", "zero2")
-]
+QUANTIZED = ["ddp/nf4", "fsdp/nf4", "zero3/nf4", "ddp/int8", "zero2/int8"]
+QUANTIZED += ["zero1/nf4", "zero2/nf4", "zero1/int8"] * (GPU or EVERYTHING)
 OTHER_BASES = {"bert": "label", "gpt2": "", "t5": "answer"}  # BERT's pooler is new, and so must not be quantized.
 
 

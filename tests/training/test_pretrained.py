@@ -11,7 +11,7 @@ from workbench import Spec
 pytestmark = pytest.mark.slow
 
 FLAN = "google/flan-t5-small"  # Its head is its own, though its config ties it.
-STRATEGIES = ["ddp", "fsdp", *["zero1"] * EVERYTHING, "zero2", "zero3"]  # ZeRO-1 loads and saves as ZeRO-2 does.
+STRATEGIES = ["fsdp", "zero3", *["ddp", "zero1", "zero2"] * EVERYTHING]  # The first two shard the weights.
 
 
 @pytest.fixture(scope="module")

@@ -7,7 +7,7 @@ import torch
 from peft import PeftModel
 from safetensors.torch import load_file
 from support.families import auto_class, plain_loss, save_family
-from support.jobs import train_all
+from support.jobs import EVERYTHING, train_all
 from support.tiny import make_rows
 
 from workbench import Spec, plan
@@ -15,8 +15,8 @@ from workbench import Spec, plan
 pytestmark = pytest.mark.slow
 
 CASES = [
-    "gemma3/lora_norm", "gemma3/ia3_bias", "gemma3/norm_fit", "mistral3/lora", "mistral3/merged", "mamba2/lora",
-    "jamba/lora", "t5gemma/lora", "qwen2_moe/lora", "phimoe/lora",
+    "gemma3/lora_norm", "gemma3/norm_fit", "mistral3/merged", "mamba2/lora", "jamba/lora", "t5gemma/lora",
+    *["gemma3/ia3_bias", "mistral3/lora", "qwen2_moe/lora", "phimoe/lora"] * EVERYTHING,
 ]  # fmt: skip
 UNTOUCHED = r"vision|projector|router|(mixer|mamba)\.(out|x|dt)_proj"
 
