@@ -69,7 +69,9 @@ def examples(
             if as_json:
                 print(json.dumps(example.to_dict()))
             else:
-                console.print(f"\n{row.place}: {example.tokens:,} tokens", style="bold")
+                console.print(
+                    f"\n{row.place}{example.answer and ', '}{example.answer}: {example.tokens:,} tokens", style="bold"
+                )
                 console.print(_marked(example.spans))
     if not as_json:
         console.print("\nThe loss covers what is between ⟦ and ⟧. --rows shows more rows.")

@@ -52,8 +52,11 @@ def device_memory(profile: Profile, setup: Setup) -> DeviceMemory:
 def _device_memory(profile: Profile, setup: Setup) -> DeviceMemory:
     weights, held = profile.weights, footprint(profile.weights, setup)
     fullest = _pass_peak(profile, setup, held.in_pass, held.reduces_from)
-    scored = setup.shape if setup.generated else setup.without_padding  # Prompts to generate from are padded.
-    evaluation = max(size_at(moment, scored, setup.itemsize, profile.itemsize, False) for moment in profile.evaluation)
+    scored = [setup.without_padding, *[setup.shape] * bool(setup.generated)]  # Prompts to generate from are padded.
+    sizes = (
+        size_at(at, shape, setup.itemsize, profile.itemsize, False) for at in profile.evaluation for shape in scored
+    )
+    evaluation = max(sizes)
     evaluation *= setup.evaluates
     cache = setup.shape.rows * setup.generated * profile.cache_width * setup.itemsize
     unpacked = setup.itemsize * weights.dequantized(setup.quantize)

@@ -31,6 +31,7 @@ class Setup:
     zero_settings: dict[str, Any] = field(default_factory=dict)  # The user's own part of `zero_optimization`.
     packing: Packing | None = None
     tokens_per_row: float = 0  # A decoder's packed micro-batch holds at most this many for each row. 0 if padded.
+    sequences_per_row: int = 1
 
     @property
     def rules(self) -> Strategy:
@@ -46,13 +47,14 @@ class Setup:
     @property
     def tokens(self) -> int:
         """The most in a decoder's micro-batch."""
-        padded, budget = self.shape.rows * self.shape.length, math.ceil(self.shape.rows * self.tokens_per_row)
-        return int(min(max(budget, self.shape.length), padded) if budget else padded)
+        longest, budget = self.sequences_per_row * self.shape.length, math.ceil(self.shape.rows * self.tokens_per_row)
+        return int(min(max(budget, longest), self.shape.rows * longest) if budget else self.shape.rows * longest)
 
     @property
     def without_padding(self) -> Shape:
         """At worst a decoder's packed tokens all belong to rows of the greatest length."""
-        return replace(self.shape, filled=self.tokens / max(self.shape.rows * self.shape.length, 1))
+        sequences = self.shape.rows * self.sequences_per_row
+        return replace(self.shape, rows=sequences, filled=self.tokens / max(sequences * self.shape.length, 1))
 
     @property
     def offloads_activations(self) -> bool:

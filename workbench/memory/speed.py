@@ -26,7 +26,7 @@ NETWORK, NVME, HOST_MEMORY = 12e9, 2e9, 40e9
 
 def step_seconds(profile: Profile, setup: Setup, gpu: Gpu, typical: Shape) -> float:
     """`typical` is a usual micro-batch's shape, where the set-up has the longest."""
-    shape = setup.packed or replace(typical, rows=setup.shape.rows)
+    shape = setup.packed or replace(typical, rows=setup.shape.rows * setup.sequences_per_row)
     model = model_of(gpu)
     compiled, tokens = setup.blocks_compiled, shape.rows * shape.length
     flops_per_second = (

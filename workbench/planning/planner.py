@@ -11,6 +11,7 @@ from ..credentials import credential_problems
 from ..errors import RefusalError, UserError
 from ..hardware import Hardware, gib
 from ..placement import gpus_used, hardware_for, world_size
+from ..script.job import is_causal
 from ..script.render import render
 from ..spec import PATH_KEYS, Spec, SpecLike, anchor_paths, as_spec, changed_keys
 from ..strategies import STRATEGIES
@@ -134,8 +135,8 @@ def _memory_problems(estimator: Estimator, fit: Fit) -> Iterator[Problem]:
     if fit.setup.checkpointing and not estimator.profile.can_checkpoint:
         message = "transformers cannot checkpoint this model's activations. Turn activation_checkpointing off."
         yield Problem("error", message, {"activation_checkpointing": "auto"})
-    if fit.setup.offloads_activations and estimator.spec.task != "causal_lm":
-        message = "Activations are offloaded only for the task causal_lm. Set activation_checkpointing to true."
+    if fit.setup.offloads_activations and not is_causal(estimator.spec):
+        message = "Activations are offloaded only for a decoder that writes text. Set activation_checkpointing to true."
         yield Problem("error", message, {"activation_checkpointing": True})
     if fit.host_capacity is None and (fit.setup.offload != "none" or fit.setup.offloads_activations):
         yield Problem(

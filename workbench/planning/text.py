@@ -80,6 +80,8 @@ def micro_batch_shape(fit: Fit) -> str:
     shape = fit.setup.shape
     if fit.setup.tokens_per_row and shape.rows > 1:
         return f"{shape.rows} rows, packed into at most {fit.setup.tokens:,} tokens"
+    if fit.setup.sequences_per_row > 1:
+        return f"{shape.rows} × {fit.setup.sequences_per_row} answers × {shape.length:,} tokens"
     return f"{shape.rows} × {shape.length:,}{f' + {shape.target_length:,}' * bool(shape.target_length)} tokens"
 
 

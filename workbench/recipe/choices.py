@@ -12,6 +12,9 @@ from dataclasses import dataclass
 class Choices:
     task: str = ""  # A module of job/tasks/.
     strategy: str = ""  # A module of runtime/strategies/.
+    writes_text: bool = False
+    causal: bool = False  # A decoder that writes text.
+    pairs: bool = False  # Each example is two sequences, with a better and a worse answer.
 
     # The data.
     layout: str = ""

@@ -64,6 +64,8 @@ def prediction_script(model: SavedModel, location: str | list[str], reading: Spe
         **reading_choices([split], inputs.get("prompt", "")),
         chat_template="model" if model.has_chat_template else "",
         generate=task.writes_text,
+        writes_text=task.writes_text,
+        causal=task.is_causal,
         multimodal=inputs.get("multimodal", ""),
         pooling=inputs["pooling"],
         token_head=task.classes(pooled=inputs["pooling"] != "auto")[0] == "AutoModelForTokenClassification",

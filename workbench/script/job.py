@@ -121,6 +121,9 @@ class Job:
         return Choices(
             task=data.task,
             strategy="ddp_mixed" if module == "ddp" and has_masters else module,
+            writes_text=self.task.writes_text,
+            causal=self.task.is_causal,
+            pairs=self.task.takes_pairs,
             layout=data.layout,
             **reading_choices([data.train, *filter(None, [data.validation]), *data.tests.values()], spec.prompt),
             chat_template=self.chat.source,
@@ -172,7 +175,7 @@ class Job:
             packing=bool(self.packing),
             cuda_graphs=bool(self.packing) and strategy.uses_cuda_graphs(spec.precision, share),
             loads_on_every_rank=strategy.loads_on_every_rank(spec.quantize),
-            embedding_on_host=data.task == "causal_lm" and strategy.leaves_embedding_on_host(spec.quantize, share),
+            embedding_on_host=self.task.is_causal and strategy.leaves_embedding_on_host(spec.quantize, share),
             nvme=spec.offload == "nvme",
             deepspeed_settings=bool(spec.deepspeed),
             zero2_mixed_precision=spec.strategy == "zero2" and spec.precision != "fp32",
@@ -185,14 +188,18 @@ class Job:
         )
 
 
+def is_causal(spec: Spec) -> bool:
+    return spec.task != "auto" and TASKS[spec.task].is_causal
+
+
 def length_multiple(spec: Spec) -> int:
     """Fused attention copies a mask of any other length, and the blocks would be compiled again for that case."""
-    return 8 if spec.compile is True and not (spec.task == "causal_lm" and spec.packing is True) else 1
+    return 8 if spec.compile is True and not (is_causal(spec) and spec.packing is True) else 1
 
 
 def fuses_lora(spec: Spec) -> bool:
     plain = spec.lora_variant != "dora" and not spec.lora_dropout and spec.precision != "fp8"
-    return plain and spec.tuning.startswith("lora") and spec.task == "causal_lm"
+    return plain and spec.tuning.startswith("lora") and is_causal(spec)
 
 
 def is_template(prompt: str, split: Split) -> bool:

@@ -11,5 +11,7 @@ TASK = replace(
     layouts=("documents", "answers", "chat"),
     takes_pairs=True,
     default_for=None,
+    learning_rates=(1e-6, 1e-5),  # Higher ones soon make both answers unlikely.
+    traced_as="causal_lm",
     metrics={"reward_accuracy": True, "reward_margin": True},
 )

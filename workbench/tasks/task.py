@@ -4,6 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from ..spec import TaskName
+
 Kind = Literal["encoder", "decoder", "encoder_decoder"]
 # The shapes of data. `labels`, `numbers` and `answers` are texts that each have a class, a number or another text.
 # `chat` is a conversation in each row, and `documents` a text with no target. `stream` is plain text files, whose lines
@@ -57,6 +59,8 @@ class Task:
     writes_text: bool = False  # It generates answers, and its loss can be fused into the model's head.
     answers_with_labels: bool = False  # Without a prompt, it still learns to write a column of class names.
     takes_pairs: bool = False  # Each row also has a worse answer, under the name `rejected`.
+    learning_rates: tuple[float, float] = (5e-5, 3e-4)  # The defaults for full tuning, and for the other methods.
+    traced_as: TaskName | None = None  # Another task whose pass takes the same memory for each sequence.
     needs_pad_token: bool = True
     # How rows to predict on are read, where that differs from the layout that was trained on.
     prompt_layout: Layout | None = None
@@ -65,6 +69,14 @@ class Task:
     def pools(self) -> bool:
         """Whether its head reads a whole row, and so takes `pooling`."""
         return self.new_head and self.labels_per != "word"
+
+    @property
+    def is_causal(self) -> bool:
+        return self.writes_text and self.labels_per == "input token"
+
+    @property
+    def sequences_per_row(self) -> int:
+        return 2 if self.takes_pairs else 1
 
     @property
     def needs_target(self) -> bool:

@@ -19,6 +19,7 @@ from ...recipe.runtime.readers.rows import convert_records
 from ...script.chat_format import PLAIN_CHAT_TEMPLATE, ChatFormat
 from ...script.job import Job
 from ...spec import Spec
+from ...tasks import TASKS
 from ..problems import Problem
 from ..rules.task import stand_in_data
 from .tokenizers import load_tokenizer
@@ -67,6 +68,7 @@ def settle_chat_format(job: Job, tokenizer: Any, problems: list[Problem]) -> Cha
     if not job.data.templated:
         if _is_formatted(job.data, tokenizer):
             whole = " Every token is trained, also the user's turns." * (job.data.layout != "answers")
+            whole *= not job.task.takes_pairs
             problems.append(Problem("note", f"The text is already in the model's chat format, and is kept so.{whole}"))
             return ChatFormat(stop_tokens=_unless_usual(find_stop_tokens(tokenizer), tokenizer))
         return ChatFormat()
@@ -147,7 +149,7 @@ def find_stop_tokens(tokenizer: Any) -> list[str]:
 
 def _is_formatted(data: DataFacts, tokenizer: Any) -> bool:
     """Whether the rows' text already holds what the model's template puts between a question and its answer."""
-    if data.task != "causal_lm" or not data.train.location or tokenizer is None or not tokenizer.chat_template:
+    if not (TASKS[data.task].is_causal and data.train.location) or tokenizer is None or not tokenizer.chat_template:
         return False
     try:
         prompt, whole = _render(tokenizer, ASKED, add_generation_prompt=True), _render(tokenizer, ANSWERED)

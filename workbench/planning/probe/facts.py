@@ -39,9 +39,11 @@ class ShownExample:
     text: str
     spans: list[tuple[str, bool]]  # Stretches of text, and whether each is trained on.
     tokens: int
+    answer: str = ""  # In a pair, `chosen` or `rejected`.
 
     def to_dict(self) -> dict[str, Any]:
-        return {"text": self.text, "trained": [text for text, trained in self.spans if trained]}
+        shown = {"text": self.text, "trained": [text for text, trained in self.spans if trained]}
+        return shown | {"answer": self.answer} if self.answer else shown
 
 
 @dataclass(frozen=True)

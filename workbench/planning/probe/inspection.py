@@ -98,6 +98,7 @@ def _inspect(spec: Spec, facts: JobFacts) -> None:
 
 
 def profile(job: Job, kernels: str) -> Profile:
+    job = replace(job, data=replace(job.data, task=job.task.traced_as or job.data.task))
     chosen = job.choices()
     changes = {"runtime.layers.lay_out_position_bias": chosen.position_bias, "runtime.float8.use_float8": chosen.float8}
     changes["runtime.activation_checkpointing.slice_mlps"] = bool(job.packable) and not job.task.new_head

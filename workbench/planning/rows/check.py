@@ -11,8 +11,9 @@ from ...models.facts import ModelFacts
 from ...script.job import Job
 from ..probe.facts import OddRows, TokenFacts
 from ..problems import Problem
-from .encoder import STREAMED_ROWS, Row, RowEncoder
+from .encoder import STREAMED_ROWS, Row
 from .findings import KINDS
+from .pairs import encoder_for
 from .repeats import Repeats
 
 SAMPLE_ROWS = 2000  # The lengths of this many rows, spread over the file, stand for all.
@@ -38,12 +39,13 @@ class Finding:
 class Check:
     def __init__(self, job: Job, model: ModelFacts) -> None:
         data = job.data
-        self.job, self.encoder, self.positions = job, RowEncoder(job, model), model.architecture.max_positions
+        self.job, self.encoder, self.positions = job, encoder_for(job, model), model.architecture.max_positions
         self.splits = {TRAINING: data.train} | ({"validation": data.validation} if data.validation else {})
         self.splits |= {name if name == "test" else f"{name} test": split for name, split in data.tests.items()}
         self.findings: dict[tuple[str, str], Finding] = defaultdict(Finding)  # By split and kind.
         self.rows, self.examples, self.uncut = Counter[str](), Counter[str](), Counter[str]()
         self.lengths: list[int] = []
+        self.example_lengths: list[int] = []
         self.sides: list[tuple[int, int]] = []
         self.longest = [0, 0]
         self.failure: str | None = None
@@ -64,10 +66,11 @@ class Check:
                     repeats.add_scored_row(HELD_OUT if is_held_out else name, row.place, row.values)
                 if name == TRAINING and index % stride == 0 and len(self.lengths) < SAMPLE_ROWS:
                     self.lengths.append(row.length)
+                    self.example_lengths += self.encoder.trained_lengths(row)
                     self.sides += map(self.encoder.sides, row.examples)
                 self._count(name, index if name == TRAINING else None, row)
                 self.rows[HELD_OUT] += bool(is_held_out)
-                self.examples[HELD_OUT if is_held_out else name] += len(row.examples)
+                self.examples[HELD_OUT if is_held_out else name] += len(self.encoder.trained_lengths(row))
                 yield
         for name, place, index in repeats.leaks():
             self.findings[name, "leaked"].add(place, [], index)
@@ -109,7 +112,7 @@ class Check:
             is_done=is_done,
             rows=self.rows[TRAINING] if is_whole or data.layout == "stream" else self.encoder.size(data.train),
             lengths=self.lengths,
-            example_lengths=[length for length, _ in self.sides],
+            example_lengths=self.example_lengths,
             longest_uncut=self.uncut[TRAINING],
             cut_share=cut / max(self.rows[TRAINING], 1),
             train_examples=self.examples[TRAINING] if is_done and data.train.rows and not self.failure else None,

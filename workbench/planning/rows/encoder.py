@@ -1,6 +1,7 @@
 """Runs in the helper. It reads and tokenizes a split's rows with the script's own code, one piece at a time."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import Any
@@ -15,6 +16,7 @@ from ...recipe.common import IGNORE
 from ...script.execute import load_code
 from ...script.job import Job
 from .conversation_faults import (
+    Exchanges,
     Fault,
     continued_answers,
     control_tokens,
@@ -43,9 +45,9 @@ class Row:
 
 
 class RowEncoder:
-    def __init__(self, job: Job, model: ModelFacts) -> None:
+    def __init__(self, job: Job, model: ModelFacts, *more_points: str) -> None:
         points = ["job.tokenizing.build_tokenizer", "job.tasks.encode", "runtime.readers.rows.convert_records"]
-        points += ["runtime.splits.rows_at_once", "runtime.splits.held_out_rows"]
+        points += ["runtime.splits.rows_at_once", "runtime.splits.held_out_rows", *more_points]
         points += ["runtime.words.encode_words"] * (job.data.layout == "tags")
         self.job, self.code = job, load_code(job, *points, *CHAT_POINTS * job.data.templated)
         self.cfg = self.code.Config()
@@ -145,25 +147,40 @@ class RowEncoder:
         code, cfg, tokenizer = self.code, self.cfg, self.tokenizer
         self.rows_read += 1
         is_test = any(split is test for test in self.job.data.tests.values())
-        try:
+        with self._refusals_named(place):
             (chat,) = code.conversations({name: [value] for name, value in values.items()}, cfg)
             exchanges = code.exchanges(cfg, tokenizer, chat)
-            faults = list(inconsistent_prompts(code, tokenizer, chat, exchanges))
+            faults = self._template_faults(chat, exchanges)
             prompt = code.chat_prompt(tokenizer, chat) if is_test else []
-        except Exception as error:  # A template may raise anything.
-            raise UserError(
-                f"{place}: the chat template refuses this conversation: {gist(error).rstrip('.')}. Change the row, "
-                "or set chat_template to another template's file, or to false for a plain one."
-            ) from None
         stretches = {"stretches": code.token_stretches(tokenizer, list(exchanges.values()))}
         wholes, examples = (_examples(code.encode(stretches, limits, tokenizer)) for limits in (self._uncut, cfg))
-        faults += dropped_text(chat, exchanges, str(tokenizer.chat_template))
-        faults += [*special_tokens_in(chat, self._control_tokens), *continued_answers(chat, exchanges)]
         faults += [fault for pair in zip(wholes, examples, strict=True) for fault in self._cuts(*pair)]
         faults += [("split", "")] * (len(examples) > 1 and self.job.task.labels_per == "input token")
         faults += [("nothing", "")] * (not examples and not is_test)
         length = max((sum(self.sides(whole)) for whole in wholes), default=len(prompt))
         return Row(place, values, examples or [(prompt[-cfg.max_length :], [])] * is_test, length, faults)
+
+    @contextmanager
+    def _refusals_named(self, place: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # A template may raise anything.
+            raise UserError(
+                f"{place}: the chat template refuses this conversation: {gist(error).rstrip('.')}. Change the row, "
+                "or set chat_template to another template's file, or to false for a plain one."
+            ) from None
+
+    def _template_faults(self, chat: dict[str, Any], exchanges: Exchanges) -> list[Fault]:
+        return [
+            *inconsistent_prompts(self.code, self.tokenizer, chat, exchanges),
+            *dropped_text(chat, exchanges, str(self.tokenizer.chat_template)),
+            *special_tokens_in(chat, self._control_tokens),
+            *continued_answers(chat, exchanges),
+        ]
+
+    def trained_lengths(self, row: Row) -> list[int]:
+        """The input tokens of each example, as training counts and batches them."""
+        return [len(ids) for ids, _ in row.examples]
 
     def sides(self, example: Example) -> tuple[int, int]:
         """The tokens of the input, and of an encoder-decoder's target."""

@@ -38,6 +38,15 @@ KINDS = {
         "there is nothing to train on: no text, no answer, or only answers that are not trained. Such rows go unused.",
     ),
     "empty": Kind("Empty answer", "an answer has no text, so the model learns to say nothing there."),
+    "same_answers": Kind(
+        "Same after the cut",
+        "the two answers differ only beyond {limit}, so the pair teaches nothing. Raise max_length to keep it.",
+    ),
+    "later_answers": Kind(
+        "Answers not used",
+        "the chat template rewrites earlier turns between the answers, so only those before the first rewrite are "
+        "compared.",
+    ),
     "duplicate": Kind("Duplicate", "the row is a duplicate of an earlier one. Every copy is kept.", "note"),
     "leaked": Kind(
         "Also scored",

@@ -1,9 +1,9 @@
 """Runs in the helper. It decodes some training rows, with the trained tokens marked."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from itertools import compress, groupby, islice, pairwise
+from itertools import compress, cycle, groupby, islice, pairwise
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from ...recipe.common import IGNORE
 from ...script.job import Job
 from ..probe.facts import ShownExample, ShownRow
 from .encoder import Example, Row, RowEncoder
+from .pairs import encoder_for
 
 
 @dataclass
@@ -31,16 +32,17 @@ _cursor: Cursor | None = None
 def read_page(key: str, job: Job, model: ModelFacts, start: int, count: int) -> list[ShownRow]:
     global _cursor
     if not _cursor or _cursor.key != key:
-        encoder = RowEncoder(job, model)
+        encoder = encoder_for(job, model)
         _cursor = Cursor(key, encoder, encoder.held_out(), encoder.rows(encoder.job.data.train))
     cursor, encoder = _cursor, _cursor.encoder
     if cursor.position != start:
         cursor.rows = encoder.rows(encoder.job.data.train, start)
     cursor.position = -1  # After an error, the rows cannot go on.
+    answers = ("chosen", "rejected") if job.task.takes_pairs else ("",)
     page = [
         ShownRow(
             row.place,
-            [_decoded(encoder, example) for example in row.examples],
+            [replace(_decoded(encoder, one), answer=name) for one, name in zip(row.examples, cycle(answers))],
             job.data.layout != "stream" and bool(cursor.held_out[index]),
             row.faults,
         )

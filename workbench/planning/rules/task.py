@@ -30,6 +30,7 @@ def settle_task(spec: Spec, architecture: Architecture, data: DataFacts) -> dict
         "target": data.target or "",
         "pooling": _pooling(spec, architecture, data),
         "prompt": _prompt(spec, architecture, data),
+        "rejected": data.rejected or spec.rejected,
     }
 
 

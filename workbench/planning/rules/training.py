@@ -9,6 +9,7 @@ from ...spec import Spec
 from ...strategies import STRATEGIES
 from ...tasks import TASKS
 from ..problems import Problem
+from .pairs import pair_problems
 
 NARROWEST_FOR_FP8 = 1536
 
@@ -17,8 +18,12 @@ def settle_training(spec: Spec, data: DataFacts) -> Spec:
     task = TASKS[data.task]
     wants_text = task.labels_per == "target token" or bool(data.tests) or spec.metric in GENERATED_METRICS
     return spec.replace(
-        learning_rate=(5e-5 if spec.tuning == "full" else 3e-4) if spec.learning_rate == "auto" else spec.learning_rate,
+        learning_rate=task.learning_rates[spec.tuning != "full"]
+        if spec.learning_rate == "auto"
+        else spec.learning_rate,
         generate=_has_answers(data) and wants_text if spec.generate == "auto" else spec.generate,
+        # Dropout would set the model apart from its reference, which is scored without.
+        dropout=0.0 if spec.dropout is None and task.takes_pairs else spec.dropout,
         # An adapter alone would be useless, since its random base exists nowhere else.
         merge=spec.merge or (spec.init == "random" and spec.tuning.startswith(ADAPTERS)),
     )
@@ -31,6 +36,7 @@ def _has_answers(data: DataFacts) -> bool:
 def job_problems(spec: Spec, model: ModelFacts, data: DataFacts) -> Iterator[Problem]:
     if spec.generate and not _has_answers(data):
         yield Problem("error", "This data has no answers to generate. Turn generate off.", {"generate": "auto"})
+    yield from pair_problems(spec, data)
     metrics = Job(spec, data).metrics
     if spec.metric not in metrics:
         yield Problem(

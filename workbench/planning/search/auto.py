@@ -7,6 +7,7 @@ from typing import Any
 from ...hardware import Hardware, gib
 from ...models.facts import T5_FAMILY, ModelFacts
 from ...placement import devices_per_node, gpus_used
+from ...script.job import is_causal
 from ...spec import Checkpointing, Spec
 from ...strategies import STRATEGIES
 from .fit import Estimator, Fit
@@ -116,7 +117,7 @@ def checkpointing_choices(estimator: Estimator) -> list[Checkpointing]:
     if not estimator.gpus:
         return [False, True]
     shares: list[Checkpointing] = [False, "25%", "50%", "75%", True]
-    return [*shares, "offload"] if estimator.spec.task == "causal_lm" else shares
+    return [*shares, "offload"] if is_causal(estimator.spec) else shares
 
 
 def _best(fits: list[Fit]) -> Fit:

@@ -66,6 +66,10 @@ class Estimator:
     def share(self) -> int:
         return self.spec.batch_size // self.world
 
+    @property
+    def sequences_per_row(self) -> int:
+        return 1 if self.spec.task == "auto" else TASKS[self.spec.task].sequences_per_row
+
     @cached_property
     def limits(self) -> Shape:
         has_targets = self.spec.task != "auto" and TASKS[self.spec.task].labels_per == "target token"
@@ -81,13 +85,13 @@ class Estimator:
         """A sample of the rows' lengths, if they are packed for a decoder."""
         if not (self.model.packable and self.spec.packing):
             return ()
-        sample = self.tokens and self.tokens.example_lengths
-        return tuple(min(length, self.limits.length) for length in sample or [self.limits.length])
+        sample, limit = self.tokens and self.tokens.example_lengths, self.limits.length * self.sequences_per_row
+        return tuple(min(length, limit) for length in sample or [limit])
 
     @cached_property
     def usual(self) -> Shape:
         if lengths := self.packed_lengths:
-            return Shape(1, round(sum(lengths) / len(lengths)))
+            return Shape(1, round(sum(lengths) / len(lengths) / self.sequences_per_row))
         return self._within_limits(self.tokens.usual if self.tokens else None)
 
     @cached_property
@@ -115,11 +119,12 @@ class Estimator:
             compile=spec.compile is True,
             quantize=spec.quantize,
             optimizer=spec.optimizer,
-            evaluates=bool(spec.validation or spec.validation_share or spec.test),
+            evaluates=bool(spec.validation or spec.validation_share or spec.test) or self.sequences_per_row > 1,
             generated=(self.longest.length + int(spec.max_target_length)) * (spec.generate is True),
             zero_settings=zero if isinstance(zero, dict) else {},
             packing=self.packing if STRATEGIES[strategy].can_pack else None,
             tokens_per_row=tokens_per_row(self.packed_lengths, rows, steps * self.world) if self.packed_lengths else 0,
+            sequences_per_row=self.sequences_per_row,
         )
 
     def estimate(self, setup: Setup) -> Fit:
@@ -135,6 +140,7 @@ class Estimator:
         sharing = max(map(spec.devices.count, spec.devices)) if isinstance(spec.devices, list) else 1
         capacity = min(gpu.memory for gpu in gpus) // sharing if gpus else None
         seconds = step_seconds(self.profile, setup, gpus[0], self.usual) if gpus else None
+        tokens = self.sequences_per_row * self.usual.length + self.usual.target_length
         return Fit(
             setup,
             device,
@@ -144,5 +150,5 @@ class Estimator:
             # A new checkpoint is written before the oldest goes.
             disk(weights, setup, spec.keep_checkpoints + 1, spec.keep_best, saved),
             seconds,
-            seconds and spec.batch_size * (self.usual.length + self.usual.target_length) / seconds,
+            seconds and spec.batch_size * tokens / seconds,
         )

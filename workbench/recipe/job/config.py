@@ -45,6 +45,7 @@ class Config:
 
     batch_size: int = 1
     learning_rate: float = 0.0
+    dpo_beta: float = 0.0
     lr_decay: float = 1.0
     schedule: str = ""
     warmup: float = 0.0

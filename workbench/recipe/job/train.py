@@ -5,6 +5,7 @@ from ..runtime.run import Runtime
 from .model import build_model, register_remote_code
 from .optimizer import build_optimizer, learning_rate, parameter_groups
 from .tasks import encode, evaluate, row_losses
+from .tasks.preference import log_probabilities
 from .tokenizing import build_tokenizer, force_target_language
 from .tuning import build_tuned_model
 
@@ -21,9 +22,12 @@ def train(run: Runtime) -> None:
     model = run.load_model(build_model if chosen.full_tuning else build_tuned_model)
     if chosen.languages:
         force_target_language(model, run.tokenizer)
-    if chosen.task == "causal_lm" and chosen.pretrained and not chosen.full_tuning:
+    if chosen.causal and chosen.pretrained and not chosen.full_tuning:
         run.train_untrained_tokens(examples)
     run.distribute(build_optimizer, parameter_groups(cfg, model))
+    if chosen.pairs:
+        # DPO compares the model with what it was before training. That is scored once, so no second copy is held.
+        run.score_reference(log_probabilities, encode, examples, validation)
 
     # The runtime resumes before the first step, and logs, validates and saves checkpoints between steps.
     for step in run.steps(examples, validation, evaluate):

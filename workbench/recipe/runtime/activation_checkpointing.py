@@ -73,7 +73,7 @@ def checkpoint_activations(model: Model, share: float) -> None:
     blocks: list[Model] = list(find_blocks(model).values())
     for place, block in enumerate(blocks):
         wanted = math.ceil(place * share) < (place + 1) * share  # These blocks lie evenly among the rest.
-        if chosen.task == "causal_lm" or chosen.packed_rows:
+        if chosen.causal or chosen.packed_rows:
             # Some versions of transformers checkpoint inside the compiled `forward`, which then needs a second graph.
             block.gradient_checkpointing = False
             block.forward = partial(checkpointed, block.forward) if wanted else block.forward

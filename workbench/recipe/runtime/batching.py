@@ -4,16 +4,24 @@ import math
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import torch
 from datasets import Dataset
 
+from ..choices import chosen
 from ..common import IGNORE, Batch, Model
 from .bin_packing import deal_rows
 from .signals import heartbeat
 from .strategies.engine import Engine
 
 
+def holds_pairs(column: pa.ChunkedArray) -> bool:
+    return pa.types.is_list(column.type) and pa.types.is_list(column.type.value_type)
+
+
 def lengths_of(column: pa.ChunkedArray) -> np.ndarray:
+    if chosen.pairs and holds_pairs(column):
+        return lengths_of(pc.list_flatten(column)).reshape(-1, 2).sum(1)
     return np.concatenate([chunk.value_lengths().to_numpy() for chunk in column.chunks])
 
 
@@ -57,6 +65,8 @@ def pad_rows(engine: Engine, table: pa.Table, real: int) -> Batch:
         if not pa.types.is_list(column.type) or pa.types.is_floating(column.type.value_type):  # It holds no tokens.
             batch[name] = torch.tensor(column.to_pylist())
             continue
+        if chosen.pairs and holds_pairs(column):
+            column = pc.list_flatten(column)
         lengths = lengths_of(column)
         longest = int(lengths.max())
         room = max(cfg.max_length - longest, 0) if engine.module.training else 0

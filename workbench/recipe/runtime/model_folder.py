@@ -35,7 +35,7 @@ INPUT_SETTINGS = (
 
 def save_whole(engine: TrainingEngine, folder: Path) -> None:
     weights = engine.whole_weights(trained_only=False)
-    if chosen.task == "causal_lm" and not chosen.full_tuning:
+    if chosen.causal and not chosen.full_tuning:
         weights = with_changed_rows(engine.model, weights)
     if engine.fabric.is_global_zero:
         save_in_shards(engine.model, folder, weights, torch.bfloat16 if chosen.adamw_8bit else torch.float32)
@@ -63,7 +63,7 @@ def token_weights(model: Model, tables: dict[str, Tensor], config: Any) -> dict[
 def save_adapter(engine: TrainingEngine, folder: Path) -> None:
     """Every trained weight, under peft's names. peft loads a head, biases and norms along with the adapter."""
     weights = dict(engine.whole_weights(trained_only=True))
-    if chosen.task == "causal_lm":
+    if chosen.causal:
         tables = changed_tables(engine, weights)
     if weights:
         config = copy.copy(engine.model.peft_config["default"])
@@ -76,7 +76,7 @@ def save_adapter(engine: TrainingEngine, folder: Path) -> None:
             config.target_modules = {name for name in adapted if not name.endswith((".experts", ".base_layer"))}
         # DoRA's magnitudes keep the `.weight` that peft drops. peft reads both forms, and transformers only this one.
         weights = {name.replace(".default", ""): value for name, value in weights.items()}
-        if chosen.task == "causal_lm" and tables:
+        if chosen.causal and tables:
             weights |= token_weights(engine.model, tables, config)
         config.inference_mode = True
         config.save_pretrained(folder)
@@ -122,6 +122,8 @@ def save_model(engine: TrainingEngine, tokenizer: Tokenizer, build_base: Callabl
         if chosen.entities:
             inputs["entities"] = True
         inputs["columns"] = list(cfg.dialects["train"]["convert"])
+        if chosen.pairs:
+            inputs["columns"].remove("rejected")
         (folder / "inputs.json").write_text(json.dumps(inputs, indent=2))
         publish(folder)
     engine.fabric.barrier()

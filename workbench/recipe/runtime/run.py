@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import asdict
 from functools import partial
+from itertools import islice
 from typing import Self
 
 import torch
@@ -33,9 +34,11 @@ from .loading import load_weights
 from .lora_products import fuse_lora_products
 from .model_folder import save_model
 from .packed_attention import is_like_planned, pack_below_head, use_packed_attention
-from .sampling import Loader, seed_dropout
+from .readers.rows import read_rows
+from .reference import Reference
+from .sampling import Loader, seed_dropout, shuffled_steps
 from .signals import SAVE, STOP, heartbeat, listen, take_request
-from .splits import read_splits
+from .splits import Encoder, read_splits
 from .step import Step
 from .stopping import require_stop_tokens, stop_as_trained
 from .strategies import Strategy
@@ -79,7 +82,7 @@ class Runtime(Evaluator):
             self.tokenizer = build(self.cfg)
         if len(self.tokenizer) <= len(self.tokenizer.added_tokens_decoder) + 1:  # transformers does not complain.
             raise ValueError("The tokenizer has no vocabulary. Pass --tokenizer with a folder that holds its files.")
-        if chosen.task in ("causal_lm", "seq2seq"):
+        if chosen.writes_text:
             require_stop_tokens(self.cfg, self.tokenizer)
 
     def read_data(self) -> tuple[Dataset, Dataset | None]:
@@ -102,11 +105,11 @@ class Runtime(Evaluator):
             clear_swap(self.cfg, self.fabric)
         self._events.phase("Downloading and loading the model")
         self.model = load_weights(self.cfg, self.fabric, build)
-        if chosen.task == "causal_lm" and chosen.adapter and not chosen.merge:
+        if chosen.causal and chosen.adapter and not chosen.merge:
             self._base_stop = self.model.generation_config.eos_token_id
         return self.model
 
-    if chosen.task == "causal_lm" and chosen.pretrained and not chosen.full_tuning:
+    if chosen.causal and chosen.pretrained and not chosen.full_tuning:
 
         def train_untrained_tokens(self, examples: Dataset) -> None:
             """With a frozen embedding and head, a model could neither read nor write a token that it never learned."""
@@ -150,12 +153,39 @@ class Runtime(Evaluator):
         if chosen.cuda_graphs and self.fabric.device.type == "cuda" and self.fabric.world_size == 1:
             model.forward = GraphedForward(model)
 
+    if chosen.pairs:
+
+        def score_reference(
+            self,
+            function: Callable[[Self, Batch], Tensor],
+            encoder: Encoder,
+            examples: Dataset,
+            held_out: Dataset | None,
+        ) -> None:
+            """Keep the function's results for all the pairs that the run will meet, while the model is untrained."""
+            cfg, scorer = self.cfg, partial(self.each_row, function)
+            self._reference = Reference(cfg, self.fabric, self._events)
+            steps = min(math.ceil(len(examples) / cfg.batch_size), cfg.max_steps or len(examples))
+            met = sorted(row for rows in islice(shuffled_steps(cfg, len(examples), 0), steps) for row in rows)
+            self._reference.score("training", examples, met, scorer)
+            splits = [("validation", held_out)]
+            if chosen.test_sets:
+                with self.fabric.rank_zero_first(local=True):
+                    splits += [(name, read_rows(at, cfg.dialects["test"][name])) for name, at in cfg.test.items()]
+            for name, rows in splits:
+                if rows and "rejected" in rows.column_names and (pairs := self.tokenize(rows, encoder)):
+                    self._reference.score(name, pairs, list(range(len(pairs))), scorer)
+
+        def with_reference(self, examples: Dataset) -> Dataset:
+            """The pairs with `reference_chosen` and `reference_rejected`, which `steps` adds to its own."""
+            return self._reference.added_to(examples)
+
     def steps(
         self, examples: Dataset, validation: Dataset | None, scorer: Callable[[Self, Dataset], tuple[Metrics, Columns]]
     ) -> Iterator[Step]:
         """The steps that are left. In fp16, one that overflows comes again at half the loss scale, with its rows."""
         cfg = self.cfg
-        if chosen.task in ("causal_lm", "seq2seq"):
+        if chosen.writes_text:
             stop_as_trained(cfg, self.model, self.tokenizer)
         self._validation, self._score = validation, partial(scorer, self)
         self._steps_per_epoch = math.ceil(len(examples) / cfg.batch_size)
@@ -164,7 +194,7 @@ class Runtime(Evaluator):
         self._start(len(examples))
         self._validate_if_due()  # A stop does not wait for a validation, so a resumed run makes it up.
         self._events.phase("Compiling" if chosen.compiles_anything else "Taking the first step")
-        self._loader = Loader(self._engine, examples, progress.step)
+        self._loader = Loader(self._engine, self.with_reference(examples) if chosen.pairs else examples, progress.step)
         while progress.step < self._total_steps and not progress.reason and not self._stopping:
             seed_dropout(cfg, progress.step + 1, self.fabric.global_rank)
             self._profiler.before(progress.step + 1)
@@ -232,7 +262,7 @@ class Runtime(Evaluator):
                 self._predictions = None
         self._events.phase("Saving the model")
         save_model(self._engine, self.tokenizer, build_base)
-        if chosen.task == "causal_lm" and chosen.adapter and not chosen.merge:  # noqa: SIM102
+        if chosen.causal and chosen.adapter and not chosen.merge:  # noqa: SIM102
             if self.model.generation_config.eos_token_id != self._base_stop:
                 self._events.note(ADAPTER_STOP_NOTE)
         if chosen.keep_best:

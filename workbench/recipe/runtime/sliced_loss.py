@@ -91,6 +91,8 @@ class SlicedLoss(torch.autograd.Function):
         ctx.run, ctx.wanted = partial(through_head, score, labels, changed), list(ctx.needs_input_grad[3:])
         ctx.save_for_backward(*inputs)
         early = inputs[0].dtype != torch.float16
+        if chosen.pairs:
+            early = early and not any(ctx.wanted[1:3])  # Their tokens are always weighted unequally.
         losses, gradients = ctx.run(inputs, [on and early for on in ctx.wanted])
         ctx.gradients = gradients if early else None
         return losses

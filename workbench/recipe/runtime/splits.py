@@ -10,6 +10,7 @@ from ..choices import chosen
 from ..common import Columns, Tokenizer
 from ..job.config import Config
 from .conversations import encode_conversations
+from .pairs import encode_pairs
 from .readers.rows import read_rows
 from .words import encode_words
 
@@ -48,7 +49,9 @@ def encode_all(cfg: Config, tokenizer: Tokenizer, rows: Dataset, encoder: Encode
     """The settings are part of the key to the cached tokens, so those that differ between attempts are blanked."""
     arguments: dict[str, Any] = {"cfg": replace(cfg, out="", resume=False), "tokenizer": tokenizer}
     options = {"batched": True, "batch_size": rows_at_once(rows), "remove_columns": rows.column_names}
-    if chosen.chat_template:
+    if chosen.chat_template and chosen.pairs:
+        return rows.map(encode_pairs, fn_kwargs=arguments | {"encoder": encoder}, **options)
+    elif chosen.chat_template:
         return rows.map(encode_conversations, fn_kwargs=arguments | {"encoder": encoder}, **options)
     elif chosen.layout == "tags":
         return rows.map(encode_words, fn_kwargs=arguments | {"encoder": encoder}, **options)

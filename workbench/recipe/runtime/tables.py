@@ -26,6 +26,6 @@ def beside_inputs(inputs: dict[str, list[Any]], predictions: dict[str, list[Any]
     """Running text is scored in blocks, which do not line up with its lines."""
     if chosen.layout == "tags":
         inputs = {name: list(map(json.loads, cells)) for name, cells in inputs.items()}
-    aligned = len(next(iter(inputs.values()))) == len(next(iter(predictions.values())))
+    aligned = len(next(iter(inputs.values()))) == len(next(iter(predictions.values()), []))
     renamed = {f"input_{name}" if name in predictions else name: values for name, values in inputs.items()}
     return renamed | predictions if aligned else predictions

@@ -5,6 +5,7 @@ import torch
 from datasets import Dataset
 from torch import Tensor
 
+from ..choices import chosen
 from ..common import Model, Tokenizer
 from ..job.config import Config
 from .checkpoints.state import whole_checkpoints
@@ -23,6 +24,8 @@ def tokens_in_use(examples: Dataset) -> tuple[set[int], set[int]]:
     read, written = set[int](), set[int]()
     for batch in examples.with_format("arrow").iter(1024):
         inputs, labels = (batch[name].combine_chunks() for name in ("input_ids", "labels"))
+        if chosen.pairs:
+            inputs, labels = inputs.flatten(), labels.flatten()
         last = inputs.value_lengths().to_numpy().cumsum() - 1
         read.update(np.unique(np.delete(inputs.flatten().to_numpy(), last)).tolist())
         written.update(labels.flatten().unique().to_pylist())

@@ -56,6 +56,8 @@ class FlopCounter:
 
     def __call__(self, batch: Batch) -> tuple[float, float, float]:
         """A micro-batch's tokens, its tokens with padding, and its FLOPs."""
+        if chosen.pairs:
+            batch = batch | {"real": batch["real"].repeat_interleave(2)}
         inputs = outputs = (batch["attention_mask"].sum(1) * batch["real"]).double()
         tokens, padded = inputs.sum(), batch["input_ids"].numel()
         if self.decoders and batch["labels"].ndim == 2 and not batch["labels"].is_floating_point():
