@@ -136,6 +136,9 @@ def test_the_user_chooses_among_the_columns(write, facts, refusal):
     assert "line 7, column 'labels': for 'bug', '2'" in refusal(
         write("b.csv", flags() + "5,A b,0,2,0\n"), label_columns=NAMES
     )
+    assert "line 22, column 'labels': for 'bug', 'N/A'" in refusal(
+        write("d.csv", flags() + flags().partition("\n")[2] * 3 + "5,A b,0,N/A,0\n")
+    )
     write("c.csv", "text,label,verified\n" + "".join(f"Ticket {n},{n % 2},{n // 2 % 2}\n" for n in range(8)))
     assert facts("c.csv", "encoder").target == "label"
 

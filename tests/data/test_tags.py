@@ -36,7 +36,7 @@ FILES = {
     "commas.jsonl": [{"sentence": " ".join(words), "label": ",".join(tags)} for words, tags in SENTENCES],
     "lists.csv": pd.DataFrame(RECORDS).to_csv(),
     "tabs.tsv": conll(),
-    "header.tsv": "word\ttag\n" + conll(),
+    "header.tsv": "# Exported in May\nword\ttag\n" + conll(),
     "windows.txt": "\ufeff" + conll(gap="\t\n \n").replace("\n", "\r\n"),
     "utf16.txt": conll("{word}  {tag} ").encode("utf-16"),
     "conll2003.txt": "-DOCSTART- -X- -X- O\n\n" + conll("{word} NN B-NP {tag}"),
@@ -76,6 +76,17 @@ def test_parts_of_speech(write, facts, values):
     write("b.tsv", "In\tADP\ndem\tDET\nZug\tNOUN\n\n" * 4)
     assert values(facts("b.tsv").train) == [sentence] * 4
     assert facts("b.tsv", task="classification", header=False).train.rows == 12
+
+
+def test_a_title_shows_as_an_odd_tag(write, facts):
+    assert "line 1: the tag 'report'" in facts(write("a.txt", "Ferry report\n\n" + conll())).warnings[0]
+
+
+def test_a_table_or_a_poem_with_blank_lines_is_not_taken_for_tagged_words(write, facts):
+    lines = "".join(f"Ticket {n} is here,{n % 2}\n" + "\n" * (n % 4 == 3) for n in range(20))
+    assert facts(write("a.csv", "text,label\n" + lines)).layout == "labels"
+    assert facts(write("b.txt", "Ferries leave\nFerries come\n\n" * 9)).layout == "stream"
+    assert facts(write("c.txt", "word,tag\n" + "In,O\nOslo,B-LOC\n\n" * 9)).train.rows == 9
 
 
 def test_tags_by_number(write, facts, values):

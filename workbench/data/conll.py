@@ -12,13 +12,13 @@ from . import names
 
 HEAD_CHARACTERS = 200_000
 CONLLU_COLUMNS = ["id", "tokens", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc"]
-_ENTITY_TAG = re.compile(r"[BIESLU][-_][\w.$/:-]+")
+ENTITY_TAG = re.compile(r"[BIESLU][-_][\w.$/:-]+")
 _PHRASES = {"B-NP", "I-NP", "B-VP", "I-VP", "B-PP"}
 
 
 def are_entity_tags(tags: Collection[str]) -> bool:
     """Whether these are tags such as O, B-LOC and I-LOC, or mostly O with tags such as LOC."""
-    outside, inside = sum(tag == "O" for tag in tags), sum(bool(_ENTITY_TAG.fullmatch(tag)) for tag in tags)
+    outside, inside = sum(tag == "O" for tag in tags), sum(bool(ENTITY_TAG.fullmatch(tag)) for tag in tags)
     is_plain = len(tags) > outside > len(tags) / 2 and all(tag == "O" or len(tag) > 2 for tag in tags)
     return is_plain or (outside > 0 and inside > 0 and outside + inside >= 0.9 * len(tags))
 
@@ -29,11 +29,10 @@ def sniff_conll(name: str, head: str, settings: Spec, has_words: bool | None) ->
     skip = 0 if settings.skip_rows == "auto" else settings.skip_rows
     widths = Counter(len(conll_cells(line)) for line in lines[skip:] if line.strip() and not line.startswith("#"))
     width = max(widths, key=widths.__getitem__, default=1)
-    first = conll_cells(lines[skip]) if skip < len(lines) else []
-    has_header = (
-        len(first) == width and names.names_words_and_tags(first) if settings.header == "auto" else settings.header
-    )
-    skip += has_header
+    start = next((index for index in range(skip, len(lines)) if lines[index].strip()[:1] not in ("", "#")), skip)
+    first = conll_cells("".join(lines[start : start + 1]))
+    if (len(first) == width and names.names_words_and_tags(first)) if settings.header == "auto" else settings.header:
+        skip = start + 1
     sentences = [list(sentence.values()) for sentence in conll_sentences(lines, width, skip)]
     rows = [cells for sentence in sentences for cells in sentence]
     columns = list(zip(*(cells for cells in rows if len(cells) == width), strict=True))
@@ -58,13 +57,15 @@ def _looks_like_conll(
         return False
     if len(columns) == 1:
         return bool(has_words) and sum("," in cell or ";" in cell for cell in columns[0]) < regular / 2
-    return len(set(columns[-1])) <= min(regular / 2, 500) and (bool(has_words) or _are_symbols(columns[-1], sentences))
+    return len(set(columns[-1])) <= min(regular / 2, 500) and (bool(has_words) or _are_symbols(columns, sentences))
 
 
-def _are_symbols(tags: Sequence[str], sentences: list[list[list[str]]]) -> bool:
-    """Whether these look like parts of speech or tags by number, and not like the ends of a poem's lines."""
+def _are_symbols(columns: Sequence[Sequence[str]], sentences: list[list[list[str]]]) -> bool:
+    """Whether these are words with parts of speech or tags by number, and not a poem or a table with a stray blank."""
     vary = sum(len({cells[-1] for cells in sentence}) > 1 for sentence in sentences) > len(sentences) / 2
-    return vary and all(tag == tag.upper() for tag in tags)
+    are_words = sum(word.isalpha() for word in columns[0]) > len(columns[0]) / 2
+    are_tags = all(re.fullmatch(r"[A-Z\d][A-Z\d$_+-]*|[\W_]+|-[A-Z]+-", tag) for tag in columns[-1])
+    return vary and are_words and are_tags and len(columns) < 5 and len(sentences) > max(2, len(columns[0]) / 100)
 
 
 def _column_names(sentences: list[list[list[str]]], columns: Sequence[Sequence[str]]) -> list[str]:

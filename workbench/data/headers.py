@@ -60,7 +60,7 @@ def _table_start(rows: Rows, wanted: frozenset[str]) -> int:
     top = [cells for _, cells in rows[:MAX_TITLE_ROWS]]
     for index, cells in enumerate(top):
         known = sum(is_known(cell) or normalized(cell) in wanted for cell in cells)
-        mostly_names = known >= 2 or (known == 1 and index == 0)
+        mostly_names = known >= 2 or names_words_and_tags(cells) or (known == 1 and index == 0)
         if mostly_names and filled[index] >= min(usual, 2) and not any(map(is_numeral, cells)):
             return index
     start = next((index for index in range(len(top)) if filled[index] >= usual), 0)

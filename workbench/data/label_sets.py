@@ -152,13 +152,14 @@ def _made_up_name(source: Source) -> str:
 
 
 def _flag_columns(source: Source, given: list[str]) -> list[str]:
-    """A column that is blank in most rows counts only beside others, as where a sheet has just its ones filled in."""
-    filled = {}
+    """Beside two clear ones, a column counts that is mostly blank, or that has a stray value for the check to name."""
+    flags, clear = [], 0
     for column, keys in source.columns.items():
-        values = filled_values(source, column)
-        is_binary = all(not isinstance(value, list | dict | bytes) for value in values) and all(
-            as_label(value).lower() in YES + NO for value in values
-        )
-        if values and is_binary and 0 not in keys and not names.is_metadata(column) and column not in given:
-            filled[column] = len(values)
-    return list(filled) if sum(count * 10 >= len(source.sample) for count in filled.values()) > 1 else []
+        if 0 not in keys and not names.is_metadata(column) and column not in given:
+            values = filled_values(source, column)
+            binary = sum(
+                isinstance(value, str | int | float) and as_label(value).lower() in YES + NO for value in values
+            )
+            flags += [column] if binary > 0.9 * len(values) else []
+            clear += binary == len(values) and binary * 10 >= len(source.sample)
+    return flags if clear > 1 else []

@@ -44,7 +44,9 @@ def _scan(source: Source, dialect_json: str, target: str | None, limit: int | No
         except UnicodeError:
             raise UserError(f"{place}: the row contains an unpaired Unicode surrogate. Fix that row.") from None
         except ValueError as error:
-            fix = ", or set label_names" if "has no name" in str(error) else ""
+            fix = ", or set label_names" * ("has no name" in str(error)) + ", or set label_columns" * (
+                "columns" in options
+            )
             raise UserError(f"{error}. Fix that row{fix}.") from None
         if sum(map(len, row.values())) > limits.ROW_CHARACTERS:
             raise limits.row_too_long(place)
@@ -57,7 +59,7 @@ def _scan(source: Source, dialect_json: str, target: str | None, limit: int | No
                 _check_size(place, target, own, len(labels))
             if any(is_empty(value := follow_keys(record, keys)) and value not in ([], "[]") for keys in cells):
                 result.blank_cells.add(place)
-        if not any(json.loads(text) if is_json else text.strip() for text in row.values()):
+        if not any(("".join(json.loads(text)) if is_json else text).strip() for text in row.values()):
             result.blank.add(place)
         result.rows += 1
     return result

@@ -5,6 +5,7 @@ import re
 from ..errors import UserError
 from .choice import Choice
 from .columns import find_column, no_such_column, with_whole_lists
+from .conll import ENTITY_TAG
 from .facts import Split
 from .joined_labels import SEPARATORS
 from .list_labels import ListReading, sampled_labels
@@ -110,8 +111,9 @@ class ListSplits:
                 f"{source.name}: the tags are numbers, so entities cannot be scored. Set label_names to their names "
                 "in order, such as O, B-PER and I-PER."
             )
-        if self.choice.layout == "label_sets":
-            shared.warnings += _label_set_warnings(source, scanned)
+        shared.warnings += (
+            _tag_warnings(scanned) if self.choice.layout == "tags" else _label_set_warnings(source, scanned)
+        )
 
     def _check_labelled(self, source: Source, role: Role, scanned: ListScan) -> None:
         places = scanned.targets.label_places
@@ -135,6 +137,16 @@ class ListSplits:
                 f"{blank}: {self.target!r} is empty, which is read as having none of the labels. "
                 "If such rows are unlabelled, remove them."
             )
+
+
+def _tag_warnings(scanned: ListScan) -> list[str]:
+    """A title above the words, or a zero for an O, shows as a tag outside the scheme of the others."""
+    places = scanned.targets.label_places
+    odd = [tag for tag in places if tag != "O" and not ENTITY_TAG.fullmatch(tag)]
+    is_scheme = "O" in places and len(odd) * 2 < len(places) - 1
+    return [
+        f"{places[tag]}: the tag {tag!r} has no prefix such as B-, as the others do." for tag in odd[:5] if is_scheme
+    ]
 
 
 def _label_set_warnings(source: Source, scanned: ListScan) -> list[str]:

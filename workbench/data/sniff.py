@@ -1,5 +1,6 @@
 """Detects the format of a split's files. The result is a dialect: the options that the script's reader needs."""
 
+import re
 import zipfile
 from collections import deque
 from contextlib import suppress
@@ -13,7 +14,7 @@ from ..recipe.runtime.readers.files import open_files
 from ..recipe.runtime.readers.formats import data_suffix, format_of
 from ..spec import Spec
 from . import limits
-from .conll import sniff_conll
+from .conll import are_entity_tags, sniff_conll
 from .delimited import HEAD_LINES, looks_delimited, sniff_delimited
 from .encodings import sniff_encoding
 from .json_files import sniff_json, starts_as_json
@@ -130,4 +131,5 @@ def _text_format(name: str, head: str, settings: Spec, wanted: frozenset[str]) -
         return "json"
     if by_name == "csv" or settings.separator != "auto" or looks_delimited(head.split("\n")[:HEAD_LINES], wanted):
         return "csv"
-    return "text"
+    tags = [re.sub(r"^\S+[,;]", "", line) for line in head[:10_000].splitlines() if re.fullmatch(r"\S+[,;]\S+", line)]
+    return "csv" if len(tags) > head.count("\n", 0, 10_000) / 2 and are_entity_tags(tags) else "text"

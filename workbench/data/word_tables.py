@@ -22,7 +22,7 @@ def sniff_word_table(name: str, dialect: Dialect, has_words: bool | None) -> Dia
         ids = [
             column
             for column, cells in columns.items()
-            if _SENTENCE_ID.fullmatch(names.squeezed(column)) and len(set(cells)) <= len(cells) / 2
+            if _SENTENCE_ID.fullmatch(names.squeezed(column)) and any(cells) and len(set(cells)) <= len(cells) / 2
         ]
         others = {column: cells for column, cells in columns.items() if column not in ids}
         if not others or any(sum(" " in cell for cell in cells) > len(cells) / 10 for cells in others.values()):
