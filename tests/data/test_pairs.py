@@ -83,6 +83,7 @@ def test_the_user_names_the_answers(write, facts, rows, refusal):
     assert "no column 'z'" in refusal("a.jsonl", target="x", rejected="z")
     assert "rejected has no effect" in facts("a.jsonl", task="causal_lm", target="x", rejected="y").warnings[0]
     write("b.jsonl", [PLAIN] * 3)
+    assert "Set task = preference" in refusal("b.jsonl", task="multi_label")
     assert "Rename it" in refusal("b.jsonl", target="rejected", rejected="chosen")
     assert "cannot be the text or the target" in refusal("b.jsonl", text="prompt", target="rejected")
 

@@ -109,8 +109,8 @@ def test_tags_by_number(write, facts, values):
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("a.jsonl", [*RECORDS, {"tokens": ["A", "b"], "ner_tags": ["O"]}], "line 7, column 'ner_tags': there are 2"),
-        ("a.jsonl", [*NUMBERED[:3], {"tokens": ["A", "b"], "labels": [0]}], "line 4, column 'labels': there are 2"),
+        ("a.jsonl", [*RECORDS, {"tokens": ["A", "b"], "ner_tags": ["O"]}], "line 7, column 'ner_tags': the words"),
+        ("a.jsonl", [*NUMBERED[:3], {"tokens": ["A", "b"], "labels": [0]}], "line 4, column 'labels': the words"),
         ("a.jsonl", [*RECORDS, {"tokens": ["A", None], "ner_tags": ["O", "O"]}], "line 7, column 'tokens'"),
         ("a.jsonl", [*NUMBERED, {"tokens": ["A"], "labels": [-100]}], "line 7: the label -100"),
         ("a.txt", conll().replace("York\tI-LOC", "York", 1), "line 4: the file has 2 columns, this line 1"),
@@ -124,7 +124,8 @@ def test_bad_tags_are_refused_with_their_line(name, content, message, write, ref
 
 def test_another_task_is_refused_unless_it_has_its_own_target(write, facts, refusal):
     for name in ("tabs.tsv", "lists.jsonl"):
-        assert "task = token_classification" in refusal(write(name, FILES[name]), task="classification")
+        for task in ("classification", "multi_label"):
+            assert "task = token_classification" in refusal(write(name, FILES[name]), task=task)
     assert facts("tabs.tsv", file_format="text").layout == "stream"
     write("a.jsonl", [record | {"intent": f"intent {index % 2}"} for index, record in enumerate(FILES["joined.jsonl"])])
     assert facts("a.jsonl", "encoder", target="intent").layout == "labels"

@@ -55,12 +55,13 @@ def keys_of(source: Source, columns: list[str]) -> dict[str, Keys]:
 
 def _choose(train: Source, spec: Spec, kind: Kind, has_template: bool, in_prompt: list[str]) -> Choice:
     given = list(dict.fromkeys([*spec.text, *in_prompt]))
-    if asks_for_label_sets(spec):
-        return _label_sets(train, spec, kind, in_prompt, find_label_sets(train, spec, kind, given))
     if tagged := find_tags(train, spec):
         return _tags(with_whole_lists(train), spec, kind, *tagged)
     check_message_rows(train, spec)
-    if pairs := find_pairs(train, spec, kind, given):
+    pairs = find_pairs(train, spec, kind, given)
+    if asks_for_label_sets(spec) and not (pairs and pairs.rejected):
+        return _label_sets(train, spec, kind, in_prompt, find_label_sets(train, spec, kind, given))
+    if pairs:
         spec, given = pairs.spec, list(dict.fromkeys([*pairs.spec.text, *in_prompt]))
     elif spec.target and (label_sets := find_label_columns(train, spec, spec.target)):
         return _label_sets(train, spec, kind, in_prompt, label_sets)

@@ -12,7 +12,7 @@ from . import names
 
 HEAD_CHARACTERS = 200_000
 CONLLU_COLUMNS = ["id", "tokens", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc"]
-ENTITY_TAG = re.compile(r"[BIESLU][-_][\w.$/:-]+")
+ENTITY_TAG = re.compile(r"[BIESLUM][-_][\w.$/:-]+")
 _PHRASES = {"B-NP", "I-NP", "B-VP", "I-VP", "B-PP"}
 
 

@@ -17,7 +17,6 @@ from .proposal import propose_columns
 from .scan import Reading, scan
 from .source import Source
 from .statistics import column_stats
-from .unsupported import check_spans
 
 _LABEL_NAMES = [*names.LABEL_LIST_NAMES, *names.CLASS_NAMES]
 
@@ -37,7 +36,6 @@ def asks_for_label_sets(spec: Spec) -> bool:
 
 def find_label_sets(source: Source, spec: Spec, kind: Kind, given: list[str]) -> LabelSets:
     """For a job that asks for them, so that even a column with one label in each row will do."""
-    check_spans(source, spec)
     made_up = _made_up_name(source)
     if spec.label_columns:
         if spec.target and spec.target != made_up:

@@ -104,7 +104,7 @@ def _answer_columns(source: Source, spec: Spec, is_asked: bool) -> tuple[str | N
     texts = {
         column: [names.squeezed(key) for key in keys if isinstance(key, str)]
         for column, keys in source.columns.items()
-        if not _is_number_or_flag(source, column)
+        if (is_asked and names.normalized(column) in ("chosen", REJECTED)) or not _is_number_or_flag(source, column)
     }
 
     def named(pattern: re.Pattern[str]) -> list[str]:
@@ -166,7 +166,8 @@ def _includes_prompt(source: Source, spec: Spec, given: list[str], chosen: str, 
     answers = zip(sample_values(source, keys), sample_values(source, column_keys(source, worse[0])), strict=True)
     share_starts = sum(len(commonprefix(list(map(str, pair)))) >= 20 for pair in answers) > 0.9 * len(source.sample)  # noqa: RUF071
     stats = [column_stats(source, name) for name in others if not names.is_metadata(name)]
-    has_prompt = any(column.is_chat or (column.is_free_text and column.length > 12) for column in stats)
+    shortest = 0 if spec.target and not share_starts else 12  # A shorter text is more likely a category.
+    has_prompt = any(column.is_chat or (column.is_free_text and column.length > shortest) for column in stats)
     return not (has_prompt or any(map(names.context_kind, taken))) or (share_starts and not spec.target)
 
 

@@ -47,7 +47,7 @@ def find_tags(source: Source, spec: Spec) -> tuple[str, str] | None:
             f"{source.name} has no column of words with a column of their tags. Set text and target to those, among: "
             f"{', '.join(list(whole.columns)[:30])}. For a file with a word on each line, set file_format = conll."
         )
-    lengths = list(map(len, items.get(words, [])))
+    lengths = [max(map(len, row)) for row in zip(items.get(words, []), items.get(tags, []), strict=False)]
     if sum(length == 1 for length in lengths) > 0.9 * len(lengths):
         raise UserError(
             f"{source.name} has a tag for each word, but nothing shows which words make a sentence. Save it in the "

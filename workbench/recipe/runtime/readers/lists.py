@@ -10,7 +10,8 @@ from typing import Any
 from .values import as_label, as_optional, as_text, follow_keys
 
 LIST_ITEM = r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|-?\d+\.?\d*|True|False"""
-YES, NO = ("1", "true", "yes", "y", "x"), ("0", "false", "no", "n", "")
+YES = ("1", "true", "yes", "y", "x")
+NO = ("0", "false", "no", "n", "")
 
 
 def listed_items(value: Any) -> list[Any] | None:
@@ -96,7 +97,7 @@ def as_tags(record: dict[str, Any], words: list[Any], tags: list[Any], names: Se
     count, value = len(split_items(follow_keys(record, words), None)), follow_keys(record, tags)
     items = split_items(value, "," if isinstance(value, str) and re.match(r"\s*[^\s,]+,", value) else None)
     if len(items) != count:
-        raise ValueError(f"there are {count} words, but {len(items)} tags")
+        raise ValueError(f"the words number {count}, but the tags {len(items)}")
     if not all(labels := [label_name(item, names) for item in items]):
         raise ValueError(f"word {labels.index('') + 1} has no tag")
     return json.dumps(labels, ensure_ascii=False)
