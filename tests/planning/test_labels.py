@@ -82,7 +82,6 @@ def test_words_have_the_tokens_of_running_text_and_pieces_lose_none(make):
         ("token_classification", {"O": 99, "B-a": 1}, {}, "scored whole", {}),
         ("token_classification", {"O": 99, "B-a": 1}, {"pooling": "cls"}, "no effect", {"pooling": "auto"}),
         ("token_classification", {"0": 99, "B-a": 1}, {}, "no prefix", {}),
-        ("token_classification", {"0": 9, "1": 9}, {}, "numbers with no names", {}),
         ("token_classification", {"N": 9, "O": 5, "S": 1}, {}, "mark no entities", {}),
     ],
 )
@@ -122,8 +121,9 @@ def test_a_head_of_another_kind_is_replaced_or_named(task, head, kept, said):
         ({}, None, list("bb"), "predicts 'b' for all 2 rows"),
         ({"layout": "label_sets"}, ['["a"]', '["b"]'], [[], []], "predicts no label for all 2 rows"),
         ({"layout": "label_sets"}, ['["a"]', '["a"]', '["b"]'], [["a"], ["b"], []], "micro F1 is 0.400, against 0.667"),
-        ({"layout": "tags", "entities": True}, ['["O", "B-a"]'], [["O", "O"]], "predicts no entity for all 2 words"),
-        ({"layout": "tags", "entities": True}, ['["O", "O", "B-a"]'], [["O", "B-a", "B-a"]], None),
+        ({"layout": "tags", "entities": True}, ['["O", "B-a"]'], [["O", "O"]], "predicts 'O' for all 2 words"),
+        ({"layout": "tags", "entities": True}, ['["O", "O", "B-a"]'], [["O", "B-a", "B-a"]], "answer, 'O'"),
+        ({"layout": "tags", "class_weights": True}, ['["O", "O", "B-a"]'], [["O", "B-a", "B-a"]], None),
     ],
 )
 def test_predictions_that_a_constant_would_match_get_a_note(choices, truth, predicted, said):

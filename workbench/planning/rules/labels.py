@@ -71,11 +71,7 @@ def _tags(job: Job, kind: Kind) -> Iterator[Problem]:
         yield Problem("note", message)
     if not job.entities:
         scored = "each word is scored on its own, and f1, precision and recall are macro averages over the tags"
-        if all(tag.lstrip("-").isdecimal() for tag in tags):
-            message = f"The tags are numbers with no names, so {scored}."
-            yield Problem("warning", f"{message} To score whole entities, write the tags as names, such as B-PER.")
-        else:
-            yield Problem("note", f"The tags mark no entities, as B-PER and I-PER would, so {scored}.")
+        yield Problem("note", f"The tags mark no entities, as B-PER and I-PER would, so {scored}.")
         return
     inside = [tag for tag in tags if split_tag(tag)[0] != "O"]
     kinds = listed(dict.fromkeys(repr(split_tag(tag)[1]) for tag in inside))

@@ -10,7 +10,7 @@ from ..choices import chosen
 from ..common import Columns
 from ..job.config import Config
 
-if chosen.class_weights:
+if chosen.class_weights or chosen.entities:
     NO_SKILL_ADVICE = "Train for longer, or try another learning_rate."
 else:
     NO_SKILL_ADVICE = 'Train for longer, try another learning_rate, or set class_weights = "balanced".'
@@ -29,14 +29,12 @@ def as_answers(cells: list[Any]) -> list[frozenset[str]]:
         lists = [json.loads(cell) if isinstance(cell, str) else cell for cell in cells]
         if chosen.layout == "label_sets":
             return list(map(frozenset, lists))
-        elif chosen.entities:
-            return [frozenset({tag} - {"O", "o"}) for tags in lists for tag in tags]
         else:
             return [frozenset([tag]) for tags in lists for tag in tags]
 
 
 def answer_in_words(answer: frozenset[str]) -> str:
-    return " and ".join(map(repr, sorted(answer))) or ("no entity" if chosen.entities else "no label")
+    return " and ".join(map(repr, sorted(answer))) or "no label"
 
 
 def lack_of_skill(cfg: Config, split: str, rows: Dataset, predictions: Columns) -> str | None:
@@ -53,14 +51,14 @@ def lack_of_skill(cfg: Config, split: str, rows: Dataset, predictions: Columns) 
         return None
     counts = Counter(truth)
     (commonest, _), *_ = counts.most_common()
-    if chosen.class_weights and chosen.layout == "labels":
+    if chosen.class_weights and chosen.layout != "label_sets":
         # Class weights give up some accuracy on purpose, so each class counts equally here too.
         recalls = sum(1 / counts[true] for answer, true in zip(answers, truth, strict=True) if answer == true)
         name, own, constant = "balanced accuracy", recalls / len(counts), 1 / len(counts)
     else:
-        name = "micro F1" if chosen.layout == "label_sets" or chosen.entities else "accuracy"
+        name = "micro F1" if chosen.layout == "label_sets" else "accuracy"
         own, constant = overlap(answers, truth), overlap([commonest] * len(truth), truth)
     if own > constant + 1e-9:
         return None
-    said = f"On the {split} set the model does no better than always predicting {answer_in_words(commonest)}"
-    return f"{said}, the majority: its {name} is {own:.3f}, against {constant:.3f}. {NO_SKILL_ADVICE}"
+    said = f"On the {split} set the model does no better than the majority answer, {answer_in_words(commonest)}"
+    return f"{said}: its {name} is {own:.3f}, against {constant:.3f}. {NO_SKILL_ADVICE}"

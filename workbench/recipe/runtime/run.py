@@ -268,8 +268,10 @@ class Runtime(Evaluator):
         if chosen.keep_best:
             discard_best(self._engine)
         if chosen.classes and self._validation and not self._stopping:
-            predictions = self._predictions or self._score(self._validation)[1]
-            if note := lack_of_skill(self.cfg, "validation", self._validation, predictions):
+            if self._predictions is None:
+                self._events.phase("Validating")
+                self._predictions = self._score(self._validation)[1]
+            if note := lack_of_skill(self.cfg, "validation", self._validation, self._predictions):
                 self._events.note(note)
         if chosen.test_sets and not self._stopping:
             score_test_sets(self.cfg, self.fabric, self._events, self._score)
