@@ -1,4 +1,5 @@
 import json
+from functools import cache
 from pathlib import Path
 
 import datasets
@@ -6,11 +7,21 @@ import pytest
 
 from workbench.data.describe import describe
 from workbench.errors import UserError
-from workbench.recipe.runtime.readers.rows import convert_records
+from workbench.recipe.choices import Choices
+from workbench.script.assemble import Assembly
 from workbench.spec import Spec
 
 JSON_CONVERTERS = ("chat", "user_turn", "assistant_turn", "history", "tools")
 JSON_CONVERTERS += ("label_set", "label_vector", "label_columns", "words", "words_or_text", "tags")
+
+
+@cache
+def assembled_reader(reader, converters):
+    """`convert_records` with only the definitions that a script would get."""
+    choices, code = Choices(readers=(reader,), converters=converters), {}
+    text = Assembly(choices, ["runtime.readers.rows.convert_records"], {}, annotated=False).text()
+    exec(text, code)  # noqa: S102
+    return code["convert_records"]
 
 
 @pytest.fixture(autouse=True)
@@ -51,6 +62,7 @@ def rows():
     def rows(split):
         dialect = json.loads(json.dumps(split.dialect))
         is_plain = {name: kind not in JSON_CONVERTERS for name, kind in dialect["convert"].items()}
+        convert_records = assembled_reader(dialect["reader"], tuple(sorted(set(dialect["convert"].values()))))
         rows = [row for _, row in convert_records(split.location, dialect)]
         assert len(rows) == split.rows
         return [{name: text if is_plain[name] else json.loads(text) for name, text in row.items()} for row in rows]
