@@ -29,7 +29,9 @@ Cases = dict[str, Callable[["Case"], None]]
 def new_parser(description: str | None) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
     add = parser.add_argument
-    add("--data", type=lambda text: Path(text).resolve(), help="holds tinyshakespeare/, alpaca/ and pawsx/")
+    add(
+        "--data", type=lambda text: Path(text).resolve(), help="holds tinyshakespeare/, alpaca/, preference/ and pawsx/"
+    )
     add("--tokenizer", type=name_or_path, default="HuggingFaceTB/SmolLM2-135M-Instruct", help="for alpaca")
     add("--models", type=Path, default=Path(tempfile.gettempdir(), "random-models"), help="keeps the random weights")
     add("--small", action="store_true", help="shrink everything, to try this command on a CPU")

@@ -13,7 +13,6 @@ import json
 import statistics
 import tempfile
 import threading
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -26,7 +25,6 @@ from trials import Probe, run_trial
 
 from workbench import plan
 from workbench.hardware import GIB
-from workbench.planning.probe import helper
 from workbench.spec import with_settings
 
 MEASURED = Path(__file__).with_name("memory_h100.json")
@@ -56,16 +54,9 @@ def measure(options: argparse.Namespace, row: Row, case: Case) -> None:
     case.report(line, planned=trial.planned, measured=trial.memory, seconds=trial.counted[-1]["after"])
 
 
-def predict(row: Row, folder: Path, whole_logits: bool = False) -> Peaks:
-    """A measurement marked `whole_logits` is of padded rows and an unsliced loss, as a model such as BART has them."""
-    spec = spec_of(row, folder).replace(gpu="H100")
-    planned = plan(spec.replace(packing=False) if whole_logits else spec)
-    fit = planned.fit
-    assert fit and planned.job and planned.estimator
-    if whole_logits:
-        job = replace(planned.job, logit_transform=None)
-        profile = helper.call("workbench.planning.probe.inspection:profile", job, "flash")
-        fit = replace(planned.estimator, profile=profile).estimate(fit.setup)
+def predict(row: Row, folder: Path) -> Peaks:
+    fit = plan(spec_of(row, folder).replace(gpu="H100")).fit
+    assert fit
     return {"allocated": fit.device.peak, "held": fit.device.needed, "host": fit.host.peak}
 
 
@@ -77,11 +68,10 @@ def print_table(title: str, rows: list[Row], measured: dict[str, Peaks], folder:
     errors = []
     for row in (row for row in rows if name_of(row) in measured):
         seen = measured[name_of(row)]
-        predicted = predict(row, folder, whole_logits := bool(seen.get("whole_logits")))
+        predicted = predict(row, folder)
         pairs = {key: f"{predicted[key] / GIB:.2f} / {seen[key] / GIB:.2f}" if key in seen else "" for key in predicted}
         errors.append(predicted["allocated"] / seen["allocated"] - 1)
-        name = name_of(row).replace(" |", " † |", whole_logits)
-        print(f"| {name} | {pairs['allocated']} | {errors[-1]:+.1%} | {pairs['held']} | {pairs['host']} |")
+        print(f"| {name_of(row)} | {pairs['allocated']} | {errors[-1]:+.1%} | {pairs['held']} | {pairs['host']} |")
     sizes = list(map(abs, errors))
     summary = f" Median error {statistics.median(sizes):.1%}, worst {max(sizes):.1%}." if sizes else ""
     print(f"\n{len(sizes)} of {len(rows)} measured.{summary}")
@@ -109,8 +99,7 @@ def parse(arguments: list[str] | None = None) -> tuple[argparse.Namespace, Cases
             named, skipped = (
                 any(word == table or word in name for word in words) for words in (options.measure, options.skip)
             )
-            is_measured = name in measured and "whole_logits" not in measured[name]
-            if (named or not (options.measure or is_measured)) and not skipped:
+            if (named or not (options.measure or name in measured)) and not skipped:
                 cases[name] = partial(measure, options, row)
     return options, cases
 

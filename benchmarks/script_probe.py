@@ -4,6 +4,7 @@ import importlib
 import os
 import sys
 import time
+from functools import partialmethod
 from pathlib import Path
 from typing import Any
 
@@ -68,6 +69,18 @@ class Meter:
         return self.peaks | {"held": self.peaks["reserved"] + context + driver, "pinned": pinned}
 
 
+def timed_reference(reference: Any, score: Any, name: str, examples: Any, rows: list[int], scorer: Any) -> None:
+    """A first pass compiles, as the first steps do. It is not kept."""
+    scorer(examples.select(rows))
+    tell("alone")
+    began = time.monotonic()
+    score(reference, name, examples, rows, scorer)
+    seconds = time.monotonic() - began
+    tell("shared")
+    tokens = sum(len(ids) for pair in examples.select(rows)["input_ids"] for ids in pair)
+    tell("event", {"event": "reference", "seconds_per_token": seconds / tokens})
+
+
 def train(script: Path, probe: Probe) -> dict[str, Any]:
     """The script is as it was exported, but for its save and for where random weights are drawn."""
     sys.path.insert(0, str(script.parent))  # torch.compile looks a function's module up by its name.
@@ -85,6 +98,8 @@ def train(script: Path, probe: Probe) -> dict[str, Any]:
     code["EventLog"].emit = emit_and_measure
     if probe.draws_on_device:
         code["Runtime"].load_model = load_on_device
+    if "Reference" in code and probe.timed:
+        code["Reference"].score = partialmethod(timed_reference, code["Reference"].score)
     if probe.before_ampere:
         code["has_flash_attention"] = lambda *_: False
         torch.backends.cuda.enable_flash_sdp(False)

@@ -2,9 +2,9 @@
 
     python benchmarks/speed.py --data FOLDER [WORKLOAD ...] [--peers [PEER ...]] [--small]
 
-FOLDER holds tinyshakespeare/input.txt, alpaca/alpaca_en_demo.json and pawsx/dev-en.tsv. Every run of the script starts
-with an empty compile cache. Runs load and compile side by side as far as memory allows, and all others are paused while
-one is timed. Memory is given as planned/measured, in GiB.
+FOLDER holds tinyshakespeare/input.txt, alpaca/alpaca_en_demo.json, preference/dpo_en_demo.json and pawsx/dev-en.tsv.
+Every run of the script starts with an empty compile cache. Runs load and compile side by side as far as memory allows,
+and all others are paused while one is timed. Memory is given as planned/measured, in GiB.
 
 The peers liger and trl need liger-kernel. TRL_PYTHON and UNSLOTH_PYTHON may name the Python in which each is installed.
 """
@@ -17,7 +17,7 @@ from harness import Case, Cases, chosen_names, name_or_path, new_parser, run_cas
 from random_models import saved_model
 from speed_peers import TUNERS, run_trainer, run_tuner
 from speed_report import report_speed
-from speed_workloads import LLAMA_8B, PAIR_TOKENIZER, Workload, shrunk, tuning_workloads, workloads
+from speed_workloads import ON_DISK, PAIR_TOKENIZER, Workload, shrunk, tuning_workloads, workloads
 from trials import Probe, run_trial
 
 from workbench.spec import with_settings
@@ -26,7 +26,7 @@ from workbench.spec import with_settings
 def run_script(options: argparse.Namespace, name: str, work: Workload, case: Case) -> None:
     spec, checkpoint, saves = work.spec, name in options.checkpoint, name in options.save
     if work.on_disk:
-        spec = spec.replace(model=saved_model(case, "llama-8b", LLAMA_8B, options.small))
+        spec = spec.replace(model=saved_model(case, work.on_disk, ON_DISK[work.on_disk], options.small))
     if spec.tuning == "full" and (checkpoint or saves):
         case.take_disk()
     probe = Probe(
@@ -40,7 +40,7 @@ def parse(arguments: list[str] | None = None) -> tuple[argparse.Namespace, Cases
     parser = new_parser(__doc__)
     add = parser.add_argument
     add("workloads", nargs="*")
-    add("--peers", nargs="*", help="only these: trl, unsloth, or variants of Trainer")
+    add("--peers", nargs="*", help="only these: trl, trl-dpo, unsloth, or variants of Trainer")
     add("--only-peers", action="store_true", help="leave the script out")
     add("--rehearse", action="store_true", help="only see that trl and unsloth run, on a model of two layers")
     add("--peer-rows", nargs="+", type=int, help="these micro-batches, in place of each Trainer's own")

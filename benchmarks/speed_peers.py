@@ -12,13 +12,18 @@ from typing import Any
 
 from harness import Case, gib
 from random_models import saved_model
-from speed_workloads import LLAMA_8B, Workload
+from speed_workloads import ON_DISK, Workload
 from trials import Figures, plan_and_export
 
 from workbench import Spec
 from workbench.hardware import GIB
 
-TUNERS = {"trl": ("trl.trainer.sft_trainer", "peft"), "unsloth": ("unsloth",)}  # And what each imports first.
+# And what each imports first.
+TUNERS = {
+    "trl": ("trl.trainer.sft_trainer", "peft"),
+    "trl-dpo": ("trl.trainer.dpo_trainer", "peft"),
+    "unsloth": ("unsloth",),
+}
 REHEARSAL_LAYERS, REHEARSAL_ROOM = 2, 12 * GIB
 
 
@@ -81,12 +86,13 @@ def save_tokenizer(name: str, folder: Path) -> None:
 def run_tuner(options: argparse.Namespace, work: Workload, peer: str, case: Case) -> None:
     """A model of few layers fills the compile cache first, beside the other cases, since the real one needs the GPU."""
     spec, cache = work.spec, str(case.folder / "cache")
-    environment = {"python": os.environ.get(f"{peer.upper()}_PYTHON", sys.executable), "cache": cache}
+    environment = {"python": os.environ.get(f"{peer.partition('-')[0].upper()}_PYTHON", sys.executable), "cache": cache}
     environment |= {"UNSLOTH_DISABLE_STATISTICS": "1", "PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True"}
     rehearsal = case.worker(*TUNERS[peer], **environment)
-    shallow = saved_model(case, "llama-8b-shallow", LLAMA_8B | {"num_hidden_layers": REHEARSAL_LAYERS}, options.small)
+    name, shape = work.on_disk, ON_DISK[work.on_disk]
+    shallow = saved_model(case, f"{name}-shallow", shape | {"num_hidden_layers": REHEARSAL_LAYERS}, options.small)
     settled, steps = case.harness.once(
-        "rows",
+        f"rows of {spec.train}",
         lambda: case.prepare(
             "speed_peers:rows_of_steps", spec.replace(model=shallow), case.folder / "plain.py", work.steps
         ),
@@ -114,7 +120,7 @@ def run_tuner(options: argparse.Namespace, work: Workload, peer: str, case: Case
     if options.rehearse:
         return
     worker = case.worker(*TUNERS[peer], **environment)
-    model = with_tokenizer(case, saved_model(case, "llama-8b", LLAMA_8B, options.small), settled["tokenizer"])
+    model = with_tokenizer(case, saved_model(case, name, shape, options.small), settled["tokenizer"])
     worker.call("os:getpid", seconds=case.timeout)
     with case.room(case.machine.gpu, 8 * GIB):
         worker.call(

@@ -26,6 +26,7 @@ def report_speed(case: Case, trial: Trial, top_kernels: int) -> None:
     graphs = f"{steps[0]['graphs']} graphs, then {sum(recompiled.values())} more"
     graphs += f" at steps {list(recompiled)}: {steps[-1]['guards'][-1:]}" if recompiled else ""
     lines = [speed, f"{memory_line(trial)}, first step {steps[0]['seconds']:.0f} s, {graphs}"]
+    lines += [f"reference alone: {1 / one['seconds_per_token']:,.0f} tokens/s" for one in trial.of_kind("reference")]
     lines += [launch_line(trial)] if trial.probe.launch else []
     lines += [checkpoint_line(trial)] if trial.probe.checkpoint else []
     lines += [save_line(trial)] if trial.probe.saves else []

@@ -25,6 +25,7 @@ class Setting:
     accumulation_steps: int
     padded: bool = False
     without_xformers: bool = False
+    without_liger: bool = False
 
     def describe(self, rows: int) -> str:
         words = [name.replace("_", "-") for name, value in vars(self).items() if value is True]
@@ -34,6 +35,8 @@ class Setting:
 # None has activation checkpointing, since these rows fit an H100 without it.
 SETTINGS = {
     "trl": [Setting(2), Setting(4), Setting(1), Setting(4, padded=True)],
+    # DPOTrainer cannot do without padding.
+    "trl-dpo": [*(Setting(steps, padded=True) for steps in (4, 2, 8, 1)), Setting(4, padded=True, without_liger=True)],
     "unsloth": [Setting(1), Setting(2), Setting(1, without_xformers=True), Setting(4, padded=True)],
 }
 
@@ -64,11 +67,27 @@ def load_for_unsloth(job: dict[str, Any]) -> Any:
     return FastLanguageModel.get_peft_model(model, job["lora_rank"], LINEAR, job["lora_alpha"])
 
 
+def trainer_classes(task: str) -> tuple[Any, Any]:
+    import trl
+
+    if task != "preference":
+        return trl.SFTConfig, trl.SFTTrainer
+    # It gets the script's own tokens. Its reference is the model with its adapter off.
+    return trl.DPOConfig, type("Tokenized", (trl.DPOTrainer,), {"_prepare_dataset": lambda _, rows, *__: rows})
+
+
+def as_trl_pair(row: dict[str, Any]) -> dict[str, list[int]]:
+    """`input_ids` and `labels` hold both sequences, and serve only for counting."""
+    (chosen, rejected), labels = row["input_ids"], row["labels"]
+    asked = next(place for place, label in enumerate(labels[0]) if label != -100)
+    answers = {"prompt_ids": chosen[:asked], "chosen_ids": chosen[asked:], "rejected_ids": rejected[asked:]}
+    return answers | {"input_ids": chosen + rejected, "labels": labels[0] + labels[1]}
+
+
 def train(model: Any, job: dict[str, Any], setting: Setting, steps: list[Rows]) -> dict[str, Any]:
     """The last step is profiled, if the job asks, and not timed."""
     from datasets import Dataset
     from transformers import AutoTokenizer, TrainerCallback
-    from trl import SFTConfig, SFTTrainer
 
     measured: dict[str, Any] = {"steps": []}
 
@@ -101,14 +120,16 @@ def train(model: Any, job: dict[str, Any], setting: Setting, steps: list[Rows]) 
         model._unsloth_gradient_checkpointing = False  # It overrules the trainer's setting.
     else:
         model.gradient_checkpointing_disable()
-    arguments = SFTConfig(
+    config_class, trainer_class = trainer_classes(job["task"])
+    arguments = config_class(
         output_dir="trainer", per_device_train_batch_size=len(steps[0]) // setting.accumulation_steps,
         gradient_accumulation_steps=setting.accumulation_steps, max_steps=len(steps), bf16=GPU, use_cpu=not GPU,
         learning_rate=job["learning_rate"], gradient_checkpointing=False, optim="adamw_torch_fused",
-        padding_free=not setting.padded, max_length=None, use_liger_kernel=GPU and not attention, save_strategy="no",
-        train_sampling_strategy="sequential", report_to="none", disable_tqdm=True, logging_steps=1000,
+        padding_free=not setting.padded, max_length=None, save_strategy="no",
+        use_liger_kernel=GPU and not (attention or setting.without_liger), train_sampling_strategy="sequential",
+        report_to="none", disable_tqdm=True, logging_steps=1000,
     )  # fmt: skip
-    trainer = SFTTrainer(
+    trainer = trainer_class(
         model=model, args=arguments, train_dataset=Dataset.from_list([row for rows in steps for row in rows]),
         processing_class=AutoTokenizer.from_pretrained(job["tokenizer"]), callbacks=[Meter()],
     )  # fmt: skip
@@ -117,7 +138,8 @@ def train(model: Any, job: dict[str, Any], setting: Setting, steps: list[Rows]) 
     first = steps[0][: arguments.per_device_train_batch_size]
     measured["padding"] = 1 - tokens_in(first) / batch["input_ids"].numel()
     trained = sum(label != -100 for row in first for label in row["labels"])
-    measured["same_labels"] = int((batch["labels"] != -100).sum()) == trained
+    counted = batch["labels"] != -100 if "labels" in batch else batch["completion_mask"]
+    measured["same_labels"] = int(counted.sum()) == trained
     measured["loss"] = trainer.train().training_loss
     return measured
 
@@ -142,7 +164,9 @@ def attempt(model: Any, job: dict[str, Any], setting: Setting, steps: list[Rows]
 
 def measure(peer: str, job: dict[str, Any], steps: list[Rows], warm_up: int) -> None:
     """Each setting gets three steps, of which the first has the most tokens. The fastest then takes the timed ones."""
-    model = {"trl": load_for_trl, "unsloth": load_for_unsloth}[peer](job)
+    model = load_for_unsloth(job) if peer == "unsloth" else load_for_trl(job)
+    if job["task"] == "preference":
+        steps = [list(map(as_trl_pair, rows)) for rows in steps]
     counted, speeds, tried = steps[warm_up:], {}, []
     typical = sorted(counted, key=lambda rows: abs(tokens_in(rows) - statistics.mean(map(tokens_in, counted))))[:2]
     for setting in SETTINGS[peer]:
@@ -152,6 +176,7 @@ def measure(peer: str, job: dict[str, Any], steps: list[Rows], warm_up: int) -> 
     tell("tried", tried)
     for setting in sorted(filter(speeds.__getitem__, speeds), key=lambda one: -speeds[one]) * job["timed"]:
         result = attempt(model, job | {"profile": True}, setting, [*steps[warm_up - 1 :], steps[0]])
-        tell("result", result | {"versions": {name: version(name) for name in (peer, "torch", "transformers")}})
+        packages = peer.partition("-")[0], "torch", "transformers"
+        tell("result", result | {"versions": {name: version(name) for name in packages}})
         if result["steps"]:
             break

@@ -11,6 +11,7 @@ from workbench.models.shapes import SHAPES
 
 PAIR_TOKENIZER = "google/mt5-xl"
 LLAMA_8B = SHAPES["meta-llama/Meta-Llama-3-8B"]
+ON_DISK = {"llama-8b": LLAMA_8B, "llama-1b": SHAPES["meta-llama/Llama-3.2-1B"]}
 
 
 @dataclass(frozen=True)
@@ -21,7 +22,7 @@ class Workload:
     peers: dict[str, list[int]]
     steps: int = 8
     warm_up: int = 2  # Steps that are not counted, since they may compile.
-    on_disk: bool = False  # Its model is Llama 3 8B's shape, which is saved first and then loaded as a pretrained one.
+    on_disk: str = ""  # A model of ON_DISK, which is saved first and then loaded as a pretrained one.
 
 
 def shaped(name: str, **changes: Any) -> dict[str, Any]:
@@ -44,10 +45,13 @@ def full_rows(data: Path) -> Spec:
 
 def tuning_workloads(data: Path, tokenizer: str) -> dict[str, Workload]:
     lora, peers = alpaca(data, tokenizer), {"trl": list[int](), "unsloth": list[int]()}
+    eight_bit = full_rows(data).replace(optimizer="adamw_8bit", batch_size=16)
+    pairs = lora.replace(train=data / "preference/dpo_en_demo.json", batch_size=16)
     return {
-        "lora": Workload(lora, peers, 30, 10, on_disk=True),
-        "nf4": Workload(lora.replace(quantize="nf4"), peers, 30, 10, on_disk=True),
-        "adamw-8bit": Workload(full_rows(data).replace(optimizer="adamw_8bit", batch_size=16), {}, 4, 2, on_disk=True),
+        "lora": Workload(lora, peers, 30, 10, on_disk="llama-8b"),
+        "nf4": Workload(lora.replace(quantize="nf4"), peers, 30, 10, on_disk="llama-8b"),
+        "adamw-8bit": Workload(eight_bit, {}, 4, 2, on_disk="llama-8b"),
+        "dpo": Workload(pairs, {"trl-dpo": []}, 18, 3, on_disk="llama-1b"),
     }
 
 

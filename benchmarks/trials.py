@@ -69,8 +69,9 @@ class Trial:
 
     @property
     def speed(self) -> float:
-        """Over the whole time after warming up: logging and slow steps are in it."""
-        return self.tokens / statistics.mean(step["wall" if self.probe.timed else "seconds"] for step in self.counted)
+        """Over the whole time after warming up: logging and slow steps are in it, and so is scoring a reference."""
+        seconds = statistics.mean(step["wall" if self.probe.timed else "seconds"] for step in self.counted)
+        return 1 / (seconds / self.tokens + sum(event["seconds_per_token"] for event in self.of_kind("reference")))
 
     @property
     def notes(self) -> list[str]:

@@ -86,7 +86,7 @@ def test_the_shipped_shapes_have_the_published_counts(rows_file, model, whole, e
 @pytest.mark.parametrize(
     "name",
     [
-        "RoBERTa large | fsdp | 16 × 256 × 1 | classifier, compile",
+        "GPT-2 XL | ddp | 16 × 1024 × 2 | compile",
         "GPT-2 | ddp | 2 × 1024 × 2 | fp32",
         "GPT-2 medium | fsdp | 1 × 512 × 1 | 2 ranks",
         "GPT-2 medium | fsdp/all | 4 × 1024 × 2 | checkpointing",
@@ -97,7 +97,7 @@ def test_the_shipped_shapes_have_the_published_counts(rows_file, model, whole, e
         "BERT large | zero2 | 4 × 256 × 2 | classifier, fp32",
         "Flan-T5 base | zero3/optimizer | 4 × 256 × 2 | ",
         "mT5 small | zero3/all | 1 × 512 × 2 | checkpointing",
-        "BART large | ddp | 4 × 512 × 2 | fp16, checkpointing",
+        "Phi-3, 8 layers | zero2 | 16 × 768 × 2 | answers",
         "Llama 3.2 1B | zero3/all | 1 × 1024 × 1 | lora, checkpointing",
         "Flan-T5 base | ddp | 64 × 128 × 1 | classifier, packed, compile",
         "SmolLM2 360M | zero2 | 1 × 1024 × 2 | ",
@@ -107,12 +107,12 @@ def test_the_shipped_shapes_have_the_published_counts(rows_file, model, whole, e
 def test_stays_true_to_what_an_h100_measured(name, tmp_path):
     memory_setups.write_data(tmp_path)
     memory_setups.save_llama(tmp_path, with_weights=False)
-    (row,) = (row for row in memory_setups.CALIBRATION + memory_setups.HELD_OUT if memory_setups.name_of(row) == name)
+    (row,) = (row for rows in memory_setups.TABLES.values() for row in rows if memory_setups.name_of(row) == name)
     measured = json.loads(benchmark.MEASURED.read_text())[name]
-    predicted = benchmark.predict(row, tmp_path, "whole_logits" in measured)
+    predicted = benchmark.predict(row, tmp_path)
     assert predicted["allocated"] == pytest.approx(measured["allocated"], rel=0.03)
     assert predicted["held"] >= measured.get("held", 0)
-    if ("/all" in name or "/optimizer" in name) and "host" in measured:
+    if "/all" in name or "/optimizer" in name:
         assert predicted["host"] == pytest.approx(measured["host"], rel=0.15)
 
 

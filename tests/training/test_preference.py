@@ -29,6 +29,7 @@ from workbench import Run, Spec
 
 STRATEGIES = ["ddp", "fsdp", "zero1", "zero2", "zero3"]
 REAL_PAIRS = SHARED_DATA / "preference" / "dpo_en_demo.json"
+SCORES = ["loss", "reward_accuracy", "reward_margin"]
 BETA, RATE, STEPS = 0.2, 1e-3, 4
 TEMPLATE = TEMPLATES["plain"].replace("<over>", "<over>{{ '\\n' }}")  # As ChatML does, it ends a turn with a line end.
 
@@ -156,8 +157,8 @@ def test_two_ranks_give_one_processs_result(results, strategy):
         result, expected = results[name], results[name.partition("-")[2]]
         for key in ("loss", "grad_norm", "reward_margin"):
             assert result.series(key) == pytest.approx(expected.series(key), abs=1e-4, rel=1e-4)
-        ours, theirs = ([{**event, "time": 0} for event in one.events("eval")[:2]] for one in (result, expected))
-        assert ours == [pytest.approx(event, abs=1e-4) for event in theirs]
+        for ours, theirs in zip(result.events("eval"), expected.events("eval")[:2], strict=True):
+            assert [ours[key] for key in SCORES] == pytest.approx([theirs[key] for key in SCORES], abs=1e-4)
         torch.testing.assert_close(result.weights, expected.weights, atol=2e-4, rtol=0)
 
 

@@ -17,7 +17,11 @@ def pair_problems(spec: Spec, data: DataFacts) -> Iterator[Problem]:
     for name, split in data.tests.items():
         if "rejected" not in split.dialect["convert"] and not spec.generate:
             message = f"The test set {name!r} has no rejected answers to rank, and no answers are generated for it."
-            yield Problem("error", f"{message} Add the column, or turn generate on.")
+            fix = "Add the column" + ", or turn generate on" * (data.layout != "documents")
+            yield Problem("error", f"{message} {fix}.")
+    if spec.precision == "fp8":
+        message = "The reference is scored in bf16, so the rounding of fp8 would show up in the rewards. Use bf16."
+        yield Problem("warning", message, {"precision": "bf16"})
     message = "Before its first step, the run scores its pairs once with the untrained model, which is the reference."
     if spec.time_limit and not spec.max_steps:
         yield Problem("warning", f"{message} time_limit does not shorten that, but max_steps or max_rows does.")

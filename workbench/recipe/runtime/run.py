@@ -163,18 +163,18 @@ class Runtime(Evaluator):
             held_out: Dataset | None,
         ) -> None:
             """Keep the function's results for all the pairs that the run will meet, while the model is untrained."""
-            cfg, scorer = self.cfg, partial(self.each_row, function)
-            self._reference = Reference(cfg, self.fabric, self._events)
+            cfg, self._reference = self.cfg, Reference(self.cfg, self.fabric, self._events)
             steps = min(math.ceil(len(examples) / cfg.batch_size), cfg.max_steps or len(examples))
             met = sorted(row for rows in islice(shuffled_steps(cfg, len(examples), 0), steps) for row in rows)
-            self._reference.score("training", examples, met, scorer)
+            fast = torch.compiler.set_stance("default")(function) if chosen.compile else function  # As in training.
+            self._reference.score("training", examples, met, partial(self.each_row, fast))
             splits = [("validation", held_out)]
             if chosen.test_sets:
                 with self.fabric.rank_zero_first(local=True):
                     splits += [(name, read_rows(at, cfg.dialects["test"][name])) for name, at in cfg.test.items()]
             for name, rows in splits:
                 if rows and "rejected" in rows.column_names and (pairs := self.tokenize(rows, encoder)):
-                    self._reference.score(name, pairs, list(range(len(pairs))), scorer)
+                    self._reference.score(name, pairs, list(range(len(pairs))), partial(self.each_row, function))
 
         def with_reference(self, examples: Dataset) -> Dataset:
             """The pairs with `reference_chosen` and `reference_rejected`, which `steps` adds to its own."""
