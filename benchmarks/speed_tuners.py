@@ -6,6 +6,7 @@ import sys
 import time
 import traceback
 from dataclasses import dataclass
+from functools import partial
 from importlib.metadata import version
 from importlib.util import find_spec
 from typing import Any
@@ -35,14 +36,14 @@ class Setting:
 # None has activation checkpointing, since these rows fit an H100 without it.
 SETTINGS = {
     "trl": [Setting(2), Setting(4), Setting(1), Setting(4, padded=True)],
-    # DPOTrainer cannot do without padding.
-    "trl-dpo": [*(Setting(steps, padded=True) for steps in (4, 2, 8, 1)), Setting(4, padded=True, without_liger=True)],
+    # DPOTrainer cannot do without padding. Liger stays once it is applied, so the setting without it is first.
+    "trl-dpo": [Setting(4, padded=True, without_liger=True), *(Setting(steps, padded=True) for steps in (4, 2, 8, 1))],
     "unsloth": [Setting(1), Setting(2), Setting(1, without_xformers=True), Setting(4, padded=True)],
 }
 
 
 def load_for_trl(job: dict[str, Any]) -> Any:
-    from peft import LoraConfig, get_peft_model
+    from peft import get_peft_model
     from transformers import AutoModelForCausalLM, BitsAndBytesConfig
 
     # cuDNN's attention would build a plan for every new length, which takes longer than the step.
@@ -54,8 +55,15 @@ def load_for_trl(job: dict[str, Any]) -> Any:
         )
     device = "cuda" if GPU else "cpu"
     model = AutoModelForCausalLM.from_pretrained(job["model"], dtype=DTYPE, device_map=device, **options)
-    lora = LoraConfig(r=job["lora_rank"], lora_alpha=job["lora_alpha"], target_modules=LINEAR, task_type="CAUSAL_LM")
-    return get_peft_model(model, lora, autocast_adapter_dtype=False)  # Adapters in bf16 are the faster.
+    if job["task"] == "preference":  # Given an adapter, DPOTrainer would run a copy of it in the reference too.
+        return model
+    return get_peft_model(model, lora_config(job), autocast_adapter_dtype=False)  # Adapters in bf16 are the faster.
+
+
+def lora_config(job: dict[str, Any]) -> Any:
+    from peft import LoraConfig
+
+    return LoraConfig(r=job["lora_rank"], lora_alpha=job["lora_alpha"], target_modules=LINEAR, task_type="CAUSAL_LM")
 
 
 def load_for_unsloth(job: dict[str, Any]) -> Any:
@@ -67,13 +75,14 @@ def load_for_unsloth(job: dict[str, Any]) -> Any:
     return FastLanguageModel.get_peft_model(model, job["lora_rank"], LINEAR, job["lora_alpha"])
 
 
-def trainer_classes(task: str) -> tuple[Any, Any]:
+def trainer_classes(job: dict[str, Any]) -> tuple[Any, Any]:
     import trl
 
-    if task != "preference":
+    if job["task"] != "preference":
         return trl.SFTConfig, trl.SFTTrainer
     # It gets the script's own tokens. Its reference is the model with its adapter off.
-    return trl.DPOConfig, type("Tokenized", (trl.DPOTrainer,), {"_prepare_dataset": lambda _, rows, *__: rows})
+    tokenized = type("Tokenized", (trl.DPOTrainer,), {"_prepare_dataset": lambda _, rows, *__: rows})
+    return trl.DPOConfig, partial(tokenized, peft_config=lora_config(job))
 
 
 def as_trl_pair(row: dict[str, Any]) -> dict[str, list[int]]:
@@ -120,7 +129,7 @@ def train(model: Any, job: dict[str, Any], setting: Setting, steps: list[Rows]) 
         model._unsloth_gradient_checkpointing = False  # It overrules the trainer's setting.
     else:
         model.gradient_checkpointing_disable()
-    config_class, trainer_class = trainer_classes(job["task"])
+    config_class, trainer_class = trainer_classes(job)
     arguments = config_class(
         output_dir="trainer", per_device_train_batch_size=len(steps[0]) // setting.accumulation_steps,
         gradient_accumulation_steps=setting.accumulation_steps, max_steps=len(steps), bf16=GPU, use_cpu=not GPU,
@@ -133,6 +142,9 @@ def train(model: Any, job: dict[str, Any], setting: Setting, steps: list[Rows]) 
         model=model, args=arguments, train_dataset=Dataset.from_list([row for rows in steps for row in rows]),
         processing_class=AutoTokenizer.from_pretrained(job["tokenizer"]), callbacks=[Meter()],
     )  # fmt: skip
+    if job["task"] == "preference":
+        for weight in trainer.model.parameters():
+            weight.data = weight.data.to(DTYPE)
     # A trainer may overrule what it was asked, so the first micro-batch is looked at.
     batch = next(iter(trainer.get_train_dataloader()))
     first = steps[0][: arguments.per_device_train_batch_size]
@@ -152,11 +164,12 @@ def attempt(model: Any, job: dict[str, Any], setting: Setting, steps: list[Rows]
     if GPU:
         torch.cuda.reset_peak_memory_stats()
     try:
-        measured = train(model, job, setting, steps)
+        measured = train(model or load_for_trl(job), job, setting, steps)
     except Exception as error:
         measured = {"steps": [], "error": "" if isinstance(error, torch.OutOfMemoryError) else traceback.format_exc()}
     tell("shared")
-    model.zero_grad()
+    if model:
+        model.zero_grad()
     gc.collect()
     torch.cuda.empty_cache()
     return measured | {"setting": setting.describe(len(steps[0]))}
@@ -164,9 +177,10 @@ def attempt(model: Any, job: dict[str, Any], setting: Setting, steps: list[Rows]
 
 def measure(peer: str, job: dict[str, Any], steps: list[Rows], warm_up: int) -> None:
     """Each setting gets three steps, of which the first has the most tokens. The fastest then takes the timed ones."""
-    model = load_for_unsloth(job) if peer == "unsloth" else load_for_trl(job)
-    if job["task"] == "preference":
-        steps = [list(map(as_trl_pair, rows)) for rows in steps]
+    if job["task"] == "preference":  # Its trainer changes the model, so each attempt loads its own.
+        model, steps = None, [list(map(as_trl_pair, rows)) for rows in steps]
+    else:
+        model = load_for_unsloth(job) if peer == "unsloth" else load_for_trl(job)
     counted, speeds, tried = steps[warm_up:], {}, []
     typical = sorted(counted, key=lambda rows: abs(tokens_in(rows) - statistics.mean(map(tokens_in, counted))))[:2]
     for setting in SETTINGS[peer]:
