@@ -28,6 +28,7 @@ class GraphedForward:
         arguments = (inputs["input_ids"], inputs["attention_mask"], *self.weights)
         if not self.graph:
             torch.autograd.graph.set_warn_on_accumulate_grad_stream_mismatch(False)  # A graph has its own stream.
+            torch.cuda.empty_cache()  # Its stream could not reuse what loading the model has left.
             torch.cuda.reset_peak_memory_stats()
             with torch.random.fork_rng([inputs["input_ids"].device]):  # Or a resumed run would draw other dropout.
                 self.graph = torch.cuda.make_graphed_callables(self.logits, arguments, 1, allow_unused_input=True)
