@@ -13,6 +13,7 @@ pytestmark = pytest.mark.slow
 
 FOLDER = Path(__file__).parents[1] / "notebooks"
 NAMES = ["chat", "sentiment", "multilingual-mt5", "paraphrase-sweep", "zero-paper-gpt2", "translation"]
+NAMES += ["preference", "multi-label", "entities"]
 PRESETS = dict(zip(NAMES, JOBS, strict=True))
 ALWAYS_RUN = ["quickstart", "chat", "will-it-fit", "export-and-edit"]
 # A condition on each notebook's own variables, which must hold once it has run.
@@ -24,6 +25,9 @@ EXPECTED = {
     "paraphrase-sweep": "list(_.status) == ['finished'] * 2 and {'de accuracy', 'fr accuracy'} <= set(_)",
     "zero-paper-gpt2": "_.tflops > 0",
     "translation": "'fereastr' in _.prediction[0]",
+    "preference": "_['validation reward_accuracy'].iloc[-1] > 0.8 and _['validation reward_margin'].iloc[-1] > 0.2",
+    "multi-label": "list(_.prediction) == [['food', 'staff'], ['location']] and _.probability_food[0] > 0.5",
+    "entities": "[(span['entity_group'], span['word']) for span in _] == [('PER', 'maria costa'), ('LOC', 'dublin')]",
     "will-it-fit": "'nodes: int = 2' in open('cluster/train.py').read() and plan(spec).fits",
     "export-and-edit": "len(_) == 5 and 'label_smoothing' in (run.folder / 'train.py').read_text()",
 }

@@ -94,6 +94,41 @@ CHAT = Spec(
     learning_rate=2e-4,
     eval_every=100,
 )
+PREFERENCES = Spec(
+    model="Qwen/Qwen2.5-7B-Instruct",
+    task="preference",
+    train="trl-lib/ultrafeedback_binarized",
+    max_length=1024,
+    tuning="lora",
+    lora_rank=16,
+    lora_alpha=32,
+    batch_size=32,
+    eval_every=100,
+)
+MULTI_LABEL = Spec(
+    model="FacebookAI/roberta-large",
+    task="multi_label",
+    train="google-research-datasets/go_emotions:simplified",
+    max_length=64,
+    batch_size=32,
+    learning_rate=2e-5,
+    epochs=3,
+    eval_every=500,
+    metric="micro_f1",
+    keep_best=1,
+)
+ENTITIES = Spec(
+    model="FacebookAI/xlm-roberta-large",
+    task="token_classification",
+    train="unimelb-nlp/wikiann:en",
+    max_length=128,
+    batch_size=32,
+    learning_rate=2e-5,
+    epochs=3,
+    eval_every=200,
+    metric="f1",
+    keep_best=1,
+)
 
 _TINY_MT5 = {"d_model": 96, "d_ff": 192, "d_kv": 24, "num_heads": 4, "num_layers": 2, "vocab_size": 384}
 _TINY_MT5["tie_word_embeddings"] = False
@@ -138,6 +173,27 @@ JOBS = {
         TRANSLATION.replace(
             model="google-t5/t5-small", train="sample:translations", prompt="translate English to Romanian:",
             source_language=None, target_language=None, max_length=32, max_rows=80, validation_share=0.2, batch_size=16,
+        ),
+    ),
+    "Preference tuning with DPO": (
+        PREFERENCES,
+        PREFERENCES.replace(
+            model="HuggingFaceTB/SmolLM2-135M-Instruct", train="sample:replies", validation_share=0.2, max_length=128,
+            batch_size=4, learning_rate=2e-4, max_steps=12, eval_every=4,
+        ),
+    ),
+    "Several labels for each text": (
+        MULTI_LABEL,
+        MULTI_LABEL.replace(
+            model="sentence-transformers/all-MiniLM-L6-v2", train="sample:hotels", validation_share=0.2, batch_size=8,
+            learning_rate=3e-4, eval_every=20,
+        ),
+    ),
+    "Named entities": (
+        ENTITIES,
+        ENTITIES.replace(
+            model="sentence-transformers/all-MiniLM-L6-v2", train="sample:entities", validation_share=0.2, batch_size=8,
+            learning_rate=3e-4, eval_every=16,
         ),
     ),
 }  # fmt: skip

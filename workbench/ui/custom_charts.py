@@ -1,4 +1,4 @@
-"""Which of a user's custom metrics get a chart, and their training curves."""
+"""Which of a task's and a user's own metrics get a chart, and their training curves."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -10,6 +10,11 @@ from .curves import Curve
 MAX_CHARTS = 12
 MAX_NAMES = 200  # A script could log a new name at every step.
 MAX_POINTS = 500
+# The tasks' own metrics that get a chart. Any other name is its own title.
+TITLES = {
+    "reward_accuracy": "Share of pairs ranked right", "reward_margin": "Reward margin", "micro_f1": "Micro F1",
+    "macro_f1": "Macro F1", "f1": "F1", "precision": "Precision", "recall": "Recall",
+}  # fmt: skip
 
 
 class CustomCharts:
@@ -39,7 +44,12 @@ class CustomCharts:
     def view(self, validation: Mapping[str, Curve]) -> dict[str, Any]:
         """`validation` includes the built-in metrics, because a user may log one, such as accuracy, in training."""
         charts = [
-            {"name": name, "training": curve.trace(), "validation": validation.get(name, Curve(MAX_POINTS)).trace()}
+            {
+                "name": name,
+                "title": TITLES.get(name, name),
+                "training": curve.trace(),
+                "validation": validation.get(name, Curve(MAX_POINTS)).trace(),
+            }
             for name, curve in self._training.items()
         ]
         return {"custom": charts, "left_out": self._left_out()}

@@ -18,7 +18,7 @@ from ..tasks import TASKS
 
 UP_FRONT = {
     "Model": ["model", "init", "model_overrides", "task"],
-    "Data": ["train", "text", "target"],
+    "Data": ["train", "text", "target", "rejected", "label_columns"],
     "Training": ["tuning", "strategy", "precision", "offload", "devices", "gpu"],
 }
 TABLES = ("model_overrides", "logger_options", "deepspeed", "slurm_options")
@@ -34,6 +34,7 @@ LABELS: dict[str, str] = {
     "ia3": "IA3", "ia3_bias": "IA3 + bias", "ia3_norm": "IA3 + norm", "nvme": "NVMe",
     "true": "Yes", "false": "No", "cls": "CLS", "csv": "CSV", "json": "JSON", "roc_auc": "ROC-AUC", "rmse": "RMSE",
     "rslora": "rsLoRA", "dora": "DoRA", "bleu": "BLEU", "chrf": "chrF", "f1": "F1", ".": "Point", ",": "Comma",
+    "micro_f1": "Micro F1", "macro_f1": "Macro F1", "conll": "CoNLL",
     "adamw": "AdamW", "adamw_8bit": "AdamW, 8-bit",
     **{name: name for name in ("fp32", "bf16", "fp16", "fp8", "int8", "nf4", "xlsx")},
 }  # fmt: skip

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from ..data.facts import DataFacts
 from ..placement import why_not_here
 from ..planning.plan import Plan
 from ..planning.probe.facts import TokenFacts
@@ -11,20 +12,25 @@ from ..presets import STARTER
 from ..runs.analysis.summary import duration
 from ..spec import Spec, changed_keys
 from . import form
+from .applicable import unused_by
 from .fit_view import options_view
 from .wording import count, counted
 
 ONLY_FOR_ANSWERS = ("max_target_length", "generate")
+PROPOSED_KEYS = ("task", "text", "target", "rejected", "label_columns")
 HISTOGRAM_BARS = 24
 LABELS_SHOWN = 12
+LABELS_TITLES = {"label_sets": "Rows with each label", "tags": "Words with each tag"}
 
 
 def plan_view(spec: Spec, plan: Plan) -> dict[str, Any]:
     settled = {key: value for key, value in plan.spec if value != getattr(spec, key) and _is_open(spec, key)}
     by_severity = sorted(plan.problems, key=lambda problem: ("error", "warning", "note").index(problem.severity))
     if plan.data:
-        proposed = {"task": plan.data.task, "text": plan.data.text, "target": plan.data.target}
+        proposed = {key: getattr(plan.data, key) for key in PROPOSED_KEYS}
         settled |= {key: value for key, value in proposed.items() if value and _is_open(spec, key)}
+        if plan.data.label_columns:  # No column of the file has the target's name.
+            settled.pop("target", None)
         if plan.data.layout not in ("answers", "chat"):
             settled = {key: value for key, value in settled.items() if key not in ONLY_FOR_ANSWERS}
     sound = not plan.errors and plan.script is not None
@@ -41,6 +47,8 @@ def plan_view(spec: Spec, plan: Plan) -> dict[str, Any]:
             if value not in ("", [])
         },
         "data": _data(plan),
+        # Where the data could not be read, any key may be the one that helps.
+        "unused": unused_by(plan.data.task) if plan.data else {"keys": [], "metrics": []},
     }
 
 
@@ -92,7 +100,7 @@ def _facts(plan: Plan) -> list[tuple[str, str]]:
             ("Trainable", "all" if share == 1 else f"{count(model.trainable_parameters)} ({100 * share:.3g}%)"),
         ]
     if data := plan.data:
-        noun = "line" if data.layout == "stream" else "row"
+        noun = "line" if data.layout == "stream" else "pair" if data.rejected else "row"
         rows = "streamed" if data.train.rows is None else counted(data.train.rows, noun)
         examples = plan.tokens and plan.tokens.train_examples
         if examples and examples != data.train.rows:
@@ -114,17 +122,31 @@ def _facts(plan: Plan) -> list[tuple[str, str]]:
 def _data(plan: Plan) -> dict[str, Any] | None:
     if not (data := plan.data):
         return None
-    roles = dict.fromkeys(data.text, "text") | ({data.target: "target"} if data.target else {})
-    roles |= {column: role for role, column in data.context.items()}
+    roles = _roles(data)
     labels = list(data.label_counts.items())
+    if data.layout != "labels" and len(labels) > LABELS_SHOWN:
+        labels.sort(key=lambda item: -item[1])
     return {
         "columns": data.columns,
         "roles": [roles.get(column, "") for column in data.columns],
         "rows": [[row.get(column, "") for column in data.columns] for row in data.first_rows],
+        "labels_title": LABELS_TITLES.get(data.layout, "Labels"),
         "labels": labels[:LABELS_SHOWN],
         "more_labels": max(len(labels) - LABELS_SHOWN, 0),
         "lengths": _lengths(plan.tokens, plan.spec) if plan.tokens and plan.tokens.lengths else None,
     }
+
+
+def _roles(data: DataFacts) -> dict[str, str]:
+    if data.rejected:  # With no target, the text is the whole of the better conversation.
+        roles = dict.fromkeys(data.text, "prompt") | {data.target or data.text[0]: "chosen", data.rejected: "rejected"}
+    elif data.layout == "tags":
+        roles = {data.text[0]: "words", data.target or "": "tags"}
+    elif data.label_columns:
+        roles = dict.fromkeys(data.text, "text") | dict.fromkeys(data.label_columns, "label")
+    else:
+        roles = dict.fromkeys(data.text, "text") | ({data.target: "target"} if data.target else {})
+    return roles | {column: role for role, column in data.context.items()}
 
 
 def _lengths(tokens: TokenFacts, spec: Spec) -> dict[str, Any]:

@@ -23,6 +23,7 @@ from ..presets import PRESETS, STARTER
 from ..runs.launch.launcher import start
 from ..spec import Spec, SpecLike, as_spec, as_toml
 from . import assets, files, form
+from .applicable import unused_by
 from .background import explain, in_thread
 from .fit_view import fit_view
 from .highlight import highlighted_lines
@@ -163,6 +164,7 @@ class Workbench(RunTabs):
         self._form = {
             "revision": self._revision,
             "values": {key: value | self._mistakes.get(key, {}) for key, value in values.items()},
+            "unused": unused_by(self.spec.task),
             "python": form.as_python(self.spec),
             "start": next((name for name, spec in PRESETS.items() if spec == self.spec), ""),
             "leftovers": starter_leftovers(self.spec) if self._from_starter else None,

@@ -1,12 +1,15 @@
-"""The metrics that a user has added to a script, with `run.log(name=value)` or to what `evaluate` returns."""
+"""The metrics that a user has added to a script, with `run.log(name=value)` or to what `evaluate` returns.
 
-from typing import get_args
+The metrics of preferences, label sets and tags count among them, and so get a chart and a column too. Nothing in the
+events tells a tagger's `precision` from one that a user has added to a classifier.
+"""
 
-from ...spec import Metric
 from ..store.event_keys import EVAL_KEYS, STEP_KEYS
 from ..store.events import Event, number
 
-BUILT_IN_EVAL_KEYS = EVAL_KEYS | set(get_args(Metric))
+BUILT_IN_EVAL_KEYS = EVAL_KEYS | {
+    "loss", "accuracy", "f1", "roc_auc", "rmse", "pearson", "spearman", "perplexity", "bleu", "chrf"
+}  # fmt: skip
 
 
 def custom_metrics(event: Event) -> dict[str, float | None]:
@@ -14,7 +17,7 @@ def custom_metrics(event: Event) -> dict[str, float | None]:
     if event["event"] == "step":
         built_in = STEP_KEYS
     elif event["event"] == "eval" and event.get("split") == "validation":
-        built_in = BUILT_IN_EVAL_KEYS
+        built_in = BUILT_IN_EVAL_KEYS - {"f1"} if {"precision", "recall"} <= event.keys() else BUILT_IN_EVAL_KEYS
     else:
         return {}
     return {

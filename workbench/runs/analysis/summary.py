@@ -95,6 +95,8 @@ def memory_by_rank(step: Event) -> list[float]:
 
 def describe_step(step: Event) -> str:
     parts = [f"loss {figure(step.get('loss'))}"]
+    if (share := number(step.get("reward_accuracy"))) is not None:
+        parts.append(f"{share:.0%} of pairs ranked right, margin {figure(step.get('reward_margin'), 3)}")
     if number(step.get("tokens_per_second")) is not None:
         parts.append(f"{figure(step['tokens_per_second'], 3)} tokens/s")
     if number(step.get("tflops")) is not None:

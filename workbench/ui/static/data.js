@@ -5,14 +5,14 @@ function panel(title, ...children) {
   return h("div.card", {}, h("div.caption", {}, title), ...children);
 }
 
-function labelCounts({ labels, more_labels: more }) {
+function labelCounts({ labels, labels_title: title, more_labels: more }) {
   const most = Math.max(...labels.map(([, rows]) => rows), 1);
   const lines = labels.map(([name, rows]) => [
     h("span", { title: name }, name),
     h("div", {}, h("div.label-bar", { style: `width: ${(100 * rows) / most}%` })),
     h("span.muted", {}, rows.toLocaleString("en")),
   ]);
-  return panel("Labels", h("div.labels", {}, lines), more > 0 && h("p.muted", {}, `and ${more} more`));
+  return panel(title, h("div.labels", {}, lines), more > 0 && h("p.muted", {}, `and ${more} more`));
 }
 
 function tokenLengths({ bars, longest, summary }) {

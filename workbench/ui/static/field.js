@@ -30,6 +30,9 @@ function choiceControl(kernel, field, ids, explain) {
         element.toggleAttribute("data-clashes", text in obstacles);
       }
     },
+    hideOptions(texts, value) {
+      for (const { text, element } of choices) element.hidden = texts.includes(text) && text !== value.text;
+    },
     showPlan(value, settled) {
       for (const { text, element } of choices) {
         const isSettled = value.text === "auto" && text === settled?.text;
@@ -55,7 +58,7 @@ function textControl(kernel, field, ids) {
       kernel.send("type", { key: field.key, text: input.value });
     },
   });
-  const columnList = ["text", "target"].includes(field.key) ? suggestions(input) : null;
+  const columnList = ["text", "target", "rejected", "label_columns"].includes(field.key) ? suggestions(input) : null;
   const knownList = field.known.length > 0 && suggestions(input);
   if (knownList) knownList.offer(field.known);
   return {
@@ -92,6 +95,7 @@ export function fieldView(kernel, field) {
   return {
     element,
     showPlan: control.showPlan,
+    hideOptions: control.hideOptions,
     showValue(value) {
       mistake = value.mistake;
       element.toggleAttribute("data-changed", value.changed || Boolean(mistake));

@@ -20,11 +20,8 @@ export function formView(kernel) {
   for (const field of sections.flatMap(({ fields }) => fields)) views.set(field.key, fieldView(kernel, field));
   const rows = (fields) => fields.map(({ key }) => views.get(key).element);
   const section = ({ title, fields }) => h("section.section", {}, h("h4", {}, title), rows(fields));
-  const group = ({ title, fields }) => {
-    const contents = fields.map((field) => field.title).join(", ");
-    return h("details.group", { "data-group": title }, h("summary", {}, title, h("span.muted", {}, contents)), rows(fields));
-  };
-  const folded = sections.filter(({ more }) => more);
+  const folded = sections.filter(({ more }) => more).map((group) => ({ ...group, contents: h("span.muted") }));
+  const group = ({ title, fields, contents }) => h("details.group", { "data-group": title }, h("summary", {}, title, contents), rows(fields));
   const chips = h("div.chips");
   function reveal(key) {
     const { element } = views.get(key);
@@ -44,8 +41,17 @@ export function formView(kernel) {
     chips,
     settingsFileView(kernel),
   );
-  kernel.watch(["form", "plan"], ({ values }, plan) => {
-    for (const [key, view] of views) view.showPlan(values[key], plan.settled?.[key], plan.data?.columns ?? []);
+  kernel.watch(["form", "plan"], ({ values, unused: ofChosenTask }, plan) => {
+    const unused = (values.task.text === "auto" && plan.unused) || ofChosenTask;
+    for (const [key, view] of views) {
+      view.showPlan(values[key], plan.settled?.[key], plan.data?.columns ?? []);
+      // A setting that was changed stays in sight, so that it can be reset.
+      view.element.hidden = unused.keys.includes(key) && !values[key].changed && !values[key].mistake;
+    }
+    views.get("metric").hideOptions(unused.metrics, values.metric);
+    for (const { fields, contents } of folded) {
+      redraw(contents, fields.filter(({ key }) => !views.get(key).element.hidden).map(({ title }) => title).join(", "), String);
+    }
   });
   kernel.watch(["form"], ({ values }) => {
     for (const [key, view] of views) view.showValue(values[key]);

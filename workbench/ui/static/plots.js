@@ -51,7 +51,7 @@ export function plotsView(kernel) {
   });
   kernel.watch(["plots"], ({ custom = [], left_out: note = "" }) => {
     canvases = new Map(custom.map(({ name }) => [name, canvases.get(name) ?? h("div.plot", { "data-metric": name })]));
-    redraw(customCharts, [...canvases.keys()], () => [...canvases].map(([name, canvas]) => chartFigure(name, canvas)));
+    redraw(customCharts, [...canvases.keys()], () => custom.map(({ name, title }) => chartFigure(title, canvases.get(name))));
     redraw(leftOut, note, String);
     draw();
   });

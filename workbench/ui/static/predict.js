@@ -6,6 +6,25 @@ function labelled(title, control, ...rest) {
   return h("div.field", {}, h("label.label", { for: control.id }, title), h("div", {}, control, ...rest));
 }
 
+function probabilityBars({ bars, more }) {
+  const lines = bars.map(([name, probability]) => [
+    h("span", { title: name }, name),
+    h("div", {}, h("div.label-bar", { style: `width: ${100 * probability}%` })),
+    h("span.muted", {}, probability.toFixed(3)),
+  ]);
+  return [h("div.labels", {}, lines), more > 0 && h("p.muted", {}, `and ${more} more`)];
+}
+
+function markedText({ parts }) {
+  const span = ({ text, label, probability }) => h("mark.span", {}, text, h("small", {}, `${label} ${probability.toFixed(2)}`));
+  return parts.map((part) => ("label" in part ? span(part) : part.text));
+}
+
+function resultCell(cell) {
+  if (typeof cell === "string") return cell;
+  return cell.bars ? probabilityBars(cell) : markedText(cell);
+}
+
 export function predictView(kernel) {
   const select = h("select.input", { onchange: () => kernel.send("pick_model", { folder: select.value }) });
   const [texts, output] = [h("div"), h("div.stack")];
@@ -39,7 +58,7 @@ export function predictView(kernel) {
       busy && inputs && h("div.readiness", { "data-state": "pending", role: "status" }, "Loading the model in a fresh process…"),
       error && callout("error", h("pre", {}, error)),
       result?.caption && h("p.muted", {}, result.caption),
-      result && table(result.columns, result.rows),
+      result && table(result.columns, result.rows.map((row) => row.map(resultCell))),
     ]);
   });
   return h("div", {}, empty, body);
