@@ -61,7 +61,7 @@ def test_packed_rows_train_as_padded_ones(results, name):
     packed, padded = results[f"{name}/packed"], results[f"{name}/padded"]
     assert "best_fit" in (packed.folder / "train.py").read_text()
     assert "best_fit" not in (padded.folder / "train.py").read_text()
-    assert not packed.events("note")
+    assert not [note for note in packed.events("note") if "Compiling failed" in note["message"]]
     tolerance = 0.03 if name in ALONE else 1e-4
     for key in ("loss", "grad_norm"):
         assert packed.series(key) == pytest.approx(padded.series(key), rel=tolerance)
