@@ -62,5 +62,5 @@ def _row_view(row: ShownRow, tokens: TokenFacts, index: int) -> dict[str, Any]:
     return {
         "place": PurePath(row.place).name,
         "tags": ["Held out for validation"] * row.is_held_out + tags,
-        "examples": [{"spans": example.spans, "tokens": example.tokens} for example in row.examples],
+        "examples": [{key: getattr(example, key) for key in ("spans", "tokens", "answer")} for example in row.examples],
     }

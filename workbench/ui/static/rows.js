@@ -4,8 +4,8 @@ import { h, redraw } from "./dom.js";
 const withCommas = (value) => value.toLocaleString("en");
 
 function shownRow({ place, tags, examples }) {
-  const example = ({ spans, tokens }, index) => [
-    examples.length > 1 && h("p.muted", {}, `Example ${index + 1} of ${examples.length}, ${withCommas(tokens)} tokens`),
+  const example = ({ spans, tokens, answer }, index) => [
+    examples.length > 1 && h("p.muted", {}, `${answer ? `The ${answer} answer` : `Example ${index + 1} of ${examples.length}`}, ${withCommas(tokens)} tokens`),
     h("pre.example", { tabindex: 0 }, spans.map(([text, trained]) => (trained ? h("mark", {}, text) : text))),
   ];
   const size = examples.length === 1 ? ` · ${withCommas(examples[0].tokens)} tokens` : "";
