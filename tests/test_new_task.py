@@ -69,7 +69,7 @@ def test_it_is_planned_trained_and_predicted_with_no_other_change(tiny, rows_fil
     (package / "tasks" / "masked_lm.py").write_text(FACTS)
     (package / "recipe" / "job" / "tasks" / "masked_lm.py").write_text(RECIPE)
     spec = package / "spec.py"
-    spec.write_text(spec.read_text().replace('"causal_lm"]', '"causal_lm", "masked_lm"]'))
+    spec.write_text(spec.read_text().replace("TaskName = Literal[", 'TaskName = Literal["masked_lm",'))
     environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(package.parent), os.environ["PYTHONPATH"]])}
     command = [sys.executable, "-c", PROGRAM, tiny["bert"], rows_file(24)]
     done = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)

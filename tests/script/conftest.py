@@ -41,5 +41,8 @@ def scripts(tiny, rows_file, tmp_path_factory):
             activation_checkpointing=True, keep_best=2, patience=2, logger="csv", sync_path=folder / "copy",
         ),
         "chat": Spec(model=tiny["t5"], train=chats, generate=True),
+        "preference": Spec(model=tiny["llama"], train="sample:replies", tuning="lora", keep_best=1),
+        "label_sets": Spec(model=tiny["bert"], train="sample:hotels", class_weights="balanced", test="sample:hotels"),
+        "tags": Spec(model=tiny["bert"], train="sample:entities", tuning="lora", test="sample:entities"),
     }  # fmt: skip
     return {name: export(spec, folder / f"{name}.py") for name, spec in specs.items()}

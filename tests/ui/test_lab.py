@@ -26,6 +26,7 @@ pytestmark = pytest.mark.slow
 
 TOY = Path(__file__).parents[1] / "runs" / "toy_train.py"
 FIRST_STEP = 900_000  # DeepSpeed may have to compile its kernels first.
+CLASSIFIERS_METRICS = ["Loss", "Accuracy", "F1", "ROC-AUC"]
 POINTS = "plots => plots.map(plot => plot.data?.[0]?.x.at(-1) ?? 0)"
 GROWN = f"before => ({POINTS})([...document.querySelectorAll('.wb-plot')]).every((last, i) => last > before[i])"
 
@@ -121,7 +122,13 @@ def test_users_text_stays_text_and_an_edited_script_runs_with_no_server_routes(p
     page.on("request", lambda request: f"{BASE}workbench/" in request.url and asked.append(request.url))
     open_workbench(page)
 
+    page.get_by_text("More settings", exact=True).click()
+    page.locator("[data-group=Training] summary").click()
+    expect(page.locator("[data-key=class_weights]")).to_be_hidden()
     choose(page, "task", "Classification")
+    expect(page.locator("[data-key=class_weights]")).to_be_visible()
+    expect(page.locator("[data-key=dpo_beta]")).to_be_hidden()
+    expect(page.locator("[data-key=metric] label.wb-choice:not([hidden])")).to_have_text(CLASSIFIERS_METRICS)
     type_in(page, "train", "rows.csv")
     expect(page.locator(".wb-labels")).to_contain_text(markup)
     page.get_by_role("tab", name="Script").click()
