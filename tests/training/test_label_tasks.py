@@ -12,7 +12,7 @@ import transformers as tf
 from seqeval import metrics as seqeval
 from sklearn import metrics as sklearn
 from sklearn.utils.class_weight import compute_class_weight
-from support.jobs import EVERYTHING, Result, load_as_the_card_says, read_csv, train_all, two_ranks, values
+from support.jobs import EVERYTHING, Result, before_main, load_as_the_card_says, read_csv, train_all, two_ranks, values
 from support.labelled import TAGS, TOPICS, byte_pairs, save_checkpoint, tagged_rows, topic_rows, word_pieces
 from support.launching import Launch
 from support.tiny import write_rows
@@ -216,6 +216,15 @@ def test_two_ranks_with_small_micro_batches_equal_one_process(results, task, str
     metrics = [key for key in alone.events("eval")[0] if key not in ("event", "time", "split")]
     for kind, keys in {"step": ["loss", "grad_norm"], "eval": metrics}.items():
         assert values(result, kind, *keys) == pytest.approx(values(alone, kind, *keys), rel=1e-3)
+
+
+@pytest.mark.skipif(not EVERYTHING, reason="set WORKBENCH_TEST_ALL")
+def test_label_sets_train_alike_in_t5s_packed_rows(specs, tiny, tmp_path):
+    padded = specs["topics"].replace(model=tiny["t5"], class_weights="balanced", batch_size=32, max_steps=3)
+    uncompiled = before_main('if "compiled" in globals():\n    compile_failures.append("")')
+    results = train_all(tmp_path, {"padded": padded, "packed": padded.replace(compile=True)}, edit=uncompiled)
+    assert "best_fit" in (results["packed"].folder / "train.py").read_text()
+    assert results["packed"].series("loss") == pytest.approx(results["padded"].series("loss"), abs=1e-4)
 
 
 def test_a_run_resumes_to_the_same_end(results, tmp_path):
