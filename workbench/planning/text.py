@@ -35,7 +35,8 @@ def chosen_data(job: Job) -> list[list[str]]:
     data = job.data
     held = "conversation" if data.layout == "chat" and not data.target else "input"
     columns = [f"{name} ({held})" for name in data.text]
-    columns += [f"{data.target} (target)"] * bool(data.target)
+    targets = data.label_columns or filter(None, [data.target])
+    columns += [f"{name} (target)" for name in targets] + [f"{data.rejected} (worse answer)"] * bool(data.rejected)
     columns += [name if name == role else f"{name} ({role})" for role, name in data.context.items()]
     return [
         ["Task", f"{data.task}, on {LAYOUTS[data.layout]}"],
