@@ -42,9 +42,10 @@ def test_columns_of_0_and_1_are_shown_as_labels(tiny):
 
 
 def test_tags_are_counted_by_the_word(tiny):
-    view, roles, keys = view_of(model=tiny["bert"], train="sample:entities")
+    view, roles, keys = view_of(model=tiny["bert"], train="sample:entities", max_length=32)
     assert (list(roles.values()), keys) == (["words", "tags"], {"class_weights", "label_names"})
     assert view["data"]["labels_title"] == "Words with each tag"
+    assert view["data"]["lengths"]["summary"].endswith("A row of more than 32 is split into pieces.")
 
 
 @pytest.mark.parametrize(

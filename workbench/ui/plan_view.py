@@ -133,7 +133,9 @@ def _data(plan: Plan) -> dict[str, Any] | None:
         "labels_title": LABELS_TITLES.get(data.layout, "Labels"),
         "labels": labels[:LABELS_SHOWN],
         "more_labels": max(len(labels) - LABELS_SHOWN, 0),
-        "lengths": _lengths(plan.tokens, plan.spec) if plan.tokens and plan.tokens.lengths else None,
+        "lengths": _lengths(plan.tokens, plan.spec, data.layout == "tags")
+        if plan.tokens and plan.tokens.lengths
+        else None,
     }
 
 
@@ -149,7 +151,7 @@ def _roles(data: DataFacts) -> dict[str, str]:
     return roles | {column: role for role, column in data.context.items()}
 
 
-def _lengths(tokens: TokenFacts, spec: Spec) -> dict[str, Any]:
+def _lengths(tokens: TokenFacts, spec: Spec, is_split: bool) -> dict[str, Any]:
     lengths = sorted(tokens.lengths)
     limit = spec.max_length if isinstance(spec.max_length, int) else lengths[-1]
     width = max(-(-lengths[-1] // HISTOGRAM_BARS), 1)
@@ -157,11 +159,13 @@ def _lengths(tokens: TokenFacts, spec: Spec) -> dict[str, Any]:
     for length in lengths:
         rows[max(length - 1, 0) // width] += 1
     bars = [
-        {"rows": n, "tokens": f"{i * width + 1}–{(i + 1) * width}", "cut": i * width >= limit}
+        {"rows": n, "tokens": f"{i * width + 1}–{(i + 1) * width}", "cut": i * width >= limit and not is_split}
         for i, n in enumerate(rows)
     ]
     cut = f"{100 * tokens.cut_share:.3g}% will be truncated" if tokens.cut_share else "None will be truncated"
     cut += f" at {limit:,}" * (limit == spec.max_length)
+    if is_split and not tokens.cut_share:
+        cut = f"A row of more than {limit:,} is split into pieces"
     whole = "" if tokens.is_done else " so far"
     return {
         "bars": bars,
