@@ -2,8 +2,9 @@
 
     python benchmarks/real_jobs.py --data FOLDER [JOB ...]
 
-FOLDER holds sst2/{train,dev}.tsv, wmt16_en_ro/{newsdev2016.en,newsdev2016.ro,val.json} and
-chat/dummy_conversation.json, wnut17/{wnut17train,emerging.dev}.conll and goemotions/{dev.tsv,test.tsv,labels.txt}.
+FOLDER holds sst2/{train,dev}.tsv, wmt16_en_ro/{newsdev2016.en,newsdev2016.ro,val.json},
+chat/dummy_conversation.json, preference/dpo_en_demo.json, wnut17/{wnut17train,emerging.dev}.conll and
+goemotions/{dev.tsv,test.tsv,labels.txt}.
 """
 
 import argparse
@@ -79,6 +80,17 @@ def chat(data: Path) -> str:
     return f"loss {run.metrics.loss.iloc[0]:.2f} at first, {score['loss']:.2f} held out; answers {list(answers)}"
 
 
+def preferences(data: Path) -> str:
+    pairs = pandas.read_json(data / "preference/dpo_en_demo.json")[:32]
+    spec = Spec(
+        model="HuggingFaceTB/SmolLM2-135M-Instruct", train=pairs, test=pairs, validation_share=0, generate=False,
+        tuning="lora", max_length=192, batch_size=8, epochs=3, learning_rate=2e-4,
+    )  # fmt: skip
+    run, score = train(spec)
+    ranked = f"{score['reward_accuracy']:.0%} of its {score['rows']} training pairs ranked right"
+    return f"loss {run.metrics.loss.iloc[0]:.3f} to {score['loss']:.3f}; {ranked}, margin {score['reward_margin']:.2f}"
+
+
 def entities(data: Path) -> str:
     files = data / "wnut17/wnut17train.conll", data / "wnut17/emerging.dev.conll"
     spec = Spec(
@@ -130,7 +142,7 @@ def balanced_emotions(data: Path) -> str:
 def main() -> None:
     jobs = {
         job.__name__: job
-        for job in (sentiment, fresh_process, translation, chat, entities, emotions, balanced_emotions)
+        for job in (sentiment, fresh_process, translation, chat, preferences, entities, emotions, balanced_emotions)
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("jobs", nargs="*", default=list(jobs))
