@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 NODE_PACKAGES := extensions/node_modules/.package-lock.json
 
-.PHONY: lab test test-slow test-both check extension
+.PHONY: lab test test-slow check extension
 
 lab: .venv/user
 	$(BIN)/workbench
@@ -10,16 +10,13 @@ lab: .venv/user
 # A file's tests share their launches, so each file goes to one worker.
 PYTEST := $(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder -rfEs
 
+# SLOW=1 adds the slow tier, which is quicker than one after the other, since the tiers share their fixtures.
 test: .venv/developer
-	$(PYTEST) -m "not slow" $(ARGS)
+	$(PYTEST) $(if $(SLOW),,-m "not slow") $(ARGS)
 
 # It needs the Debian packages that .ci/run lists.
 test-slow: .venv/developer
 	$(PYTEST) -m slow $(ARGS)
-
-# Quicker than one after the other, since the tiers share their imports and fixtures.
-test-both: .venv/developer
-	$(PYTEST) $(ARGS)
 
 check: .venv/developer $(NODE_PACKAGES)
 	$(BIN)/ruff check

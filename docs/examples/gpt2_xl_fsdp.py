@@ -358,6 +358,15 @@ def read_pydoc(location: str, dialect: Dialect) -> Records:
 # --- From a value as the file has it to the text that the job takes -------------------------------
 
 
+def follow_keys(value: Any, keys: Iterable[Any]) -> Any:
+    try:
+        for key in keys:
+            value = value[key] if isinstance(value, dict | list) else None
+    except (LookupError, TypeError):
+        return None
+    return value
+
+
 def as_text(value: Any) -> str:
     if value is None or isinstance(value, list | dict | bytes):
         raise ValueError("there is no value" if value is None else f"{value!r:.60} is not a text")
@@ -386,32 +395,27 @@ def is_rejected(verdict: Any) -> bool:
 READERS: dict[str, Callable[[Any, Dialect], Records]] = {
     "pydoc": read_pydoc,
 }
-CONVERTERS: dict[str, Callable[[Any], Any]] = {
+CONVERTERS: dict[str, Callable[..., Any]] = {
     "line": as_line,
 }
 
 
-def follow_keys(value: Any, keys: Iterable[Any]) -> Any:
-    try:
-        for key in keys:
-            value = value[key] if isinstance(value, dict | list) else None
-    except (LookupError, TypeError):
-        return None
-    return value
+def convert_record(place: str, record: dict[str, Any], dialect: Dialect) -> dict[str, Any]:
+    keys, options, row = dialect.get("keys", {}), dialect.get("options", {}), {}
+    for column, kind in dialect["convert"].items():
+        try:
+            row[column] = CONVERTERS[kind](follow_keys(record, keys.get(column, [column])), **options.get(column, {}))
+        except ValueError as error:
+            raise ValueError(f"{place}, column {column!r}: {error}") from None
+    return row
 
 
 def convert_records(location: str | list[str], dialect: Dialect) -> Records:
-    keys, unlabelled = dialect.get("keys", {}), dialect.get("drop_unlabelled")
     for place, record in READERS[dialect["reader"]](location, dialect):
         if "drop_rejected" in dialect and is_rejected(follow_keys(record, dialect["drop_rejected"])):
             continue
-        row = {}
-        for column, kind in dialect["convert"].items():
-            try:
-                row[column] = CONVERTERS[kind](follow_keys(record, keys.get(column, [column])))
-            except ValueError as error:
-                raise ValueError(f"{place}, column {column!r}: {error}") from None
-        if row.get(unlabelled) != "-1":
+        row = convert_record(place, record, dialect)
+        if "drop_unlabelled" not in dialect or row[dialect["drop_unlabelled"]] != "-1":
             yield place, row
 
 
@@ -639,7 +643,7 @@ def padded_batch(engine: Engine, examples: Dataset, indices: list[int], number: 
 def pad_rows(engine: Engine, table: pa.Table, real: int) -> Batch:
     cfg, batch = engine.cfg, {"real": torch.arange(len(table)) < real}
     for name, column in zip(table.column_names, table.columns, strict=True):
-        if not pa.types.is_list(column.type):
+        if not pa.types.is_list(column.type) or pa.types.is_floating(column.type.value_type):  # It holds no tokens.
             batch[name] = torch.tensor(column.to_pylist())
             continue
         lengths = lengths_of(column)
@@ -1056,7 +1060,7 @@ class FlopCounter:
         """A micro-batch's tokens, its tokens with padding, and its FLOPs."""
         inputs = outputs = (batch["attention_mask"].sum(1) * batch["real"]).double()
         tokens, padded = inputs.sum(), batch["input_ids"].numel()
-        if self.decoders and batch["labels"].ndim == 2:
+        if self.decoders and batch["labels"].ndim == 2 and not batch["labels"].is_floating_point():
             outputs = ((batch["labels"] != IGNORE).sum(1) * batch["real"]).double()
             tokens, padded = tokens + outputs.sum(), padded + batch["labels"].numel()
         pairs = self.stack * inputs**2 + self.decoders * outputs * (outputs / 2 + inputs)
@@ -1463,7 +1467,7 @@ class Loader:
         size, count = engine.micro_batch_size, engine.accumulation_steps
         self.upcoming = [padded_batch(engine, self.examples, indices, number, size) for number in range(count)]
         # Every target of the step counts the same, in whichever micro-batch and rank. The ranks are then averaged.
-        weight = engine.fabric.world_size / max(int(table["targets"].to_numpy().sum()), 1)
+        weight = engine.fabric.world_size / (float(table["targets"].to_numpy().sum()) or 1)
         for batch in self.upcoming:
             batch["weight"] = batch["real"] * weight
 
@@ -2159,7 +2163,8 @@ class Runtime(Evaluator):
 FORMATS = {
     ".csv": "csv", ".tsv": "csv", ".tab": "csv", ".psv": "csv", ".json": "json", ".jsonl": "json", ".ndjson": "json",
     ".parquet": "parquet", ".pq": "parquet", ".xlsx": "xlsx", ".xlsm": "xlsx", ".xls": "xlsx", ".txt": "text",
-    ".text": "text", ".md": "text",
+    ".text": "text", ".md": "text", ".conll": "conll", ".conllu": "conll", ".iob": "conll", ".iob2": "conll",
+    ".bio": "conll",
 }  # fmt: skip
 
 

@@ -172,7 +172,7 @@ def configure_head(cfg: Config, config: Any) -> None:
     config.id2label = dict(enumerate(cfg.labels))
     config.label2id = {label: index for index, label in enumerate(cfg.labels)}
     config.get_text_config().use_cache = False  # A decoder would otherwise keep its keys and values.
-    config.problem_type = "single_label_classification" if len(cfg.labels) > 1 else "regression"
+    config.problem_type = "single_label_classification"
     config.pooling = cfg.pooling  # In the config, it is saved with the model.
 
 
@@ -282,8 +282,8 @@ def evaluate(run: Runtime, rows: Dataset) -> tuple[Metrics, Columns]:
     metrics: Metrics = {"rows": len(rows)}
     if run.cfg.target in rows.column_names:
         areas = multiclass_auroc(probabilities.nan_to_num(), labels, len(classes), average="none")[labels.unique()]
+        metrics["loss"] = cross_entropy(logits, labels).item()
         metrics |= {
-            "loss": cross_entropy(logits, labels).item(),
             "accuracy": (predicted == labels).double().mean().item(),
             "f1": multiclass_f1_score(predicted, labels, len(classes), average="macro").item(),
             "roc_auc": areas.mean().item() if len(areas) > 1 else torch.nan,
@@ -344,7 +344,7 @@ import unicodedata
 import uuid
 import warnings
 from abc import ABC, abstractmethod
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Collection, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager
@@ -454,6 +454,15 @@ def read_csv(location: str, dialect: Dialect) -> Records:
 # --- From a value as the file has it to the text that the job takes -------------------------------
 
 
+def follow_keys(value: Any, keys: Iterable[Any]) -> Any:
+    try:
+        for key in keys:
+            value = value[key] if isinstance(value, dict | list) else None
+    except (LookupError, TypeError):
+        return None
+    return value
+
+
 def as_text(value: Any) -> str:
     if value is None or isinstance(value, list | dict | bytes):
         raise ValueError("there is no value" if value is None else f"{value!r:.60} is not a text")
@@ -485,33 +494,28 @@ def is_rejected(verdict: Any) -> bool:
 READERS: dict[str, Callable[[Any, Dialect], Records]] = {
     "csv": read_csv,
 }
-CONVERTERS: dict[str, Callable[[Any], Any]] = {
+CONVERTERS: dict[str, Callable[..., Any]] = {
     "text": as_text,
     "label": as_label,
 }
 
 
-def follow_keys(value: Any, keys: Iterable[Any]) -> Any:
-    try:
-        for key in keys:
-            value = value[key] if isinstance(value, dict | list) else None
-    except (LookupError, TypeError):
-        return None
-    return value
+def convert_record(place: str, record: dict[str, Any], dialect: Dialect) -> dict[str, Any]:
+    keys, options, row = dialect.get("keys", {}), dialect.get("options", {}), {}
+    for column, kind in dialect["convert"].items():
+        try:
+            row[column] = CONVERTERS[kind](follow_keys(record, keys.get(column, [column])), **options.get(column, {}))
+        except ValueError as error:
+            raise ValueError(f"{place}, column {column!r}: {error}") from None
+    return row
 
 
 def convert_records(location: str | list[str], dialect: Dialect) -> Records:
-    keys, unlabelled = dialect.get("keys", {}), dialect.get("drop_unlabelled")
     for place, record in READERS[dialect["reader"]](location, dialect):
         if "drop_rejected" in dialect and is_rejected(follow_keys(record, dialect["drop_rejected"])):
             continue
-        row = {}
-        for column, kind in dialect["convert"].items():
-            try:
-                row[column] = CONVERTERS[kind](follow_keys(record, keys.get(column, [column])))
-            except ValueError as error:
-                raise ValueError(f"{place}, column {column!r}: {error}") from None
-        if row.get(unlabelled) != "-1":
+        row = convert_record(place, record, dialect)
+        if "drop_unlabelled" not in dialect or row[dialect["drop_unlabelled"]] != "-1":
             yield place, row
 
 
@@ -753,7 +757,7 @@ def padded_batch(engine: Engine, examples: Dataset, indices: list[int], number: 
 def pad_rows(engine: Engine, table: pa.Table, real: int) -> Batch:
     cfg, batch = engine.cfg, {"real": torch.arange(len(table)) < real}
     for name, column in zip(table.column_names, table.columns, strict=True):
-        if not pa.types.is_list(column.type):
+        if not pa.types.is_list(column.type) or pa.types.is_floating(column.type.value_type):  # It holds no tokens.
             batch[name] = torch.tensor(column.to_pylist())
             continue
         lengths = lengths_of(column)
@@ -1033,7 +1037,7 @@ class FlopCounter:
         """A micro-batch's tokens, its tokens with padding, and its FLOPs."""
         inputs = outputs = (batch["attention_mask"].sum(1) * batch["real"]).double()
         tokens, padded = inputs.sum(), batch["input_ids"].numel()
-        if self.decoders and batch["labels"].ndim == 2:
+        if self.decoders and batch["labels"].ndim == 2 and not batch["labels"].is_floating_point():
             outputs = ((batch["labels"] != IGNORE).sum(1) * batch["real"]).double()
             tokens, padded = tokens + outputs.sum(), padded + batch["labels"].numel()
         pairs = self.stack * inputs**2 + self.decoders * outputs * (outputs / 2 + inputs)
@@ -1589,7 +1593,7 @@ class Loader:
         size, count = engine.micro_batch_size, engine.accumulation_steps
         self.upcoming = [padded_batch(engine, self.examples, indices, number, size) for number in range(count)]
         # Every target of the step counts the same, in whichever micro-batch and rank. The ranks are then averaged.
-        weight = engine.fabric.world_size / max(int(table["targets"].to_numpy().sum()), 1)
+        weight = engine.fabric.world_size / (float(table["targets"].to_numpy().sum()) or 1)
         for batch in self.upcoming:
             batch["weight"] = batch["real"] * weight
 
@@ -1977,6 +1981,48 @@ def save_model(engine: TrainingEngine, tokenizer: Tokenizer, build_base: Callabl
     engine.fabric.barrier()
 
 
+# --- Whether a classifier does better than giving every row the same answer -----------------------
+
+
+NO_SKILL_ADVICE = 'Train for longer, try another learning_rate, or set class_weights = "balanced".'
+
+
+def overlap(answers: list[frozenset[str]], truth: list[frozenset[str]]) -> float:
+    """Micro F1. Where each answer is one class, that is the accuracy."""
+    right = sum(len(answer & true) for answer, true in zip(answers, truth, strict=True))
+    return 2 * right / max(sum(map(len, answers + truth)), 1)
+
+
+def as_answers(cells: list[Any]) -> list[frozenset[str]]:
+    return [frozenset([cell]) for cell in cells]
+
+
+def answer_in_words(answer: frozenset[str]) -> str:
+    return " and ".join(map(repr, sorted(answer))) or "no label"
+
+
+def lack_of_skill(cfg: Config, split: str, rows: Dataset, predictions: Columns) -> str | None:
+    """A note on the final model's predictions for a split, if they are no better than a constant."""
+    answers = as_answers(predictions.get("prediction", []))  # An edited `evaluate` may give none.
+    truth = as_answers(rows[:][cfg.target]) if cfg.target in rows.column_names else []
+    unit = "rows"
+    if len(answers) > 1 and len(set(answers)) == 1:
+        said = f"The model predicts {answer_in_words(answers[0])} for all {len(answers):,} {unit} of the {split} set"
+        if answers == truth:
+            return f"{said}. That is right for all of them, so these scores say nothing of the other classes."
+        return f"{said}. {NO_SKILL_ADVICE}"
+    if len(answers) != len(truth) or answers == truth:
+        return None
+    counts = Counter(truth)
+    (commonest, _), *_ = counts.most_common()
+    name = "accuracy"
+    own, constant = overlap(answers, truth), overlap([commonest] * len(truth), truth)
+    if own > constant + 1e-9:
+        return None
+    said = f"On the {split} set the model does no better than the majority answer, {answer_in_words(commonest)}"
+    return f"{said}: its {name} is {own:.3f}, against {constant:.3f}. {NO_SKILL_ADVICE}"
+
+
 # --- The peak speed of GPUs -----------------------------------------------------------------------
 
 
@@ -2007,6 +2053,7 @@ class Runtime(Evaluator):
         self._engine: Strategy
         self._step: Step | None = None
         self._stopping = False
+        self._predictions: Columns | None = None  # For the validation rows, with the weights as they are now.
 
     def load_tokenizer(self, build: Callable[[Config], Tokenizer]) -> None:
         self._events.phase("Downloading and loading the tokenizer")
@@ -2114,9 +2161,16 @@ class Runtime(Evaluator):
         self._profiler.finish()
         wait_for_checkpoint()
         restore_best(self._engine, self._events, self._validate, self._progress.history)
+        self._predictions = None
         self._events.phase("Saving the model")
         save_model(self._engine, self.tokenizer, build_base)
         discard_best(self._engine)
+        if self._validation and not self._stopping:
+            if self._predictions is None:
+                self._events.phase("Validating")
+                self._predictions = self._score(self._validation)[1]
+            if note := lack_of_skill(self.cfg, "validation", self._validation, self._predictions):
+                self._events.note(note)
         ending = {"status": "stopped"} if self._stopping else {"status": "finished", "reason": self._progress.reason}
         self._events.emit("end", step=self._progress.step, **ending)
 
@@ -2169,7 +2223,8 @@ class Runtime(Evaluator):
 
     def _validate(self) -> Metrics:
         assert self._validation
-        return plain_numbers(self._score(self._validation)[0])
+        metrics, self._predictions = self._score(self._validation)
+        return plain_numbers(metrics)
 
     def _validate_if_due(self) -> None:
         cfg, progress, step = self.cfg, self._progress, self._progress.step
@@ -2188,7 +2243,8 @@ class Runtime(Evaluator):
 FORMATS = {
     ".csv": "csv", ".tsv": "csv", ".tab": "csv", ".psv": "csv", ".json": "json", ".jsonl": "json", ".ndjson": "json",
     ".parquet": "parquet", ".pq": "parquet", ".xlsx": "xlsx", ".xlsm": "xlsx", ".xls": "xlsx", ".txt": "text",
-    ".text": "text", ".md": "text",
+    ".text": "text", ".md": "text", ".conll": "conll", ".conllu": "conll", ".iob": "conll", ".iob2": "conll",
+    ".bio": "conll",
 }  # fmt: skip
 
 
