@@ -80,10 +80,8 @@ def tags_by_plain_loop(spec: Spec, rows: Tagged, test: Tagged) -> list[list[str]
 
 def label_sets_by_plain_loop(spec: Spec, rows: Labelled, test: Labelled) -> list[list[bool]]:
     torch.manual_seed(spec.seed)
-    shares = torch.tensor([labels for _, labels in rows]).float().mean(0)
-    weights = (1 - shares) / shares if spec.class_weights == "balanced" else None
     tokenizer = tf.AutoTokenizer.from_pretrained(spec.model)
-    model = tf.AutoModelForSequenceClassification.from_pretrained(spec.model, num_labels=len(shares))
+    model = tf.AutoModelForSequenceClassification.from_pretrained(spec.model, num_labels=len(rows[0][1]))
 
     def logits_of(batch: Labelled) -> torch.Tensor:
         return model(
@@ -92,7 +90,7 @@ def label_sets_by_plain_loop(spec: Spec, rows: Labelled, test: Labelled) -> list
 
     def loss_of(batch: Labelled) -> torch.Tensor:
         labels = torch.tensor([labels for _, labels in batch]).float()
-        return binary_cross_entropy_with_logits(logits_of(batch), labels, pos_weight=weights)
+        return binary_cross_entropy_with_logits(logits_of(batch), labels)
 
     fit(spec, model, rows, loss_of)
     batches = (test[start : start + spec.batch_size] for start in range(0, len(test), spec.batch_size))

@@ -112,12 +112,11 @@ def entities(data: Path) -> str:
     )
 
 
-def emotions(data: Path, class_weights: str = "none") -> str:
+def emotions(data: Path) -> str:
     folder = data / "goemotions"
     spec = Spec(
         model="sentence-transformers/all-MiniLM-L6-v2", train=folder / "dev.tsv", test=folder / "test.tsv",
-        label_names=folder / "labels.txt", validation_share=0, batch_size=16, learning_rate=2e-4,
-        class_weights=class_weights,
+        label_names=folder / "labels.txt", validation_share=0, epochs=2, batch_size=16, learning_rate=2e-4,
     )  # fmt: skip
     run, score = train(spec)
     names = (folder / "labels.txt").read_text().split()
@@ -135,15 +134,8 @@ def emotions(data: Path, class_weights: str = "none") -> str:
     )
 
 
-def balanced_emotions(data: Path) -> str:
-    return emotions(data, "balanced")
-
-
 def main() -> None:
-    jobs = {
-        job.__name__: job
-        for job in (sentiment, fresh_process, translation, chat, preferences, entities, emotions, balanced_emotions)
-    }
+    jobs = {job.__name__: job for job in (sentiment, fresh_process, translation, chat, preferences, entities, emotions)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("jobs", nargs="*", default=list(jobs))
     parser.add_argument("--data", type=Path, required=True)

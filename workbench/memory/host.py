@@ -22,6 +22,9 @@ MIB = 2**20
 # A rank with its libraries loaded, before it holds any weight.
 CPU_RANK, GPU_RANK = 550 * MIB, 2000 * MIB
 DEEPSPEED, COMPILER = 380 * MIB, 1000 * MIB
+# On a CPU, summed gradients lie among the freed activations, and glibc cannot reuse all the gaps. As a share of the
+# activations, that took 0.6 to 0.85 more in LoRA on 16 layers of SmolLM2-135M, and 1.5 on all 30.
+HEAP_GAPS = 1.5
 OUTSIDE_TORCH = DRIVER_AND_CONTEXT + 2 * COMMUNICATOR + PEER_BUFFERS
 
 
@@ -30,10 +33,11 @@ class HostMemory:
     processes: int
     offloaded: int  # On a CPU, all that training holds.
     copies: int  # The weights that pass through, while they are loaded or saved.
+    gaps: int  # On a CPU, what the allocator holds and cannot reuse.
 
     @property
     def peak(self) -> int:
-        return self.processes + self.offloaded + self.copies
+        return self.processes + self.offloaded + self.copies + self.gaps
 
 
 @dataclass(frozen=True)
@@ -54,7 +58,9 @@ def host_memory(
     loading = _loading(weights, setup, saved, pretrained)
     if setup.rules.uses_deepspeed and gpu_memory:
         loading += ranks * _flattening(weights, setup, gpu_memory)
-    return HostMemory(processes, round(held), round(max(loading - held, _saving(weights, setup, saved, pretrained))))
+    copies = max(loading - held, _saving(weights, setup, saved, pretrained))
+    gaps = ranks * HEAP_GAPS * device.activations * (on_cpu and setup.accumulation_steps > 1)
+    return HostMemory(processes, round(held), round(copies), round(gaps))
 
 
 def _loading(weights: Weights, setup: Setup, saved: Saved, pretrained: bool) -> float:

@@ -26,7 +26,7 @@ def fit_view(fit: Fit | None) -> dict[str, Any]:
         bars.append(_bar("RAM", in_host, in_host, fit.host_capacity))
     else:
         ranks = host.offloaded / device.peak
-        rest = {"libraries": host.processes, "loading and saving": host.copies}
+        rest = {"allocator overhead": host.gaps, "libraries": host.processes, "loading and saving": host.copies}
         labelled, lengths = ({part: size * ranks for part, size in sizes.items()} | rest for sizes in (parts, drawn))
         bars.append(_bar("RAM", labelled, lengths, fit.host_capacity))
     disk = f"{gib(fit.disk.model)} model, up to {gib(fit.disk.checkpoints)} of checkpoints"

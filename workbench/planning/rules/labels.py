@@ -57,7 +57,7 @@ def _weights(job: Job) -> Iterator[Problem]:
     shown = listed(f"{label!r} {weight:.3g}" for label, weight in weights)
     yield Problem("note", f"In the loss, {whose} have these weights: {shown}.")
     if job.entities:
-        message = "With class weights, a tagger finds far more entities, many of them wrong, and its F1 often falls."
+        message = "With class weights, a tagger finds more entities, also wrong ones, so its F1 may fall."
         yield Problem("warning", f"{message} Keep them only if recall matters most.", {"class_weights": "none"})
     elif weights[0][1] > HEAVY_WEIGHT:
         message = f"{weights[0][0]!r} is so rare that its weight is {weights[0][1]:,.0f}, and training may be unsteady."
