@@ -5,6 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 import transformers as tf
 from torch.nn.functional import binary_cross_entropy_with_logits
@@ -33,8 +34,10 @@ def read_emotions(path: Path, count: int) -> Labelled:
     return [(text, [str(label) in labels.split(",") for label in range(count)]) for text, labels, _ in rows]
 
 
-def fit(spec: Spec, model: Any, rows: Any, loss_of: Callable[[Any], torch.Tensor]) -> None:
-    loader = DataLoader(rows, spec.batch_size, shuffle=True, collate_fn=list)
+def fit(spec: Spec, model: Any, rows: Any, loss_of: Callable[[Any], torch.Tensor], same_order: bool = False) -> None:
+    """With `same_order`, a run of one epoch takes the rows in the script's order."""
+    order = np.random.default_rng([spec.seed, 0]).permutation(len(rows)).tolist() if same_order else None
+    loader = DataLoader(rows, spec.batch_size, shuffle=not same_order, sampler=order, collate_fn=list)
     optimizer = torch.optim.AdamW(model.parameters(), float(spec.learning_rate), weight_decay=spec.weight_decay)
     steps = spec.epochs * len(loader)
     schedule = tf.get_linear_schedule_with_warmup(optimizer, math.ceil(spec.warmup * steps), steps)
@@ -79,9 +82,11 @@ def tags_by_plain_loop(spec: Spec, rows: Tagged, test: Tagged) -> list[list[str]
 
 
 def label_sets_by_plain_loop(spec: Spec, rows: Labelled, test: Labelled) -> list[list[bool]]:
+    """So short a run swings widely with chance, so this takes the script's order of rows, and no dropout."""
     torch.manual_seed(spec.seed)
     tokenizer = tf.AutoTokenizer.from_pretrained(spec.model)
-    model = tf.AutoModelForSequenceClassification.from_pretrained(spec.model, num_labels=len(rows[0][1]))
+    settings = {"num_labels": len(rows[0][1]), "hidden_dropout_prob": 0.0, "attention_probs_dropout_prob": 0.0}
+    model = tf.AutoModelForSequenceClassification.from_pretrained(spec.model, **settings)
 
     def logits_of(batch: Labelled) -> torch.Tensor:
         return model(
@@ -92,6 +97,6 @@ def label_sets_by_plain_loop(spec: Spec, rows: Labelled, test: Labelled) -> list
         labels = torch.tensor([labels for _, labels in batch]).float()
         return binary_cross_entropy_with_logits(logits_of(batch), labels)
 
-    fit(spec, model, rows, loss_of)
+    fit(spec, model, rows, loss_of, same_order=True)
     batches = (test[start : start + spec.batch_size] for start in range(0, len(test), spec.batch_size))
     return [row for batch in batches for row in (logits_of(batch) > 0).tolist()]

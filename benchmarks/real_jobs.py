@@ -116,7 +116,7 @@ def emotions(data: Path) -> str:
     folder = data / "goemotions"
     spec = Spec(
         model="sentence-transformers/all-MiniLM-L6-v2", train=folder / "dev.tsv", test=folder / "test.tsv",
-        label_names=folder / "labels.txt", validation_share=0, epochs=2, batch_size=16, learning_rate=2e-4,
+        label_names=folder / "labels.txt", validation_share=0, dropout=0, batch_size=16, learning_rate=2e-4,
     )  # fmt: skip
     run, score = train(spec)
     names = (folder / "labels.txt").read_text().split()
