@@ -144,8 +144,6 @@ def test_an_embedding_on_the_host_trains_and_saves_as_one_on_the_device(spec, tm
 RECORD_GROWTH = """
 import ctypes, threading
 
-ctypes.CDLL(None).mallopt(-3, 65536)  # M_MMAP_THRESHOLD, so that freed memory leaves the process.
-
 def anonymous():
     return int(re.search(r"RssAnon:\\s+(\\d+)", Path("/proc/self/status").read_text())[1]) * 1024
 
@@ -187,7 +185,7 @@ def test_no_process_holds_the_whole_model(spec, tmp_path):
         "full": (llama.replace(strategy="fsdp", tuning="full"), 1.3),  # Half of the weights, in fp32.
     }
     limits = limits if EVERYTHING else {name: limits[name] for name in ("lora", "experts")}
-    variables = {"CUDA_VISIBLE_DEVICES": ""} if torch.cuda.is_available() else {}
+    variables = {"CUDA_VISIBLE_DEVICES": "", "MALLOC_MMAP_THRESHOLD_": "65536"}  # Freed memory leaves the process.
     specs = {name: spec.replace(lora_rank=2) if spec.tuning == "lora" else spec for name, (spec, _) in limits.items()}
     edit = before_main(f"import dataclasses\n{RECORD_GROWTH}")
     for name, result in train_all(tmp_path, specs, ranks=2, edit=edit, **variables).items():
