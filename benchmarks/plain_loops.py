@@ -85,8 +85,8 @@ def label_sets_by_plain_loop(spec: Spec, rows: Labelled, test: Labelled) -> list
     """So short a run swings widely with chance, so this takes the script's order of rows, and no dropout."""
     torch.manual_seed(spec.seed)
     tokenizer = tf.AutoTokenizer.from_pretrained(spec.model)
-    settings = {"num_labels": len(rows[0][1]), "hidden_dropout_prob": 0.0, "attention_probs_dropout_prob": 0.0}
-    model = tf.AutoModelForSequenceClassification.from_pretrained(spec.model, **settings)
+    settings: dict[str, Any] = {"hidden_dropout_prob": 0.0, "attention_probs_dropout_prob": 0.0}
+    model = tf.AutoModelForSequenceClassification.from_pretrained(spec.model, num_labels=len(rows[0][1]), **settings)
 
     def logits_of(batch: Labelled) -> torch.Tensor:
         return model(
