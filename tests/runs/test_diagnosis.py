@@ -174,6 +174,7 @@ def test_the_fix_for_a_non_finite_loss_addresses_its_likeliest_cause():
     error = "FloatingPointError: The loss or its gradient is not finite."
     assert diagnosed(error, precision="fp16", learning_rate=3e-4).fix.changes == {"precision": "bf16"}
     assert diagnosed(error, precision="bf16", learning_rate=3e-4).fix.changes == {"learning_rate": 3e-5}
+    assert diagnosed(error, precision="bf16", learning_rate=1e6).fix.title == "Relaunch with learning rate 5e-5"
 
 
 @pytest.mark.slow
@@ -181,7 +182,7 @@ def test_a_real_run_whose_loss_overflows_is_relaunched_by_its_fix():
     run = launch(STARTER.replace(learning_rate=1e30, warmup=0, max_steps=5, max_rows=300)).wait(600)
     assert "no longer a finite number" in repr(run)
     relaunched = apply_fix(run.folder)
-    assert json.loads((relaunched / "run.json").read_text())["settings"]["learning_rate"] == 1e29
+    assert json.loads((relaunched / "run.json").read_text())["settings"]["learning_rate"] == 5e-5
 
 
 def test_an_unknown_error_is_shown_unchanged():

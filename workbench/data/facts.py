@@ -1,10 +1,19 @@
 """What is known about a job's data after it has been validated. This module imports no large library."""
 
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from ..spec import TaskName
 from ..tasks.task import Layout
+
+NAMES_FILES = ("labels.txt", "label.txt", "label_names.txt", "classes.txt", "tags.txt")  # They name numbered labels.
+SAMPLES = Path(__file__).parents[1] / "samples"
+
+
+def sample_files() -> dict[str, Path]:
+    """By location. sample:pydoc has no file."""
+    return {f"sample:{file.stem}": file for file in sorted(SAMPLES.iterdir()) if file.suffix != ".md"}
 
 
 @dataclass(frozen=True)

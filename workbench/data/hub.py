@@ -9,7 +9,7 @@ import fsspec
 import huggingface_hub
 from huggingface_hub.errors import GatedRepoError, RepositoryNotFoundError
 
-from ..errors import UserError, gist
+from ..errors import UserError, hub_gist
 from . import limits
 from .source import Found, Role
 
@@ -62,7 +62,7 @@ def _revision(name: str) -> str | None:
         ) from None
     except Exception as error:  # Versions of huggingface_hub use different HTTP libraries, with different errors.
         raise UserError(
-            f"{name}: no such file or folder, and the request to the Hub failed ({gist(error).rstrip('.')}). "
+            f"{name}: no such file or folder, and the request to the Hub failed ({hub_gist(error)}). "
             "Check the name and the network, or set HF_HUB_OFFLINE=1 to use a cached copy."
         ) from error
 

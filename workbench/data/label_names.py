@@ -12,7 +12,8 @@ from ..errors import UserError
 from ..recipe.runtime.readers.files import open_files
 from ..recipe.runtime.readers.values import as_text
 from .encodings import sniff_encoding
-from .locations import NAMES_FILES, locate
+from .facts import NAMES_FILES
+from .locations import locate
 from .records import explained
 from .source import Source
 

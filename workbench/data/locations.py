@@ -13,13 +13,12 @@ from ..errors import UserError
 from ..recipe.runtime.readers.files import list_files
 from ..recipe.runtime.readers.formats import FORMATS, data_suffix, format_of
 from ..spec import suggestion
+from .facts import NAMES_FILES, sample_files
 from .hub import SPLIT_NAMES, find_dataset
 from .source import Found, Role
 
 DATASET = re.compile(r"(?P<name>.+?)(:(?P<subset>[\w.=+-]+))?(@(?P<split>[\w.\[\]:%+-]+))?")
 HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?", re.ASCII)
-SAMPLES = Path(__file__).parents[1] / "samples"
-NAMES_FILES = ("labels.txt", "label.txt", "label_names.txt", "classes.txt", "tags.txt")  # They name numbered labels.
 NOT_DATA = re.compile(r"_.*|(readme|licen[sc]e|notice|citation)(\..*)?|dataset_infos?\.json", re.IGNORECASE)
 
 
@@ -54,7 +53,7 @@ def locate(location: str | list[str], role: Role) -> Found:
 def _locate_sample(location: str) -> Found:
     if location == "sample:pydoc":
         return Found(location, {"reader": "pydoc"})
-    files = {f"sample:{file.stem}": file for file in sorted(SAMPLES.iterdir()) if file.suffix != ".md"}
+    files = sample_files()
     if location not in files:
         raise UserError(f"There is no {location}. The samples are sample:pydoc, {', '.join(files)}.")
     return _locate_files(str(files[location]))

@@ -9,7 +9,7 @@ from transformers import CONFIG_MAPPING, AutoConfig, PreTrainedConfig
 from transformers.dynamic_module_utils import get_class_from_dynamic_module
 from transformers.models.auto.configuration_auto import CONFIG_MAPPING_NAMES
 
-from ..errors import UserError, gist
+from ..errors import UserError, gist, hub_gist
 from ..recipe.job.nested_config import merge_settings
 from ..spec import Spec
 from .facts import Architecture
@@ -69,8 +69,8 @@ def read_settings(spec: Spec) -> Settings:
         settings = PreTrainedConfig.get_config_dict(spec.model)[0]
     except Exception as error:
         raise UserError(
-            f"Cannot get the model {spec.model!r}. Check its name and the network; a gated or private model needs "
-            f"`hf auth login`. ({str(error).strip().splitlines()[0]})"
+            f"Cannot get the model {spec.model!r}: {hub_gist(error)}. Check its name and the network; a gated or "
+            "private model needs `hf auth login`."
         ) from None
     if not settings:
         fix = "Choose another. If it is an adapter, download it and name its folder."

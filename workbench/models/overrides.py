@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any, TypeAlias
 
-from ..errors import UserError
+from ..errors import RefusalError
 from ..recipe.job.nested_config import merge_settings
 from ..recipe.runtime.config_keys import keys_of
 from ..spec import suggestion
@@ -24,15 +24,16 @@ def text_configs(config: Any) -> Iterator[Any]:
         yield from text_configs(part)
 
 
-def check_overrides(config: Any, overrides: Settings) -> None:
+def check_overrides(config: Any, overrides: Settings, is_top: bool = True) -> None:
     known = {key for part in text_configs(config) for key in keys_of(part)}
     for key, value in overrides.items():
         if key not in known:
-            raise UserError(
-                f"A {config.model_type} config has no key {key!r}.{suggestion(key, known)} Fix model_overrides."
+            raise RefusalError(
+                f"A {config.model_type} config has no key {key!r}.{suggestion(key, known)} Fix model_overrides.",
+                **({"model_overrides": {k: v for k, v in overrides.items() if k in known}} if is_top else {}),
             )
         if key in text_parts(config) and isinstance(value, dict):
-            check_overrides(getattr(config, key), value)
+            check_overrides(getattr(config, key), value, is_top=False)
 
 
 def place_overrides(config: Any, settings: Settings, overrides: Settings) -> Settings:

@@ -7,6 +7,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+from ...data.facts import NAMES_FILES
 from ...models.adapter_folder import is_adapter
 from ...spec import PATH_KEYS, Spec, group_of
 from . import helper
@@ -51,7 +52,10 @@ def _look_up(values: str, folder: Path, stamps: tuple[Any, ...]) -> JobFacts:
 
 def input_stamps(spec: Spec) -> tuple[tuple[str, int, int], ...]:
     """They change whenever a local file that the job reads does."""
-    return tuple(file_stamps([getattr(spec, key) for key in sorted(PATH_KEYS - {"nvme_path"})]))
+    named = [getattr(spec, key) for key in sorted(PATH_KEYS - {"nvme_path"})]
+    beside = [str(Path(spec.train).parent / name) for name in NAMES_FILES] if isinstance(spec.train, str) else []
+    names_file = map(os.path.expanduser, spec.label_names if len(spec.label_names) == 1 else [])
+    return tuple(file_stamps([named, *beside, *names_file]))
 
 
 def file_stamps(value: Any) -> Iterator[tuple[str, int, int]]:

@@ -3,7 +3,7 @@
 from types import SimpleNamespace
 from typing import Any
 
-from ...errors import RefusalError, UserError
+from ...errors import RefusalError, UserError, hub_gist
 from ...models.architecture import vocabulary_of
 from ...models.overrides import text_configs
 from ...models.shapes import shipped_shape
@@ -22,7 +22,7 @@ def open_tokenizer(job: Job, config: Any, problems: list[Problem]) -> Any:
         if len(tokenizer) <= len(tokenizer.added_tokens_decoder) + 1:
             raise ValueError("it has no vocabulary")
     except Exception as error:
-        reason = str(error).strip().partition("\n")[0]
+        reason = hub_gist(error)
         if shipped_shape(name):
             message = (
                 f"This machine cannot download {name}, so the plan is based on its known shape alone. "

@@ -8,7 +8,7 @@ from typing import Any
 from ...outputs import writing
 from ...recipe.runtime.tables import write_csv
 from ...spec import Spec
-from .summary import Summary, figure
+from .summary import Summary, figure, number_text
 
 # Every run of a sweep has a sync_path of its own, so that difference is not worth a column.
 NEVER_SHOWN = {"sync_path"}
@@ -27,6 +27,16 @@ class Comparison:
         names = dict.fromkeys(name for run in runs for name in run.metrics)
         in_order = sorted(names, key=lambda name: (name != "loss", not name.startswith("validation ")))
         return cls(runs, _differing(runs), {name: [run.metrics.get(name) for run in runs] for name in in_order})
+
+    def only(self, folders: list[Path]) -> "Comparison":
+        """Those runs, in that order, with every setting that tells them from the others."""
+        places = {run.folder: place for place, run in enumerate(self.runs)}
+        kept = [places[folder] for folder in folders]
+        settings, metrics = (
+            {name: [values[place] for place in kept] for name, values in columns.items()}
+            for columns in (self.settings, self.metrics)
+        )
+        return Comparison([self.runs[place] for place in kept], settings, metrics)
 
     def columns(self) -> dict[str, list[Any]]:
         return {
@@ -53,6 +63,8 @@ class Comparison:
 def setting_text(value: Any) -> str:
     if value is None:
         return "–"
+    if isinstance(value, float):
+        return number_text(value)
     return value if isinstance(value, str) and value else json.dumps(value, ensure_ascii=False)
 
 

@@ -11,9 +11,11 @@ from typing import Any, Literal
 from ...recipe.runtime.checkpoints.integrity import checkpoints_in
 from ...recipe.runtime.identity import identity_in, rescue_folder
 from ...recipe.runtime.sizes import largest_micro_batch
-from ..store.folder import LOG, SPEC, STACKS, read_bytes
+from ...tasks import TASKS
+from ..store.folder import LOG, SCRIPT, SPEC, STACKS, read_bytes
 from ..store.record import Record
-from ..store.script_config import config_of_run
+from ..store.script_config import config_of_run, constants_of
+from .summary import number_text
 
 
 @dataclass(frozen=True)
@@ -90,9 +92,20 @@ def _not_finite(run: _FailedRun) -> Explanation:
     if run.config.get("precision") == "fp16":
         fix = run.relaunch("Relaunch in bf16", precision="bf16")
         return cause, "The model overflows in fp16 mixed precision. Use bf16, or fp32 on a GPU that lacks bf16.", fix
-    lower = float(f"{learning_rate / 10:.3g}") if isinstance(learning_rate, float) else None
-    fix = run.relaunch(f"Relaunch with learning rate {lower:g}", learning_rate=lower) if lower else None
-    return cause, "The learning rate is most likely too high.", fix
+    if not isinstance(learning_rate, float):
+        return cause, "The learning rate is most likely too high.", None
+    # A tenth of an absurd learning rate is still absurd.
+    lower = min(float(f"{learning_rate / 10:.3g}"), _default_learning_rate(run.folder))
+    advice = f"The learning rate of {number_text(learning_rate)} is most likely too high. Try {number_text(lower)}."
+    return cause, advice, run.relaunch(f"Relaunch with learning rate {number_text(lower)}", learning_rate=lower)
+
+
+def _default_learning_rate(folder: Path) -> float:
+    name = None
+    with contextlib.suppress(SyntaxError, ValueError):  # The script may have been damaged since.
+        name = constants_of(read_bytes(folder / SCRIPT).decode(errors="replace")).get("JOB", {}).get("task")
+    is_full = Record.read(folder).settings.get("tuning", "full") == "full"
+    return TASKS.get(str(name), TASKS["causal_lm"]).learning_rates[not is_full]
 
 
 def _op_build(run: _FailedRun) -> Explanation:

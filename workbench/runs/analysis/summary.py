@@ -3,6 +3,7 @@
 import contextlib
 import time
 from dataclasses import dataclass
+from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
@@ -77,6 +78,13 @@ def figure(value: object, digits: int = 4) -> str:
     if known is None:
         return "–"
     return f"{known:,.0f}" if abs(known) >= 10 ** (digits - 1) else f"{known:#.{digits}g}"
+
+
+def number_text(value: float) -> str:
+    """A setting's exact value. Very small and very large ones are all written with an exponent, as in 3e-4."""
+    if value and not 0.01 <= abs(value) < 1e6:
+        return f"{Decimal(repr(value)).normalize():e}".replace("e+", "e")
+    return repr(value).removesuffix(".0")
 
 
 def duration(seconds: float) -> str:
