@@ -4,7 +4,7 @@ import { createHash } from "node:crypto";
 import { existsSync, readdirSync, readFileSync, writeFileSync } from "node:fs";
 
 const RECORD = "built/sources.sha256";
-const sources = ["src", "style"].flatMap((folder) => readdirSync(folder).map((name) => `${folder}/${name}`));
+const sources = ["src", "style", "editor"].flatMap((folder) => readdirSync(folder).map((name) => `${folder}/${name}`));
 
 const hash = createHash("sha256");
 for (const path of [...sources, "package.json", "package-lock.json", "tsconfig.json"].sort()) {

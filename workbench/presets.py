@@ -130,6 +130,22 @@ ENTITIES = Spec(
     keep_best=1,
 )
 
+# The parameters of the presets' pretrained models, for the form to suggest them with no download.
+MODEL_SIZES = {
+    "HuggingFaceTB/SmolLM2-135M-Instruct": 135e6,
+    "Qwen/Qwen2.5-7B-Instruct": 7.62e9,
+    "distilbert/distilgpt2": 81.9e6,
+    "sentence-transformers/all-MiniLM-L6-v2": 22.7e6,
+    "FacebookAI/roberta-large": 355e6,
+    "FacebookAI/xlm-roberta-large": 560e6,
+    "google-t5/t5-small": 60.5e6,
+    "google/flan-t5-small": 77e6,
+    "google/flan-t5-xl": 2.85e9,
+    "google/mt5-large": 1.23e9,
+    "google/mt5-xl": 3.74e9,
+    "facebook/m2m100_418M": 484e6,
+}
+
 _TINY_MT5 = {"d_model": 96, "d_ff": 192, "d_kv": 24, "num_heads": 4, "num_layers": 2, "vocab_size": 384}
 _TINY_MT5["tie_word_embeddings"] = False
 # Each job at full size, and in a smaller version for a laptop that downloads no dataset.

@@ -46,8 +46,10 @@ def _jupyter_server_extension_points() -> list[dict[str, str]]:
 def _load_jupyter_server_extension(app: ServerApp) -> None:
     base = url_path_join(app.base_url, "workbench")
     plotly_folder = {"path": str(files("plotly") / "package_data")}
+    editor_folder = {"path": str(files("workbench") / "ui" / "static" / "libraries")}
     routes = [
         (f"{base}/(stop|save|profile)", ControlHandler),
         (rf"{base}/(plotly\.min\.js)", FileFindHandler, plotly_folder),
+        (rf"{base}/(codemirror\.min\.js)", FileFindHandler, editor_folder),
     ]
     app.web_app.add_handlers(".*$", [*routes, *extension_routes(base)])

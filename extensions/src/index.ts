@@ -19,6 +19,7 @@ import { cardIconUrl, icon } from "./icon";
 import { redrawMissedWidgets } from "./missed-widgets";
 import { MonitorPanel } from "./monitor";
 import { notifyOfEnds } from "./notifications";
+import { reviveAfterRestarts } from "./reviving";
 import { messageOf, type Run, Server } from "./server";
 import { Sidebar } from "./sidebar";
 import { openWorkbench, showWorkbench } from "./starter";
@@ -51,13 +52,25 @@ const opener: JupyterFrontEndPlugin<void> = {
     launcher?.add({ command: OPEN, category: "Notebook", rank: 100, kernelIconUrl: cardIconUrl });
     palette?.addItem({ command: OPEN, category: CATEGORY, args: { isPalette: true } });
     const prepare = (panel: NotebookPanel) => {
+      reviveAfterRestarts(panel);
       showWorkbench(panel).catch(complain); // The `workbench` command and Binder rely on this to show a live workbench.
       redrawMissedWidgets(panel).catch(console.warn);
     };
     notebooks.forEach(prepare);
     notebooks.widgetAdded.connect((_, panel) => prepare(panel));
+    openFileLinks(app);
   },
 };
+
+/** The links of workbench/ui/static/message.js would otherwise open a second JupyterLab in a new browser tab. */
+function openFileLinks(app: JupyterFrontEnd): void {
+  document.addEventListener("click", (event) => {
+    const link = event.target instanceof Element && event.target.closest<HTMLElement>("a[data-workbench-path]");
+    if (!link || event.ctrlKey || event.metaKey) return;
+    event.preventDefault();
+    void app.commands.execute("filebrowser:open-path", { path: link.dataset.workbenchPath });
+  });
+}
 
 const runs: JupyterFrontEndPlugin<void> = {
   id: "training-workbench:runs",
@@ -79,7 +92,13 @@ const runs: JupyterFrontEndPlugin<void> = {
       stop: (run) => void stop(server, run).then(() => feed.refresh()),
     });
     addMonitorCommand(app, server, restorer);
-    notifyOfEnds(feed, openMonitor);
+    notifyOfEnds(feed, openMonitor, (run) => {
+      openMonitor(run); // It shows how the fix goes, and opens the new run if there is one.
+      server.monitor(run.folder, { action: "fix", folder: run.folder }).then(
+        ({ successor }) => successor && openMonitor({ ...run, folder: successor }),
+        (error) => Notification.error(messageOf(error), { autoClose: false }),
+      );
+    });
     app.shell.add(sidebar, "left", { rank: 250 });
     restorer?.add(sidebar, sidebar.id);
     app.commands.addCommand(SHOW_RUNS, {

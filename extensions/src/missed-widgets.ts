@@ -1,8 +1,7 @@
 // After a reload on a busy machine, ipywidgets may stop waiting for a widget just as it arrives, and never retries.
 
-import { CodeCell } from "@jupyterlab/cells";
 import type { NotebookPanel } from "@jupyterlab/notebook";
-import type { IRenderMime } from "@jupyterlab/rendermime";
+import { outputsOf } from "./outputs";
 
 const GAVE_UP = "Error displaying widget: model not found";
 const WATCHED_MS = 60_000;
@@ -20,15 +19,5 @@ export async function redrawMissedWidgets(panel: NotebookPanel): Promise<void> {
       void renderer.renderModel(output);
     }
     await new Promise((resolve) => setTimeout(resolve, 500));
-  }
-}
-
-function* outputsOf({ content }: NotebookPanel): Generator<[IRenderMime.IRenderer, IRenderMime.IMimeModel]> {
-  for (const cell of content.widgets) {
-    if (!(cell instanceof CodeCell)) continue;
-    for (const [index, row] of cell.outputArea.widgets.entries()) {
-      const [renderer, output] = [[...row.children()].at(-1), cell.model.outputs.get(index)];
-      if (output && renderer && "renderModel" in renderer) yield [renderer as IRenderMime.IRenderer, output];
-    }
   }
 }

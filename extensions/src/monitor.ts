@@ -15,7 +15,7 @@ class ServedModel {
   private traits: Traits = {};
   private readonly listeners = new Map<string, Set<Listener>>();
 
-  constructor(readonly send: (message: object) => void) {}
+  constructor(readonly send: (message: object) => Promise<boolean>) {}
 
   get(name: string): unknown {
     return this.traits[name];
@@ -96,9 +96,16 @@ export class MonitorPanel extends Widget {
     }
   }
 
-  private send(message: object): void {
-    if (this.isDisposed) return;
-    this.exchange(message).catch((error) => this.say("twb-error", messageOf(error)));
+  /** Resolves to whether the server took the message. */
+  private async send(message: object): Promise<boolean> {
+    if (this.isDisposed) return false;
+    try {
+      await this.exchange(message);
+      return true;
+    } catch (error) {
+      this.say("twb-error", messageOf(error));
+      return false;
+    }
   }
 
   private async exchange(message?: object): Promise<Traits> {

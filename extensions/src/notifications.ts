@@ -7,13 +7,14 @@ import { steps } from "./wording";
 
 const SHOWN_MS = 10_000;
 
-export function notifyOfEnds(feed: Feed, openMonitor: (run: Run) => void): void {
+export function notifyOfEnds(feed: Feed, openMonitor: (run: Run) => void, applyFix: (run: Run) => void): void {
   let before: Overview | null = null;
   feed.changed.connect(() => {
     for (const run of before && feed.overview ? justEnded(before, feed.overview) : []) {
       const actions = [{ label: "Open monitor", callback: () => openMonitor(run) }];
       if (run.status === "failed") {
-        Notification.error(`${run.name} failed. ${run.detail}`, { actions, autoClose: false });
+        if (run.fix) actions.unshift({ label: run.fix, callback: () => applyFix(run) });
+        Notification.error(`${run.name} failed. ${run.detail} ${run.advice}`.trim(), { actions, autoClose: false });
       } else {
         const tell = run.status === "finished" ? Notification.success : Notification.info;
         tell(ending(run), { actions, autoClose: SHOWN_MS });

@@ -15,9 +15,14 @@ export interface Run {
   /** When it ended, if it has. */
   changed: number;
   step: number;
+  /** A fork's own steps begin after this one. */
+  first_step: number;
   total: number | null;
   loss: string;
   detail: string;
+  /** For a failed run: what to do, and the title of its automatic fix. Either may be empty. */
+  advice: string;
+  fix: string;
 }
 
 export interface Gpu {

@@ -121,7 +121,8 @@ function Runs({ overview: { runs, older }, actions }: { overview: Overview; acti
 function RunRow({ run, showHome, actions }: { run: Run; showHome: boolean; actions: Actions }) {
   const opener = React.useRef<HTMLButtonElement>(null);
   const verb = run.status === "stopping" ? "Kill" : "Stop";
-  const done = run.step && run.total ? run.step / run.total : undefined;
+  const ownSteps = run.step - run.first_step;
+  const done = ownSteps > 0 && run.total ? ownSteps / (run.total - run.first_step) : undefined;
   const stop = () => {
     opener.current?.focus(); // The stop button is about to disappear.
     actions.stop(run);

@@ -4,6 +4,8 @@ import { PathExt } from "@jupyterlab/coreutils";
 import type { IDocumentManager } from "@jupyterlab/docmanager";
 import { NotebookActions, NotebookPanel } from "@jupyterlab/notebook";
 import type { Contents } from "@jupyterlab/services";
+import { liveWidgetIds, widgetIdsOf } from "./outputs";
+import { reviveWidgets } from "./reviving";
 
 // workbench/cli/lab.py writes the same notebook, by the same rule.
 const CELL = "from workbench import Workbench\n\nWorkbench()";
@@ -15,7 +17,6 @@ const NOTEBOOK = {
   nbformat: 4,
   nbformat_minor: 5,
 };
-const WIDGET_VIEW = "application/vnd.jupyter.widget-view+json";
 
 const starting = new WeakSet<NotebookPanel>();
 
@@ -63,6 +64,7 @@ export async function showWorkbench(panel: NotebookPanel): Promise<void> {
   try {
     const { context, content, sessionContext } = panel;
     await Promise.all([context.ready, sessionContext.ready, panel.revealed]);
+    await reviveWidgets(panel);
     if (!starterCell(panel) || (await isAlive(panel))) return;
     const cell = starterCell(panel); // It may have been edited while the kernel was busy.
     if (!cell) return;
@@ -77,10 +79,7 @@ export async function showWorkbench(panel: NotebookPanel): Promise<void> {
 }
 
 async function isAlive(panel: NotebookPanel): Promise<boolean> {
-  const saved = starterCell(panel)?.model.toJSON().outputs as { data?: Record<string, { model_id: string }> }[];
-  const id = saved?.map((output) => output.data?.[WIDGET_VIEW]?.model_id).find(Boolean);
-  const kernel = panel.sessionContext.session?.kernel;
-  if (!id || !kernel) return false;
-  const { content } = await kernel.requestCommInfo({ target_name: "jupyter.widget" });
-  return content.status === "ok" && id in content.comms;
+  const [cell, kernel] = [starterCell(panel), panel.sessionContext.session?.kernel];
+  const id = cell && widgetIdsOf(cell.model)[0];
+  return Boolean(id && kernel && (await liveWidgetIds(kernel)).includes(id));
 }

@@ -28,7 +28,7 @@ class ServedMonitor(Monitor):
             self._idle_until = 0.0
             self._refresh_monitor()
             successor, self._successor = self._successor, None
-            names = Monitor.class_own_traits(sync=True).keys() - {"_esm", "_css"}
+            names = {*Monitor.class_own_traits(sync=True), "_notices"} - {"_esm", "_css"}
             return {"traits": self.get_state(names), "successor": successor and str(successor)}
 
     def _watch(self, folder: Path) -> None:

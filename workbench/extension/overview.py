@@ -13,6 +13,7 @@ from ..runs.store.events import number
 from ..runs.store.folder import EVENTS, RECORD
 from ..runs.store.progress import Progress, opening_progress
 from ..runs.store.record import Record, created
+from ..ui.messages import as_plain_text, in_parts
 from .finding import Finder
 from .gpu_load import gpu_loads
 
@@ -64,15 +65,22 @@ class Overview:
             # Sorting by this keeps a long run that has just ended from being left out with the older ones.
             "changed": launched if state.active else max(number(progress.end.get("time")) or 0, launched),
             "step": progress.step,
+            "first_step": progress.first_step,
             "total": progress.total_steps,
             "loss": figure(progress.latest["loss"]) if number(progress.latest.get("loss")) is not None else "",
             "detail": _detail(folder, state, progress, record),
-        }
+        } | _failure(folder, state)
+
+
+def _failure(folder: Path, state: State) -> Row:
+    if state.status != "failed":
+        return {"advice": "", "fix": ""}
+    found = diagnose(folder, state.error)
+    advice = as_plain_text(in_parts(found.advice))
+    return {"detail": found.cause or state.error, "advice": advice, "fix": found.fix.title if found.fix else ""}
 
 
 def _detail(folder: Path, state: State, progress: Progress, record: Record) -> str:
-    if state.status == "failed":
-        return diagnose(folder, state.error).cause or state.error
     if state.status == "queued":
         return f"Waiting for {state.waiting_for}"
     if state.status == "stopping":

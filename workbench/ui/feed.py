@@ -18,9 +18,11 @@ from ..runs.store.record import Record
 from ..runs.store.script_config import config_of_run
 from .curves import Curves
 from .custom_charts import CustomCharts
+from .labels import metric_title
+from .messages import file_part, in_parts
 from .pace_view import pace_view
 from .sample_answers import SampleAnswers
-from .wording import count, short_path
+from .wording import count
 
 LOG_LINES = 60
 VALIDATIONS_SHOWN = 5
@@ -96,11 +98,11 @@ class Feed:
             "within_reach": self.state.within_reach,
             "resume": self._resume_label(),
             "fork_notes": fork_notes,
-            "notes": [note for note in progress.notes if note not in fork_notes],
-            "model": short_path(self.folder / MODEL) if has_model else "",
+            "notes": [in_parts(note) for note in progress.notes if note not in fork_notes],
+            "model": file_part(self.folder / MODEL) if has_model else "",
             "tiles": self._tiles(),
             "pace": pace_view(measure_pace(progress, self._config)) if progress.recent_steps else None,
-            "trace": short_path(self.folder / progress.trace) if progress.trace else "",
+            "trace": file_part(self.folder / progress.trace) if progress.trace else "",
             "evaluations": self._evaluations(),
             "log": "\n".join(log.tail(self.folder / LOG)[-LOG_LINES:]),
         }
@@ -116,11 +118,11 @@ class Feed:
     def _is_training(self) -> bool:
         return is_current(self._progress.start, self._record) or is_current(self._progress.latest, self._record)
 
-    def _diagnosis(self) -> dict[str, str] | None:
+    def _diagnosis(self) -> dict[str, Any] | None:
         found = diagnose(self.folder, self.state.error) if self.state.error else None
         if not (found and found.cause):
             return None
-        return {"cause": found.cause, "advice": found.advice, "fix": found.fix.title if found.fix else ""}
+        return {"cause": found.cause, "advice": in_parts(found.advice), "fix": found.fix.title if found.fix else ""}
 
     def _resume_label(self) -> str:
         if self.state.active or self.state.status == "finished" or not (self.folder / SCRIPT).is_file():
@@ -204,4 +206,4 @@ class Feed:
             + [figure(event.get(name)) for name in metrics]
             for event in reversed(shown)
         ]
-        return {"columns": ["split", "step", "rows", *metrics], "rows": rows}
+        return {"columns": ["Data", "Step", "Rows", *map(metric_title, metrics)], "rows": rows}

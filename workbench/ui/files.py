@@ -1,27 +1,12 @@
-"""The user's files: completing a path as it is typed, and exporting without overwriting their changes."""
+"""Writing the user's files without overwriting their changes."""
 
-import contextlib
+import hashlib
 import itertools
-import os
+import shlex
 from pathlib import Path
 
 from ..errors import UserError
 from .wording import short_path
-
-COMPLETIONS = 40
-
-
-def completions(typed: str) -> list[str]:
-    folder, slash, start = typed.rpartition("/")
-    found = []
-    with (
-        contextlib.suppress(OSError, ValueError, RuntimeError),
-        os.scandir(Path(folder + slash).expanduser()) as entries,
-    ):
-        for entry in itertools.islice(entries, 5000):  # A folder of a million files must not stall the form.
-            if entry.name.startswith(start) and (start or not entry.name.startswith(".")):
-                found.append(f"{folder}{slash}{entry.name}{'/' * entry.is_dir()}")
-    return sorted(found)[:COMPLETIONS]
 
 
 def free_path(wanted: Path) -> Path:
@@ -33,20 +18,25 @@ class Exporter:
     """Overwrites a file only if it still holds what this exporter last wrote there."""
 
     def __init__(self) -> None:
-        self._written: dict[Path, bytes] = {}
+        self.written: dict[str, str] = {}  # The digest of each file.
 
-    def write(self, text: str, name: str, default: str = "train.py") -> str:
+    def write(self, text: str, name: str) -> tuple[Path, str]:
+        """The file, and what to tell the user."""
         content = text.encode()
         try:
-            wanted = Path(name.strip() or default).expanduser().absolute()
-            wanted = wanted / default if wanted.is_dir() else wanted
-            is_ours = wanted.is_file() and wanted.read_bytes() in (content, self._written.get(wanted))
-            path = wanted if is_ours else free_path(wanted)
+            wanted = Path(name.strip() or "train.py").expanduser().absolute()
+            wanted = wanted / "train.py" if wanted.is_dir() else wanted
+            known = _digest(content), self.written.get(str(wanted))
+            path = wanted if wanted.is_file() and _digest(wanted.read_bytes()) in known else free_path(wanted)
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(content)
         except (OSError, ValueError, RuntimeError) as error:
             raise UserError(f"Cannot write {name}: {getattr(error, 'strerror', error)}. Give another path.") from None
-        self._written[path] = content
-        kept = f"{wanted.name} already exists with other content, so it was left alone. " * (path != wanted)
-        use = f" Run it with: python {short_path(path)} --out DIR" * (path.suffix == ".py")
-        return f"{kept}Wrote {short_path(path)}.{use}"
+        self.written[str(path)] = _digest(content)
+        kept = f"{short_path(wanted)} already exists with other content, so it was left alone. " * (path != wanted)
+        use = f" Run it with `python {shlex.quote(short_path(path))} --out DIR`." * (path.suffix == ".py")
+        return path, f"{kept}Wrote {path}.{use}"
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()

@@ -2,24 +2,28 @@
 
 import contextlib
 import json
+import os
 import re
-from functools import cache
+from pathlib import Path
 from typing import Any
 
 from ..errors import UserError
-from ..gpus import GPU_MODELS
-from ..hardware import Hardware
+from ..gpus import GPU_MODELS, MIB
+from ..hardware import Hardware, gib
 from ..placement import hardware_for
 from ..planning.rules.conflicts import conflicts
+from ..runs.analysis.summary import number_text
 from ..script.literals import literal
 from ..spec import PATH_KEYS, Spec, changed_keys, parse_value
-from ..strategies import STRATEGIES
-from ..tasks import TASKS
+from .labels import choice_label, choices, schemas, title
+from .messages import in_parts
+from .wording import short_path
 
+# Each section's rows. The fields of a row stand side by side where there is room.
 UP_FRONT = {
-    "Model": ["model", "init", "model_overrides", "task"],
-    "Data": ["train", "text", "target", "rejected", "label_columns"],
-    "Training": ["tuning", "strategy", "precision", "offload", "devices", "gpu"],
+    "Model": [["model"], ["init", "task"]],
+    "Data": [["train"], ["text", "target"], ["rejected", "label_columns"]],
+    "Training": [["tuning", "quantize"], ["strategy"], ["precision"], ["offload"], ["devices", "gpu"]],
 }
 TABLES = ("model_overrides", "logger_options", "deepspeed", "slurm_options")
 UNITS = {
@@ -27,74 +31,80 @@ UNITS = {
     "eval_every": "steps", "checkpoint_every": "steps", "time_limit": "s", "hang_timeout": "s", "host_memory": "GiB",
 }  # fmt: skip
 SPACES_MATTER = ("prompt", "separator")
-LABELS: dict[str, str] = {
-    **{name: strategy.title for name, strategy in STRATEGIES.items()},
-    **{name: task.title for name, task in TASKS.items()},
-    "lora": "LoRA", "lora_bias": "LoRA + bias", "lora_norm": "LoRA + norm", "bit_fit": "Bias", "norm_fit": "Norm",
-    "ia3": "IA3", "ia3_bias": "IA3 + bias", "ia3_norm": "IA3 + norm", "nvme": "NVMe",
-    "true": "Yes", "false": "No", "cls": "CLS", "csv": "CSV", "json": "JSON", "roc_auc": "ROC-AUC", "rmse": "RMSE",
-    "rslora": "rsLoRA", "dora": "DoRA", "bleu": "BLEU", "chrf": "chrF", "f1": "F1", ".": "Point", ",": "Comma",
-    "micro_f1": "Micro F1", "macro_f1": "Macro F1", "conll": "CoNLL",
-    "adamw": "AdamW", "adamw_8bit": "AdamW, 8-bit",
-    **{name: name for name in ("fp32", "bf16", "fp16", "fp8", "int8", "nf4", "xlsx")},
-}  # fmt: skip
+COLUMN_KEYS = ("text", "target", "rejected", "label_columns")
+FILE_KEYS = (*PATH_KEYS, "label_names")
+SUGGESTED = {
+    **dict.fromkeys(PATH_KEYS, "path"),
+    **dict.fromkeys(["train", "validation", "test"], "data"),
+    **dict.fromkeys(["model", "tokenizer"], "model"),
+    **dict.fromkeys(COLUMN_KEYS, "column"),
+    "gpu": "gpu",
+}
 
 
 def sections() -> list[dict[str, Any]]:
-    shown = {key for keys in UP_FRONT.values() for key in keys}
-    more: dict[str, list[str]] = {}
-    for key, schema in _schemas().items():
+    shown = {key for rows in UP_FRONT.values() for row in rows for key in row}
+    more: dict[str, list[list[str]]] = {}
+    for key, schema in schemas().items():
         if key not in shown:
-            more.setdefault(schema["group"], []).append(key)
+            more.setdefault(schema["group"], []).append([key])
     return [
-        {"title": title, "more": groups is more, "fields": [_control(key) for key in keys]}
+        {"title": name, "more": groups is more, "rows": [list(map(_control, row)) for row in rows]}
         for groups in (UP_FRONT, more)
-        for title, keys in groups.items()
+        for name, rows in groups.items()
     ]
 
 
 def _control(key: str) -> dict[str, Any]:
-    schema = _schemas()[key]
-    options = [{"text": as_text(key, value), "label": label(key, value)} for value in choices(key)]
+    gpus = [{"value": name, "detail": gib(gpu.memory * MIB)} for name, gpu in GPU_MODELS.items() if key == "gpu"]
     return {
         "key": key,
-        "title": schema["title"],
-        "help": schema["description"],
+        "title": title(key),
+        "help": in_parts(schemas()[key]["description"]),
         "unit": UNITS.get(key, ""),
-        "options": options,
-        "path": key in PATH_KEYS,
-        "known": list(GPU_MODELS) if key == "gpu" else [],
+        "options": [{"text": as_text(key, value), "label": label(key, value)} for value in choices(key)],
+        "suggests": SUGGESTED.get(key, ""),
+        "known": gpus,
         "unset": "This machine" if key == "gpu" else "",
     }
 
 
 def as_sweep_key(key: str) -> dict[str, str]:
     """The help for a key in a sweep, which takes values as a spec spells them and not by the form's labels."""
-    schema, values = _schemas()[key], ", ".join(as_text(key, value) for value in choices(key))
-    return {"title": schema["title"], "help": schema["description"] + f" Values: {values}." * bool(values)}
-
-
-@cache
-def _schemas() -> dict[str, Any]:
-    return Spec.model_json_schema()["properties"]
-
-
-def choices(key: str) -> list[Any]:
-    """Every value that the key takes, or nothing if it takes free text or numbers too."""
-    values = []
-    for option in _schemas()[key].get("anyOf", [_schemas()[key]]):
-        if option.get("type") == "boolean":
-            values += [True, False]
-        elif "enum" in option or "const" in option:
-            values += option.get("enum") or [option["const"]]
-        else:
-            return []
-    return values
+    values = ", ".join(as_text(key, value) for value in choices(key))
+    return {"title": title(key), "help": schemas()[key]["description"] + f" Values: {values}." * bool(values)}
 
 
 def label(key: str, value: Any) -> str:
-    text = as_text(key, value)
-    return LABELS.get(text, text.replace("_", " ").capitalize()) if choices(key) else text
+    return choice_label(as_text(key, value)) if choices(key) else as_text(key, value)
+
+
+def changes_between(old: Spec, new: Spec) -> list[dict[str, str]]:
+    return [
+        {"key": key, "title": title(key), "old": label(key, getattr(old, key)), "new": label(key, value)}
+        for key, value in new
+        if value != getattr(old, key)
+    ]
+
+
+def typed_path(path: str) -> str:
+    """As a user would type it."""
+    return path and short_path(Path(path).expanduser())
+
+
+def with_short_paths(spec: Spec) -> Spec:
+    """Paths inside the working folder are made relative to it, so that their names fit in their boxes."""
+    return spec.replace(**{key: relative_paths(getattr(spec, key), Path.cwd()) for key in FILE_KEYS})
+
+
+def relative_paths(value: Any, folder: Path) -> Any:
+    """The reverse of `anchor_paths`."""
+    if isinstance(value, list):
+        return [relative_paths(item, folder) for item in value]
+    if isinstance(value, dict):
+        return {name: relative_paths(item, folder) for name, item in value.items()}
+    is_inside = isinstance(value, str) and value.startswith(f"{folder}{os.sep}") and os.path.exists(value)  # noqa: PTH110
+    return str(Path(value).relative_to(folder)) if is_inside else value
 
 
 def default(key: str) -> Any:
@@ -118,7 +128,7 @@ def as_text(key: str, value: Any) -> str:
     """The plainest text that `from_text` reads back as this value."""
     if value in (None, [], {}, "") and value == default(key):
         return ""
-    exact = _toml(value).removesuffix(".0")
+    exact = number_text(value) if isinstance(value, float) else _toml(value)
     if key in TABLES:
         return exact[1:-1]
     plain = ", ".join(map(str, value)) if isinstance(value, list) else value
@@ -148,6 +158,7 @@ def values(spec: Spec, hardware: Hardware) -> dict[str, dict[str, Any]]:
         hardware = hardware_for(spec, hardware)
     return {
         key: {"text": as_text(key, value), "changed": key in changed, "obstacles": _obstacles(spec, key, hardware)}
+        | ({"columns": value} if key in COLUMN_KEYS else {})
         for key, value in spec
     }
 
@@ -166,5 +177,5 @@ def _obstacles(spec: Spec, key: str, hardware: Hardware) -> dict[str, dict[str, 
         caused = [problem for problem in problems if not all(problem in others for others in errors.values())]
         if caused:
             worst = max(caused, key=lambda problem: problem.only_here)
-            found[text] = {"reason": worst.message, "disabled": worst.only_here}
+            found[text] = {"reason": in_parts(worst.message), "disabled": worst.only_here}
     return found

@@ -1,15 +1,12 @@
 """A run's live monitor. It is a widget by itself, and also the base class of the workbench."""
 
 import time
-import uuid
 import weakref
 from collections.abc import Callable
 from functools import partial
-from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
-import anywidget
 import traitlets
 
 from ..runs.display import MimeBundle
@@ -17,78 +14,51 @@ from ..runs.fixing import apply_fix
 from ..runs.launch.control import request_profile, request_save, request_stop
 from ..runs.launch.resuming import resume
 from . import assets
-from .background import Poller, explain, in_thread
-from .cells import tie_to_cell
+from .background import Poller, in_thread
+from .base import BaseWidget
 from .feed import Feed
+from .notices import Notice
 from .report import save_report
 from .scores_view import scores_view
 from .step_viewer import StepViewer
-from .wording import short_path
 
 # A run that has ended is still polled this often while it is on screen, because it may be resumed from elsewhere.
 IDLE_SECONDS = 3
 
 
-class Monitor(anywidget.AnyWidget):
-    """The browser never sets a trait. It sends `{action: name, ...}`, which calls the method `_on_<name>`."""
-
+class Monitor(BaseWidget):
     _esm = assets.module("monitor-widget.js")
     _css = assets.styles(*assets.MONITOR_STYLES)
 
-    _comm_id = traitlets.Unicode().tag(sync=True)  # anywidget does not tell a view which model is its own.
     _monitor = traitlets.Dict().tag(sync=True)
     _plots = traitlets.Dict().tag(sync=True)
     _samples = traitlets.List(traitlets.Dict()).tag(sync=True)
     _step_rows = traitlets.Dict().tag(sync=True)
     _outcome = traitlets.Dict().tag(sync=True)  # Before and after, for a monitor that has no Results tab beside it.
-    _notice = traitlets.Dict().tag(sync=True)
     _relaunching = traitlets.Bool().tag(sync=True)
 
-    def __init__(self) -> None:
+    def _prepare(self) -> None:
         self._feed: Feed | None = None
         self._idle_until = 0.0
-        self._views = 0
-        self._abandoned = False  # Its last view is gone, as when its notebook is closed.
         self._feed_poller = Poller(self._refresh_monitor, 0.4, self._show_error)
         self._step_viewer = StepViewer(partial(setattr, self, "_step_rows"))
-        comm_id = uuid.uuid4().hex
-        super().__init__(model_id=comm_id, _comm_id=comm_id)
-        self.on_msg(self._dispatch)
-        tie_to_cell(self)
+        super()._prepare()
 
-    def _repr_mimebundle_(self, **options: Any) -> Any:
-        tie_to_cell(self)
-        return super()._repr_mimebundle_(**options)
-
-    def _dispatch(self, _: object, message: dict[str, Any], __: object) -> None:
-        arguments = dict(message)
-        try:
-            getattr(self, f"_on_{arguments.pop('action')}")(**arguments)
-        except Exception as error:  # ipywidgets would send it to a log that nobody has open.
-            self._show_error(explain(error))
-
-    def _show_error(self, message: str) -> None:
-        self._notice = {"severity": "error", "message": message}
-
-    def _on_dismiss(self) -> None:
-        self._notice = {}
+    def _subject_of(self, place: str) -> object:
+        if place in ("monitor", "pace"):
+            return self._feed and (self._feed.folder, self._feed.state.status)
+        return super()._subject_of(place)
 
     def _watch(self, folder: Path) -> None:
         self._feed, self._idle_until = Feed(folder), 0.0
         self._abandoned = False
         self._step_viewer.close()
+        self._remember(run=str(folder))
         self._feed_poller.wake()
 
     def _on_view(self, opened: bool) -> None:
-        self._views += 1 if opened else -1
-        self._abandoned = self._views <= 0
-        if opened:  # JupyterLab misses changes that arrive while it restores a notebook's widgets.
-            self.send_state(set(self.keys) - {"_esm", "_css", "_layout"})
+        super()._on_view(opened)
         self._feed_poller.wake()
-
-    @property
-    def _is_seen(self) -> bool:
-        return self.comm is not None and not self._abandoned  # A closed widget has no comm.
 
     def _refresh_monitor(self) -> bool:
         feed = self._feed
@@ -99,6 +69,7 @@ class Monitor(anywidget.AnyWidget):
             shown = feed.view(), feed.plots(), feed.samples()
             if feed is self._feed:
                 self._monitor, self._plots, self._samples = shown
+                self._board.drop_outdated()
             if feed.state.active:
                 self._outcome = {}
             if not feed.state.active and feed is self._feed:
@@ -129,9 +100,14 @@ class Monitor(anywidget.AnyWidget):
 
     def _on_report(self, folder: str) -> None:
         def save() -> None:
-            self._notice = {"severity": "note", "message": f"Wrote {short_path(save_report(Path(folder)))}."}
+            file, subject = save_report(Path(folder)), self._subject_of("monitor")
+            message = f"Wrote {file}. In JupyterLab, press Trust HTML above it to zoom into its charts."
+            notice = Notice(
+                "success", message, lambda: file.exists() and subject == self._subject_of("monitor"), [str(file)]
+            )
+            self._board.show("monitor", notice)
 
-        in_thread(save, self._show_error)
+        in_thread(save, self._board.failure_at("monitor"))
 
     def _on_resume(self, folder: str) -> None:
         self._relaunch(lambda: resume(Path(folder), {}))
@@ -141,13 +117,9 @@ class Monitor(anywidget.AnyWidget):
 
     def _relaunch(self, relaunch: Callable[[], Path]) -> None:
         if not self._relaunching:
-            self._relaunching, self._notice = True, {}
-            done = in_thread(lambda: self._watch(relaunch()), self._show_error)
+            self._relaunching = True
+            done = in_thread(lambda: self._watch(relaunch()), self._board.failure_at("monitor"))
             done.add_done_callback(lambda _: setattr(self, "_relaunching", False))
-
-    def _on_plotly(self) -> None:
-        """Send plotly.js to a front end that has no Jupyter Server with our routes, such as VS Code or Colab."""
-        self.send({"kind": "plotly"}, [(files("plotly") / "package_data" / "plotly.min.js").read_bytes()])
 
 
 _monitors: weakref.WeakValueDictionary[Path, Monitor] = weakref.WeakValueDictionary()

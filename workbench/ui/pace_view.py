@@ -4,6 +4,7 @@ from typing import Any
 
 from ..runs.analysis.pace import Pace
 from ..runs.analysis.summary import figure
+from .messages import in_parts
 
 TITLES = {"optimizer": "optimizer and offload"}
 
@@ -20,4 +21,4 @@ def pace_view(pace: Pace | None) -> dict[str, Any] | None:
     shares = {"padding": pace.padding, "GPU utilization": pace.utilization, "MFU": pace.mfu}
     facts = [f"{name} {share:.0%}" for name, share in shares.items() if share is not None]
     step = f"{figure(total, 3)} s" if total >= 1 else f"{figure(1000 * total, 3)} ms"
-    return {"summary": " · ".join([f"{step} per step", *facts]), "parts": parts, "advice": pace.advice}
+    return {"summary": " · ".join([f"{step} per step", *facts]), "parts": parts, "advice": in_parts(pace.advice)}

@@ -2,25 +2,31 @@
 
 import html
 import json
-from importlib.resources import files
 from pathlib import Path
+from typing import Any
 
 from ..errors import UserError
 from ..runs.store.folder import SPEC
 from . import assets
 from .feed import Feed
+from .messages import as_plain_text
 from .scores_view import scores_view
+from .still_report import still_report
 
 REPORT = "report.html"
 
 
 def save_report(folder: Path) -> Path:
     feed, spec = Feed(folder).update(), folder / SPEC
-    shown = feed.view() | dict.fromkeys(["within_reach", "resume", "diagnosis", "folder", "model", "trace"], "")
+    shown: dict[str, Any] = feed.view() | dict.fromkeys(
+        ["within_reach", "resume", "diagnosis", "folder", "model", "trace"], ""
+    )
     settings = spec.read_text(encoding="utf-8", errors="replace") if spec.is_file() else ""
-    plotly = (files("plotly") / "package_data" / "plotly.min.js").read_text(encoding="utf-8")
+    plotly = assets.library("plotly").read_text(encoding="utf-8")
     outcome = scores_view(folder, feed.state.active)
-    traits = {"monitor": shown, "plots": feed.plots() | {"run": ""}, "samples": feed.samples(), "step_rows": {}}
+    traits: dict[str, Any] = {"monitor": shown, "plots": feed.plots() | {"run": ""}, "samples": feed.samples()}
+    traits["step_rows"] = {}
+    shown["notes"] = [[as_plain_text(note)] for note in shown["notes"]]  # A link would hold a path of this machine.
     traits["outcome"] = {"folder": "", **outcome} if "changes" in outcome else {}
     escaped = json.dumps(traits | {"spec": settings}).replace("<", "\\u003c")  # A log may hold "</script>".
     page = f"""<!doctype html>
@@ -30,6 +36,7 @@ def save_report(folder: Path) -> Path:
 <title>{html.escape(folder.name)}</title>
 <style>{assets.styles(*assets.MONITOR_STYLES)} .wb-root {{ margin: 24px auto; }}</style>
 <body>
+{still_report(shown, traits["plots"], traits["outcome"], settings)}
 <script id="run" type="application/json">{escaped}</script>
 <script>{plotly}</script>
 <script type="module">{assets.module("report.js")}</script>

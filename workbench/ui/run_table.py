@@ -10,12 +10,12 @@ from ..runs.analysis.summary import Summary, figure, summarize
 from ..runs.store.events import EventReader
 from ..runs.store.folder import EVENTS, run_folders
 from ..runs.sweeps.sweep import tally
+from ..spec import Spec
+from . import form
 from .curves import Curves
+from .labels import choices, metric_words, title
 
 OVERLAY_POINTS = 600
-# Unrelated runs differ in dozens of settings, which would push the metrics out of sight. So only this many come before
-# the metrics.
-SETTINGS_UP_FRONT = 5
 
 
 class RunList:
@@ -55,13 +55,16 @@ def table_view(runs: list[Summary], sweep: str) -> dict[str, Any]:
     sweep = sweep if sweep in sweeps else ""
     shown = [run for run in reversed(runs) if run.sweep == sweep] if sweep else runs
     compared = Comparison.of(shown)
-    settings = {key: [(setting_text(value), value) for value in values] for key, values in compared.settings.items()}
-    most_varied = sorted(settings, key=lambda key: _most_common_count(settings[key]))[:SETTINGS_UP_FRONT]
+    settings = {key: [(_setting_text(key, it), it) for it in values] for key, values in compared.settings.items()}
+    scores = sorted(compared.metrics, key=lambda name: name == "loss")  # The training loss is no score.
     columns: list[tuple[str, str, list[Any]]] = [
-        ("Steps", "steps", [(run.steps, run.step) for run in shown]),
-        *((key, "setting", cells) for key, cells in settings.items() if key in most_varied),
-        *((name, "metric", [(figure(v), v) for v in values]) for name, values in compared.metrics.items()),
-        *((key, "setting", cells) for key, cells in settings.items() if key not in most_varied),
+        *((_metric_heading(name), "metric", [(figure(v), v) for v in compared.metrics[name]]) for name in scores),
+        # Unrelated runs differ in dozens of settings, so those that tell the most runs apart come first.
+        *(
+            (_setting_heading(key), "setting", settings[key])
+            for key in sorted(settings, key=lambda key: _most_common_count(settings[key]))
+        ),
+        ("Steps done", "steps", [(run.steps, run.step) for run in shown]),
         ("Started", "date", [(run.started, run.created) for run in shown]),
     ]
     rows = [
@@ -79,9 +82,28 @@ def table_view(runs: list[Summary], sweep: str) -> dict[str, Any]:
         "sweep": sweep,
         "sweeps": sweeps,
         "tally": tally(run.state.status for run in shown),
-        "columns": [{"title": title, "kind": kind} for title, kind, _ in columns],
+        "columns": [{"title": heading, "kind": kind} for heading, kind, _ in columns],
         "rows": rows,
     }
+
+
+def _metric_heading(name: str) -> str:
+    """`name` is a split and a metric, or the training loss."""
+    split, _, metric = name.rpartition(" ")
+    return f"{split[:1].upper()}{split[1:]} {metric_words(metric)}" if split else "Training loss"
+
+
+def _setting_heading(dotted: str) -> str:
+    key, _, entry = dotted.partition(".")
+    return f"{title(key)}: {entry}" if entry else title(key)
+
+
+def _setting_text(key: str, value: Any) -> str:
+    if key in Spec.model_fields and value is not None and (choices(key) or isinstance(value, list)):
+        return form.label(key, value)
+    if isinstance(value, str) and value.startswith("/"):
+        return form.typed_path(value)
+    return f"{value:,}" if type(value) is int and key != "seed" else setting_text(value)
 
 
 def _most_common_count(cells: list[tuple[str, Any]]) -> int:
@@ -106,6 +128,7 @@ class Overlay:
                 "folder": str(folder),
                 "loss": curves.loss.trace(),
                 "validation": {name: curve.trace() for name, curve in curves.validation.items()},
+                "metrics": {name: metric_words(name) for name in curves.validation},
             }
             for folder, (_, curves) in self._followed.items()
         ]

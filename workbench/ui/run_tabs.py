@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import traitlets
 
@@ -22,32 +21,39 @@ from ..spec import Spec, changed_keys
 from . import form
 from .background import Poller, in_thread
 from .files import free_path
+from .messages import in_parts
+from .notices import Notice
 from .results.tab import ResultsTab
 from .run_table import Overlay, RunList, table_view
-from .wording import counted, short_path
+from .setup.plan_view import export_caution
+from .setup.tab import SetupTab
+from .wording import counted, listed
 
 
-class RunTabs(ResultsTab):
-    spec: Any  # The form's spec. The Workbench subclass defines it.
-
+class RunTabs(ResultsTab, SetupTab):
     _runs = traitlets.Dict().tag(sync=True)
     _overlay = traitlets.List(traitlets.Dict()).tag(sync=True)
     _sweep = traitlets.Dict().tag(sync=True)
-    _cluster = traitlets.Dict().tag(sync=True)
-    _tab = traitlets.Unicode("setup").tag(sync=True)
 
-    def __init__(self) -> None:
+    def _prepare(self) -> None:
         self._runs_poller = Poller(self._refresh_runs, 2, self._show_error)
         self._run_list, self._picked_curves = RunList(), Overlay()
         self._shown_sweep = ""
         self._picked: list[Path] = []
+        self._axes: list[list[str]] = []  # Each line of the new sweep: a key and its values, as typed.
         self._sweep = {"keys": {key: form.as_sweep_key(key) for key in Spec.model_fields}}
-        super().__init__()
+        super()._prepare()
+
+    def _subject_of(self, place: str) -> object:
+        if place == "sweep":
+            return self._axes, self._shown_sweep, self._subject_of("actions")
+        return (self._picked, self._shown_sweep) if place == "runs" else super()._subject_of(place)
 
     # Runs.
 
     def _on_tab(self, name: str) -> None:
-        self._tab = name
+        super()._on_tab(name)
+        self._on_grid(self._axes)  # The form may have changed.
         self._runs_poller.wake()
 
     def _show_tab(self, name: str) -> None:
@@ -71,6 +77,7 @@ class RunTabs(ResultsTab):
             self._overlay = self._picked_curves.view([folder for folder in self._picked if folder.exists()])
         if self._tab == "results":
             self._refresh_results(runs)
+        self._board.drop_outdated()
         if active and self._feed is None:  # For example, after a kernel restart.
             self._watch(next((run.folder for run in runs if run.state.status == "running"), active[-1]))
         return (bool(active) or self._views > 0) and self._tab in ("runs", "results") and self._is_seen
@@ -84,24 +91,24 @@ class RunTabs(ResultsTab):
         self._runs_poller.wake()
 
     def _on_to_form(self, folder: str) -> None:
-        spec = spec_of(Path(folder))
-        # Planning would run the model's code at once, and the folder may come from someone else.
-        self.spec = spec.replace(trust_remote_code=False)
+        spec = form.with_short_paths(spec_of(Path(folder)))
         caution = " That run had trust_remote_code on. Turn it on again if you trust the model."
-        caution *= spec.trust_remote_code
-        self._show_note(f"The form now holds the settings of {Path(folder).name}.{caution}")
+        message = f"The form now holds the settings of {Path(folder).name}.{caution * spec.trust_remote_code}"
+        # Planning would run the model's code at once, and the folder may come from someone else.
+        self._replace_all(spec.replace(trust_remote_code=False), message)
         self._show_tab("setup")
 
     def _on_export_runs(self, folders: list[str]) -> None:
+        """The file has the table's columns, however few of its runs are picked."""
+
         def write() -> None:
             path = free_path(Path(f"{self._runs.get('sweep') or 'runs'}.csv").absolute())
-            try:
-                Comparison.of([summarize(Path(folder)) for folder in folders]).write_csv(path)
-            except OSError as error:
-                raise UserError(f"Cannot write {path}: {error.strerror}.") from None
-            self._show_note(f"Wrote {counted(len(folders), 'run')} to {short_path(path)}.")
+            shown = [summarize(Path(row["folder"])) for row in self._runs["rows"]]
+            Comparison.of(shown).only(list(map(Path, folders))).write_csv(path)
+            message = f"Wrote {counted(len(folders), 'run')} to {path}."
+            self._board.show("runs", Notice("success", message, path.exists, [str(path)]))
 
-        in_thread(write, self._show_error)
+        in_thread(write, self._board.failure_at("runs"))
 
     def _on_delete(self, folders: list[str]) -> None:
         def remove() -> None:
@@ -109,59 +116,75 @@ class RunTabs(ResultsTab):
                 try:
                     delete(folder)
                 except FolderKeptError as kept:
-                    self._show_note(str(kept))
+                    self._board.show("runs", Notice("note", str(kept), folder.exists, [str(folder)]))
                 if self._feed and self._feed.folder == folder:
                     self._feed, self._monitor = None, {}
 
-        self._then_list(remove)
+        self._then_list(remove, "runs")
 
-    def _then_list(self, work: Callable[[], object]) -> None:
-        in_thread(work, self._show_error).add_done_callback(lambda _: self._runs_poller.wake())
-
-    def _show_note(self, message: str) -> None:
-        self._notice = {"severity": "note", "message": message}
+    def _then_list(self, work: Callable[[], object], place: str) -> None:
+        in_thread(work, self._board.failure_at(place)).add_done_callback(lambda _: self._runs_poller.wake())
 
     # Sweeps and the export for a cluster, which both use the job in the form.
 
-    def _on_grid(self, axes: list[str]) -> None:
+    def _sweep_specs(self) -> list[Spec]:
+        spec, lines = self._checked_spec(), [line for line in self._axes if any(line)]
+        if halves := [key or values for key, values in lines if not (key and values)]:
+            raise UserError(f"The line with {halves[0]!r} needs both a key and values. Fill it in, or remove it.")
+        return expand(spec, parse_grid(f"{key}={values}" for key, values in lines)) if lines else []
+
+    def _on_grid(self, axes: list[list[str]]) -> None:
+        self._axes = axes
         try:
-            update = {"size": len(expand(self.spec, parse_grid(axes))) if axes else 0, "mistake": ""}
+            update = {"size": len(self._sweep_specs()), "mistake": []}
         except UserError as error:
-            update = {"size": 0, "mistake": str(error)}
+            update = {"size": 0, "mistake": in_parts(str(error), with_labels=bool(self._mistakes))}
         self._sweep = self._sweep | update
 
-    def _on_sweep(self, axes: list[str]) -> None:
+    def _on_sweep(self, axes: list[list[str]]) -> None:
         def show(doing: str) -> None:
             self._sweep = self._sweep | {"doing": doing}
 
         def launch() -> None:
             try:
-                self._shown_sweep = start_sweep(specs, lambda n: show(f"Planning run {n} of {len(specs)}…")).name
+                name = start_sweep(specs, lambda n: show(f"Planning run {n} of {len(specs)}…")).name
             finally:
                 show("")
-            self.send({"kind": "swept"})
+            self._shown_sweep = name
+            self._runs = table_view(self._run_list.read(), name)
+            self._show_tab("runs")
+            self.send({"kind": "swept", "folders": [row["folder"] for row in self._runs["rows"]]})
+            message = f"Launched {name}, with {counted(len(specs), 'run')}. They train in turn, as devices come free."
 
-        if not self._sweep.get("doing"):
-            specs = expand(self.spec, parse_grid(axes))
-            self._notice = {}
+            def is_going() -> bool:
+                return self._shown_sweep == name and any(row["active"] for row in self._runs["rows"])
+
+            self._board.show("sweep", Notice("success", message, is_going))
+
+        self._axes = axes
+        if not self._sweep.get("doing") and (specs := self._sweep_specs()):
             show("Planning…")
-            self._then_list(launch)
+            self._then_list(launch, "sweep")
 
     def _on_stop_sweep(self, name: str) -> None:
-        self._then_list(lambda: request_sweep_stop(name))
+        self._then_list(lambda: request_sweep_stop(name), "sweep")
 
     def _on_resume_sweep(self, name: str) -> None:
-        self._then_list(lambda: Sweep(name).resume())
+        self._then_list(lambda: Sweep(name).resume(), "sweep")
 
     def _on_export_cluster(self, folder: str) -> None:
         def write(spec: Spec) -> None:
-            refuse_credentials(changed_keys(spec))
             planned = plan(spec)
             script = planned.script or planned.checked_script()
             request, place = launch_request(script, spec), Path(folder.strip() or "cluster-job").expanduser()
-            names = export_files(script, request, place)
+            written = [str(place.absolute() / name) for name in export_files(script, request, place)]
             commands = ["# With Slurm:", f"sbatch {BATCH_FILE}", "", "# Without Slurm:", *node_commands(request)]
-            self._cluster = {"message": f"Wrote {', '.join(names)} in {place}.", "commands": "\n".join(commands)}
+            caution = export_caution(planned)
+            message = "\n".join(filter(None, [f"Wrote {listed(written)}.", caution, "Run this in their folder:"]))
+            notice = Notice("warning" if caution else "success", message, None, written, commands="\n".join(commands))
+            self._board.show("cluster", notice)
 
-        self._cluster, spec = {"busy": True}, self.spec
-        in_thread(lambda: write(spec), lambda message: setattr(self, "_cluster", {"error": message}))
+        spec = self._checked_spec()
+        refuse_credentials(changed_keys(spec))
+        self._board.show("cluster", Notice("note", "Planning…"))
+        in_thread(lambda: write(spec), self._board.failure_at("cluster"))

@@ -9,6 +9,7 @@ from ..runs.store.folder import EVENTS
 from ..runs.store.progress import Progress, peek_progress
 from ..runs.store.script_config import config_of_run
 from ..tasks import TASKS
+from .labels import metric_title, metric_words
 from .wording import counted, listed
 
 if TYPE_CHECKING:
@@ -56,9 +57,9 @@ def why_no_results(folder: Path, progress: Progress, is_active: bool) -> str:
             return "This run has not validated a trained model yet."
         if progress.before or progress.end.get("status") != "finished":
             return "This run ended before it validated a trained model."
-        return "This run had no validation rows. To get some next time, set validation or validation_share."
+        return "This run had no validation rows. To get some next time, set Validation data or Held-out share."
     if config.get("eval_at_start") is False:
-        return "This run did not score the model before training, because eval_at_start was off."
+        return "This run did not score the model before training, because Evaluate first was off."
     if "eval_at_start" not in config:
         return "This run's script is an older one, or your own, and keeps no results for each validation row."
     return "This run's folder does not hold its results for each validation row, from before and after training."
@@ -70,12 +71,12 @@ def scores_table(evaluations: list[tuple[str, Event]]) -> dict[str, Any]:
         [title, f"{number(event.get('rows')) or 0:,}", *(figure(event.get(name)) for name in metrics)]
         for title, event in evaluations
     ]
-    return {"columns": ["data", "rows", *metrics], "rows": rows}
+    return {"columns": ["Data", "Rows", *map(metric_title, metrics)], "rows": rows}
 
 
 def _verdict(changes: list["Change"]) -> tuple[str, str]:
     def named(verdict: str) -> list[str]:
-        return [change.metric for change in changes if change.verdict == verdict]
+        return [metric_words(change.metric) for change in changes if change.verdict == verdict]
 
     better, worse, noise = named("better"), named("worse"), named("within noise")
     rest = f" The change in {listed(noise)} could be noise." if noise else ""
@@ -99,7 +100,8 @@ def _signed(value: float) -> str:
 def _change_view(change: "Change") -> dict[str, Any]:
     """`bar` places the interval and the difference on a scale from -1 to 1, with no change in the middle."""
     before, after, low, high = map(number, (change.before, change.after, change.low, change.high))
-    view = {"metric": change.metric, "before": figure(before), "after": figure(after), "verdict": change.verdict}
+    view: dict[str, Any] = {"metric": metric_title(change.metric), "verdict": change.verdict}
+    view |= {"before": figure(before), "after": figure(after)}
     if before is None or after is None:
         return view | {"change": "–"}
     difference = after - before
@@ -117,9 +119,9 @@ def _cautions(facts: dict[str, Any], before_step: int, progress: Progress, is_ac
     elif (task := TASKS.get(facts["task"])) and task.new_head:
         cautions.append("A new head is random before training, so unless the model came with one, “before” is chance.")
     elif task and task.takes_pairs:
-        cautions.append("Before training every pair is a tie, which counts here as a reward_accuracy of 0.5.")
+        cautions.append("Before training every pair is a tie, which counts here as a reward accuracy of 0.5.")
     if facts.get("steps"):
-        cautions.append("keep_best chose the model by these same rows, so new data may score a little worse.")
+        cautions.append("Keep best chose the model by these same rows, so new data may score a little worse.")
     elif is_active:
         cautions.append("The run is still going, and this is its latest validation.")
     elif facts["step"] < progress.step:

@@ -20,6 +20,7 @@ SHORTEST_USEFUL = 64
 MOST_GPUS = 1024
 GPUS_PER_NODE = 8
 USUAL_RAM = sorted(size * 2**power for size in (8, 12) for power in range(16))  # In GiB.
+LAUNCHES_ANYWAY = " With must_fit = false it launches all the same."
 EIGHT_BIT = {"optimizer": "adamw_8bit"}
 
 
@@ -47,7 +48,7 @@ def does_not_fit(asked: Spec, estimator: Estimator, fit: Fit, estimate: Estimate
         for candidates in _candidates(asked, estimator, fit):
             tried = (_with_ram(asked, name, freed | changes, ram, estimate) for name, changes in candidates)
             options |= next(filter(None, tried), {})
-    message += " With must_fit = false it launches all the same."
+    message += LAUNCHES_ANYWAY
     message += " It would fit with any one of these:" if options else " Or choose a smaller model."
     return Problem("error", message, {"must_fit": False}, True, options)
 

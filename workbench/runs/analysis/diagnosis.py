@@ -105,7 +105,9 @@ def _default_learning_rate(folder: Path) -> float:
     with contextlib.suppress(SyntaxError, ValueError):  # The script may have been damaged since.
         name = constants_of(read_bytes(folder / SCRIPT).decode(errors="replace")).get("JOB", {}).get("task")
     is_full = Record.read(folder).settings.get("tuning", "full") == "full"
-    return TASKS.get(str(name), TASKS["causal_lm"]).learning_rates[not is_full]
+    return next((task for known, task in TASKS.items() if known == name), TASKS["causal_lm"]).learning_rates[
+        not is_full
+    ]
 
 
 def _op_build(run: _FailedRun) -> Explanation:

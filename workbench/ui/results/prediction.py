@@ -11,8 +11,8 @@ from ...results.prediction_script import SavedModel, open_model
 from ...runs.analysis.summary import Summary, figure
 from ...runs.store.events import number
 from ..files import free_path
+from ..messages import Part, file_part
 from ..records import Cell, as_cell
-from ..wording import short_path
 from .section import Section, State, why_no_model
 
 if TYPE_CHECKING:
@@ -46,7 +46,7 @@ def for_text(folder: Path, row: dict[str, str]) -> dict[str, Any]:
 
     if not any(text.strip() for text in row.values()):
         raise UserError("Type a text to predict for.")
-    return _table(predict(folder, [row]), "", open_model(folder))
+    return _table(predict(folder, [row]), [], open_model(folder))
 
 
 def for_file(folder: Path, file: str) -> dict[str, Any]:
@@ -59,10 +59,10 @@ def for_file(folder: Path, file: str) -> dict[str, Any]:
     out = free_path(Path(f"{Path(file).stem}-predictions.csv").absolute())
     predict_to_file(folder, file.strip(), out)
     first_rows = pandas.read_csv(out, nrows=ROWS_SHOWN, dtype=str, keep_default_na=False)
-    return _table(first_rows, f"Wrote {short_path(out)}. Its first rows:", open_model(folder))
+    return _table(first_rows, ["Wrote ", file_part(out), ". Its first rows:"], open_model(folder))
 
 
-def _table(frame: "pandas.DataFrame", caption: str, model: SavedModel) -> dict[str, Any]:
+def _table(frame: "pandas.DataFrame", caption: list[Part], model: SavedModel) -> dict[str, Any]:
     records = [{str(column): value for column, value in row.items()} for row in frame.to_dict("records")]
     rows = [_cells(row, model, BARS_FOR_ONE_ROW if len(records) == 1 else BARS_FOR_EACH_ROW) for row in records]
     return {"caption": caption, "columns": list(rows[0] if rows else []), "rows": [list(row.values()) for row in rows]}

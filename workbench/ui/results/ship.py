@@ -6,6 +6,7 @@ from typing import Any
 
 from ...runs.analysis.summary import Summary
 from ..files import free_path
+from ..messages import file_part
 from ..wording import short_path
 from .section import Section, State, why_no_model
 
@@ -31,8 +32,9 @@ class ShipSection(Section):
                 {"name": check.name, "passed": check.passed, "verdict": check.verdict, "detail": check.detail}
                 for check in shipment.checks
             ]
-            gguf = str(shipment.gguf or "")
-            report = {"to": to, "location": str(shipment.location), "gguf": gguf, "passed": shipment.passed}
+            gguf, place = shipment.gguf and file_part(shipment.gguf), str(shipment.location)
+            location = place and (file_part(place) if to == "merged" else {"text": place})
+            report = {"to": to, "location": location, "gguf": gguf, "passed": shipment.passed}
             return {"report": report | {"checks": checks, "notes": shipment.notes}}
 
         self._perform("Starting…", work, report=None)

@@ -1,6 +1,5 @@
 """The part of the workbench that holds the Results tab."""
 
-import threading
 from pathlib import Path
 from typing import Any
 
@@ -22,9 +21,7 @@ SECTIONS = (ScoresSection, FailuresSection, PredictSection, ChatSection, ForkSec
 
 
 class ResultsTab(Monitor):
-    # The subclasses define these.
-    _lock: threading.RLock
-    _runs_poller: Poller
+    _runs_poller: Poller  # A subclass makes it.
 
     _results = traitlets.Dict().tag(sync=True)  # The runs to pick from, and the one that is picked.
     _section = traitlets.Unicode("scores").tag(sync=True)
@@ -36,12 +33,12 @@ class ResultsTab(Monitor):
     _fork = traitlets.Dict().tag(sync=True)
     _ship = traitlets.Dict().tag(sync=True)
 
-    def __init__(self) -> None:
+    def _prepare(self) -> None:
         self._wanted_run: Path | None = None
         self._sections: dict[str, Section] = {}
         # A chat or a report is still there when its run is picked again. A deleted run's name may be used again.
         self._visited: dict[tuple[Path, float], dict[str, Section]] = {}
-        super().__init__()
+        super()._prepare()
 
     def _on_open(self, folder: str) -> None:
         raise NotImplementedError

@@ -1,8 +1,8 @@
 // What the monitor's plots and the comparison of runs share.
-import { loadPlotly } from "./server.js";
+import { loadLibrary } from "./server.js";
 
-// Legible on white and on black, and to colour-blind readers.
-export const COLOURS = ["#2f8ae0", "#ee8a1d", "#1fa588", "#c263b8", "#d9534f", "#8a7be0", "#a08a3c", "#5cb8d6"];
+// Legible on white and on black. Neighbours are far apart in hue, and a cool colour follows each warm one.
+export const COLOURS = ["#2f8ae0", "#ee8a1d", "#1fa588", "#c263b8", "#a08a3c", "#5cc8e0", "#d9534f", "#8a7be0"];
 
 export function curve(points, name, colour, extra = {}) {
   const mode = points.x.length === 1 ? "markers" : "lines";
@@ -14,12 +14,12 @@ export function curve(points, name, colour, extra = {}) {
 function levelMarks(levels, muted) {
   const drawn = levels.filter(({ value }) => value).sort((a, b) => b.value - a.value);
   return {
-    shapes: drawn.map(({ value, dash, colour = muted }) => (
-      { type: "line", xref: "paper", x0: 0, x1: 1, y0: value, y1: value, line: { color: colour, width: 1.2, dash } }
+    shapes: drawn.map(({ value, dash }) => (
+      { type: "line", xref: "paper", x0: 0, x1: 1, y0: value, y1: value, line: { color: muted, width: 1.2, dash } }
     )),
-    annotations: drawn.map(({ label, value, colour = muted }, index) => ({
+    annotations: drawn.map(({ label, value }, index) => ({
       text: `${label} ${value.toPrecision(3)}`,
-      font: { size: 10, color: colour },
+      font: { size: 10, color: muted },
       showarrow: false,
       xref: "paper",
       x: 1,
@@ -30,20 +30,21 @@ function levelMarks(levels, muted) {
   };
 }
 
-function chartLayout(element, { traces, top, levels = [], legend, hovermode = "x unified", revision }) {
+function chartLayout(element, { traces, unit, top, levels = [], legend, hovermode = "x unified", revision }) {
   const style = getComputedStyle(element);
   const [muted, grid, paper, ink] = ["muted", "line", "paper", "ink"].map((key) => style.getPropertyValue(`--wb-${key}`).trim());
-  const axis = { gridcolor: grid, linecolor: grid, zeroline: false, automargin: true };
+  const axis = { gridcolor: grid, linecolor: grid, zeroline: false, automargin: true, separatethousands: true };
+  const title = (text) => ({ text, standoff: 6, font: { size: 11 } });
   const lastStep = Math.max(0, ...traces.map((trace) => trace.x.at(-1)));
   return {
     width: element.clientWidth,
     height: element.clientHeight,
-    margin: { l: 44, r: levels.some(({ value }) => value) ? 88 : 12, t: 24, b: 28 },
+    margin: { l: 52, r: levels.some(({ value }) => value) ? 88 : 12, t: 24, b: 36 },
     font: { family: style.fontFamily, size: 11, color: muted },
     paper_bgcolor: "transparent",
     plot_bgcolor: "transparent",
-    xaxis: { ...axis, showgrid: false, showline: true, rangemode: "tozero", dtick: lastStep < 8 ? 1 : undefined },
-    yaxis: { ...axis, nticks: 6, ...(top ? { range: [0, top * 1.12] } : {}) },
+    xaxis: { ...axis, title: title("Step"), tickformat: ",d", showgrid: false, showline: true, rangemode: "tozero", dtick: lastStep < 8 ? 1 : undefined },
+    yaxis: { ...axis, title: title(unit), exponentformat: "e", hoverformat: ",.4r", nticks: 6, ...(top ? { range: [0, top * 1.12] } : {}) },
     ...levelMarks(levels, muted),
     showlegend: legend ?? (traces.length > 1 && traces.length <= 4),
     legend: { orientation: "h", x: 1, xanchor: "right", y: 1, yanchor: "bottom" },
@@ -53,7 +54,7 @@ function chartLayout(element, { traces, top, levels = [], legend, hovermode = "x
   };
 }
 
-// `describe` returns the charts to draw, each with its `canvas`. Returns the function that redraws them.
+// `describe` returns the charts to draw, each with its `canvas` and the `unit` of its upright axis. Returns the function that redraws them.
 export function liveCharts(kernel, root, describe) {
   let plotly = null;
   let canvases = [];
@@ -64,7 +65,7 @@ export function liveCharts(kernel, root, describe) {
   async function draw() {
     if (scheduled || !root.clientWidth) return;
     scheduled = true;
-    plotly ??= await loadPlotly(kernel);
+    plotly ??= await loadLibrary(kernel, "plotly");
     await new Promise(requestAnimationFrame);
     scheduled = false;
     if (!root.clientWidth) return;

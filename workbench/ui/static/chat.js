@@ -1,6 +1,7 @@
 // The Chat section.
 import { checkBox, labelled, textBox } from "./controls.js";
 import { callout, h, redraw } from "./dom.js";
+import { prose } from "./message.js";
 
 const SIDES = { base: "Base model", tuned: "Tuned model" };
 const SAMPLING = { temperature: ["Temperature", "0"], top_p: ["Top-p", "1"], max_new_tokens: ["Max new tokens", "512"], seed: ["Seed", "random"] };
@@ -14,7 +15,7 @@ function answerView(side, answer) {
     { "data-side": side, "data-progress": status },
     h("div.speaker", {}, SIDES[side]),
     text && h("p", {}, text),
-    remark && (status === "failed" ? callout("error", h("p", {}, remark)) : h("div.small", {}, remark)),
+    remark && (status === "failed" ? callout("error", h("p", {}, prose(remark))) : h("div.small", {}, remark)),
   );
 }
 
@@ -72,7 +73,7 @@ export function chatView(_, request) {
     stop.disabled = doing !== "answering";
     clear.disabled = !turns.length;
     redraw(stop, doing === "stopping" ? "Stopping…" : "Stop", String);
-    redraw(mistake, error, () => error && callout("error", h("p", {}, error)));
+    redraw(mistake, error, () => error && callout("error", h("p", {}, prose(error))));
   }
   const buttons = h("div.spread", {}, h("div.buttons", {}, send, stop, clear), withBase.element);
   return { element: h("div.stack.chat", {}, hint, transcript, message, mistake, buttons, settings), draw };

@@ -1,9 +1,12 @@
 // The controls that the sections of the Results tab share.
 import { callout, h, pending, uniqueId } from "./dom.js";
+import { prose } from "./message.js";
 
+// `control` may also be a picker, which holds its box.
 export function labelled(title, control, ...rest) {
-  control.id = uniqueId();
-  return h("div.field", {}, h("label.label", { for: control.id }, title), h("div", {}, control, ...rest));
+  const box = control.querySelector("input") ?? control;
+  box.id = uniqueId();
+  return h("div.field", {}, h("label.label", { for: box.id }, title), h("div", {}, control, ...rest));
 }
 
 export function unlabelled(...children) {
@@ -21,5 +24,5 @@ export function checkBox(title, checked) {
 
 // What a section is doing, or why that failed.
 export function workStatus({ doing, error }) {
-  return [doing && pending(doing), error && callout("error", h("p", {}, error))];
+  return [doing && pending(doing), error && callout("error", h("p", {}, prose(error)))];
 }

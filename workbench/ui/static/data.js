@@ -24,28 +24,27 @@ function tokenLengths({ bars, longest, summary }) {
   return panel("Tokens per row", h("div.histogram", { "aria-hidden": "true" }, columns), scale, h("p.muted", {}, summary));
 }
 
-function dataPreview(data) {
-  const headings = data.columns.map((name, index) => [name, data.roles[index] && h("span.role", {}, data.roles[index])]);
-  const rows = data.rows.map((row) => row.map((value) => h("div.clamped", {}, value)));
-  return [
-    h("h4", {}, "Your data"),
-    table(headings, rows),
-    h(
-      "div.cards",
-      {},
-      data.labels.length > 0 && labelCounts(data),
-      data.lengths && tokenLengths(data.lengths),
-    ),
-  ];
+export function firstRowsView(kernel) {
+  const root = h("div.first-rows");
+  kernel.watch(["plan"], ({ data, pending }) => {
+    root.hidden = !data;
+    root.toggleAttribute("data-stale", Boolean(pending));
+    redraw(root, data && [data.columns, data.roles, data.rows], () => {
+      const headings = data?.columns.map((name, index) => [name, data.roles[index] && h("span.role", {}, data.roles[index])]);
+      return data && table(headings, data.rows.map((row) => row.map((value) => h("div.clamped", { title: value }, value))));
+    });
+  });
+  return root;
 }
 
+// An edited script may read the data in another way, so this is then not shown.
 export function dataView(kernel) {
-  const preview = h("div");
-  const root = h("section.data", {}, preview, rowsView(kernel));
-  kernel.watch(["plan"], (plan) => {
-    root.hidden = !plan.data;
-    root.toggleAttribute("data-stale", Boolean(plan.pending));
-    redraw(preview, plan.data, (data) => data && dataPreview(data));
+  const cards = h("div.cards");
+  const root = h("section.data", {}, h("h4", {}, "Your data"), cards, rowsView(kernel));
+  kernel.watch(["plan", "script"], ({ data, pending }, script) => {
+    root.hidden = !data?.labels || script.edited;
+    root.toggleAttribute("data-stale", Boolean(pending));
+    redraw(cards, data, () => [data?.labels?.length > 0 && labelCounts(data), data?.lengths && tokenLengths(data.lengths)]);
   });
   return root;
 }

@@ -1,14 +1,15 @@
 // The Scores section.
 import { textBox, workStatus } from "./controls.js";
 import { callout, h, redraw, table } from "./dom.js";
+import { prose } from "./message.js";
+import { pathPicker } from "./picker.js";
 import { beforeAndAfter } from "./scores.js";
-import { pathSuggestions } from "./suggest.js";
 
 export function evaluationView(kernel, request) {
   const [comparison, output] = [h("div.stack"), h("div.stack")];
   const file = textBox({ "aria-label": "File to score on", placeholder: "A file with the same columns, or none for the validation rows" });
   const score = h("button.button", { onclick: () => request("evaluate", { file: file.value }) }, "Score");
-  const another = h("section.section", {}, h("h4", {}, "Score the saved model on another file"), h("div.stack", {}, h("div.joined", {}, file, pathSuggestions(kernel, file), score), output));
+  const another = h("section.section", {}, h("h4", {}, "Score the saved model on another file"), h("div.stack", {}, h("div.joined", {}, pathPicker(kernel, file), score), output));
   function draw({ about, doing, error, scored, notes = [] }) {
     redraw(comparison, about, ({ no_comparison: why, has_model: hasModel, others }) => [
       why ? callout("note", h("p", {}, `There is no before and after to show. ${why}`, hasModel && " You can still score its model on any file, below.")) : beforeAndAfter(about),
@@ -16,7 +17,7 @@ export function evaluationView(kernel, request) {
     ]);
     another.hidden = !about.has_model;
     score.disabled = Boolean(doing);
-    redraw(output, [doing, error, scored, notes], () => [workStatus({ doing, error }), notes.map((note) => callout("note", h("p", {}, note))), scored && table(scored.columns, scored.rows)]);
+    redraw(output, [doing, error, scored, notes], () => [workStatus({ doing, error }), notes.map((note) => callout("note", h("p", {}, prose(note)))), scored && table(scored.columns, scored.rows)]);
   }
   return { element: h("div.evaluation", {}, comparison, another), draw };
 }

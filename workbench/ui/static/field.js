@@ -1,75 +1,70 @@
-// One row of the form. A control shows its value and what the plan says separately, so that a plan that arrives while
+// One field of the form. A control shows its value and what the plan says separately, so that a plan that arrives while
 // an entry is on its way to the kernel cannot restore the old value.
+import { choiceControl } from "./choices.js";
 import { h, redraw, uniqueId } from "./dom.js";
-import { pathSuggestions, suggestions } from "./suggest.js";
+import { prose } from "./message.js";
+import { enterText, kernelOffer, picker } from "./picker.js";
 
-function choiceControl(kernel, field, ids, explain) {
-  let obstacles = {};
-  const choices = field.options.map(({ text, label }) => {
-    const input = h("input", {
-      type: "radio",
-      name: ids.control,
-      value: text,
-      // An input with the disabled attribute takes neither focus nor a click, so it could not explain why it is
-      // disabled.
-      onclick: (event) => obstacles[text]?.disabled && event.preventDefault(),
-      onchange: () => kernel.send("type", { key: field.key, text }),
-      onfocus: () => explain(obstacles[text]?.disabled && obstacles[text].reason),
-      onblur: () => explain(null),
-    });
-    return { text, input, element: h("label.choice", {}, input, h("span", {}, label)) };
-  });
-  const group = { role: "radiogroup", "aria-labelledby": ids.label, "aria-describedby": ids.help };
-  return {
-    element: h("div.choices", group, choices.map(({ element }) => element)),
-    showValue(value) {
-      obstacles = value.obstacles;
-      for (const { text, input, element } of choices) {
-        input.checked = text === value.text;
-        input.setAttribute("aria-disabled", Boolean(obstacles[text]?.disabled));
-        element.toggleAttribute("data-clashes", text in obstacles);
-      }
-    },
-    hideOptions(texts, value) {
-      for (const { text, element } of choices) element.hidden = texts.includes(text) && text !== value.text;
-    },
-    showPlan(value, settled) {
-      for (const { text, element } of choices) {
-        const isSettled = value.text === "auto" && text === settled?.text;
-        element.title = obstacles[text]?.reason ?? (isSettled ? "This is what Auto chose" : "");
-        element.toggleAttribute("data-settled", isSettled);
-      }
-    },
-  };
+const containing = (items, text) => items.filter(({ value }) => value.toLowerCase().includes((text ?? "").toLowerCase()));
+
+// `state` has the file's `data`, and the columns that the field holds as `chosen`.
+function columnPicker(kernel, { key }, input, state, onTyped) {
+  const takesSeveral = () => Array.isArray(state.chosen);
+  function offer(text, show) {
+    const { columns = [], rows = [] } = state.data ?? {};
+    const item = (value, at) => ({ value, detail: rows[0]?.[at], ...(takesSeveral() && { checked: state.chosen.includes(value) }) });
+    const items = containing(columns.map(item), takesSeveral() ? text?.split(",").at(-1).trim() : text);
+    const none = key === "target" && !text && items.length ? [{ value: "", label: "No target column" }] : [];
+    show({ items: [...items, ...none], more: !columns.length && "The data's columns are listed here once it has been read." });
+  }
+  function onPick({ value, checked }) {
+    if (takesSeveral()) state.chosen = checked ? state.chosen.filter((name) => name !== value) : [...state.chosen, value];
+    onTyped();
+    kernel.send("change", { changes: { [key]: takesSeveral() ? state.chosen : value } });
+    list.refresh();
+  }
+  const list = picker(input, { offer, onPick });
+  return list;
 }
 
-function textControl(kernel, field, ids) {
+function textControl(kernel, field, ids, _, { onUpload }) {
   let typing = false;
-  const input = h("input.input", {
-    id: ids.control,
-    type: "text",
-    spellcheck: "false",
-    autocomplete: "off",
-    "aria-describedby": ids.help,
-    oninput: () => (typing = true),
-    onblur: () => (typing = false),
-    onchange() {
-      typing = false;
-      kernel.send("type", { key: field.key, text: input.value });
-    },
-  });
-  const columnList = ["text", "target", "rejected", "label_columns"].includes(field.key) ? suggestions(input) : null;
-  const knownList = field.known.length > 0 && suggestions(input);
-  if (knownList) knownList.offer(field.known);
+  const state = {};
+  // The browser's change event is not used, since it misses an edit that undoes a picked value.
+  function commit() {
+    if (typing) kernel.send("type", { key: field.key, text: input.value });
+    typing = false;
+  }
+  const input = h("input.input", { id: ids.control, type: "text", spellcheck: "false", autocomplete: "off", "aria-describedby": ids.help, oninput: () => (typing = true), onblur: commit });
+  function onPick({ value, isUpload }) {
+    if (isUpload) return onUpload();
+    enterText(input, value);
+    typing = true;
+    commit();
+  }
+  function suggestionList() {
+    if (field.suggests === "column") return columnPicker(kernel, field, input, state, () => (typing = false));
+    if (field.suggests === "gpu") return picker(input, { onPick, offer: (text, show) => show({ items: containing([{ value: "", label: field.unset }, ...field.known], text) }) });
+    const offer = kernelOffer(kernel, field.suggests, input);
+    if (field.key !== "train") return picker(input, { onPick, offer });
+    const upload = { value: "", label: "Upload from your computer…", detail: "or drop a file on the form", isUpload: true };
+    return picker(input, { onPick, button: "Browse…", offer: (text, show) => offer(text, (found) => show({ ...found, items: text && !text.endsWith("/") ? found.items : [upload, ...found.items] })) });
+  }
+  const list = field.suggests && suggestionList();
+  input.addEventListener("keydown", (event) => event.key === "Enter" && !event.defaultPrevented && !event.isComposing && commit());
   return {
-    element: h("div", {}, input, field.path && pathSuggestions(kernel, input), columnList?.list, knownList.list),
+    element: list ? list.element : input,
     showValue(value) {
-      if (!typing) input.value = value.text === "auto" && !value.changed ? "" : value.text;
-      input.setAttribute("aria-invalid", Boolean(value.mistake));
+      const text = value.text === "auto" && !value.changed && !value.mistake ? "" : value.text;
+      // Setting a box's value clears its undo history, even if the text is the same.
+      if (!typing && input.value !== text) input.value = text;
+      input.ariaInvalid = String(Boolean(value.mistake));
+      state.chosen = value.columns;
     },
-    showPlan(value, settled, columns) {
-      input.placeholder = settled ? `auto: ${settled.text}` : value.text === "auto" ? "auto" : field.unset;
-      columnList?.offer(columns);
+    showPlan(value, { settled, data }) {
+      input.placeholder = settled ? `Auto: ${settled.text}` : value.text === "auto" ? "Auto" : field.unset;
+      state.data = data;
+      if (field.suggests === "column") list.refresh();
     },
   };
 }
@@ -80,25 +75,22 @@ export function resetButton(kernel, field) {
   return h("button.reset", { title: label, "aria-label": label, onclick }, "×");
 }
 
-export function fieldView(kernel, field) {
+export function fieldView(kernel, field, hooks) {
   const ids = { label: uniqueId(), control: uniqueId(), help: uniqueId() };
-  const help = h("div.help", { id: ids.help, "aria-live": "polite" });
-  let mistake = null;
-  const explain = (reason) => {
-    redraw(help, mistake || reason || field.help, String);
-    help.dataset.tone = mistake ? "error" : reason ? "warning" : "";
-  };
-  const control = (field.options.length ? choiceControl : textControl)(kernel, field, ids, explain);
-  const reset = resetButton(kernel, field);
-  const title = h("label.label", { id: ids.label, for: !field.options.length && ids.control, title: field.key }, field.title);
-  const element = h("div.field", { "data-key": field.key }, title, control.element, reset, help);
+  const [help, mistake] = [h("div.help", { id: ids.help, "aria-live": "polite" }), h("div.mistake", { role: "alert" })];
+  function explain(reason) {
+    redraw(help, reason || field.help, prose);
+    help.dataset.tone = reason ? "warning" : "";
+  }
+  const control = (field.options.length ? choiceControl : textControl)(kernel, field, ids, explain, hooks);
+  const title = h("label.label", { id: ids.label, for: control.element.role !== "radiogroup" && ids.control, title: field.key }, field.title);
+  const element = h("div.field", { "data-key": field.key }, title, control.element, resetButton(kernel, field), mistake, help);
   return {
     element,
     showPlan: control.showPlan,
-    hideOptions: control.hideOptions,
     showValue(value) {
-      mistake = value.mistake;
-      element.toggleAttribute("data-changed", value.changed || Boolean(mistake));
+      element.toggleAttribute("data-changed", value.changed || Boolean(value.mistake));
+      redraw(mistake, value.mistake ?? [], prose);
       control.showValue(value);
       explain(null);
     },

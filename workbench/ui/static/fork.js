@@ -3,7 +3,8 @@ import { withCommas } from "./cells.js";
 import { labelled, textBox, unlabelled, workStatus } from "./controls.js";
 import { callout, h, redraw } from "./dom.js";
 import { keyLines } from "./keys.js";
-import { pathSuggestions } from "./suggest.js";
+import { prose } from "./message.js";
+import { pathPicker } from "./picker.js";
 
 export function forkView(kernel, request) {
   let state = {};
@@ -42,14 +43,14 @@ export function forkView(kernel, request) {
     redraw(output, [doing, error, forked], () => [
       workStatus({ doing, error }),
       forked && callout("success", h("p", {}, `Launched ${forked.name}.`), h("button.link", { onclick: () => kernel.send("open", { folder: forked.folder }) }, "Open its monitor")),
-      forked && callout("note", h("p", {}, forked.notes.join("\n"))),
+      forked && callout("note", h("p", {}, prose(forked.notes.join("\n")))),
     ]);
   }
   const fields = [
     labelled("Start from", start),
     labelled("More steps", steps, stepsHelp),
     labelled("Learning rate", rate),
-    labelled("Training data", train, pathSuggestions(kernel, train)),
+    labelled("Training data", pathPicker(kernel, train, "data")),
     h("div.field", {}, h("span.label", {}, "Other keys"), h("div.stack.other-keys", {}, others.elements, others.adder)),
     unlabelled(button),
   ];

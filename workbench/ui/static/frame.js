@@ -1,19 +1,30 @@
 import { callout, h, redraw } from "./dom.js";
 
+const LINE_TEXTS = { waiting: "Waiting for the kernel, which is busy", offline: "Disconnected from the server", lost: "Disconnected" };
+
+// Says why nothing happens. A waiting action is carried out as soon as the kernel is free.
+export function lineBadge(kernel) {
+  const badge = h("span.line", { role: "status" });
+  kernel.watch(["line"], (line) => redraw(badge, LINE_TEXTS[line] ?? "", String));
+  return badge;
+}
+
 // The outer box of both widgets. Keys that are typed in it do not trigger the notebook's shortcuts.
-export function frame(...children) {
-  const root = h("div.root", { "data-lm-suppress-shortcuts": "true" }, ...children);
+// `rescue` gives what the user can still take from a widget whose kernel is gone.
+export function frame(kernel, header, children, rescue = () => null) {
+  const [banner, body] = [h("div.notice"), h("fieldset.body", {}, children)];
+  const root = h("div.root", { "data-lm-suppress-shortcuts": "true" }, header, banner, body);
   // JupyterLab cancels line breaks, undo and redo inside a cell, so Enter and Ctrl+Z would do nothing in our inputs.
   const cancelled = ["insertLineBreak", "historyUndo", "historyRedo"];
   root.addEventListener("beforeinput", (event) => cancelled.includes(event.inputType) && event.stopPropagation(), true);
-  return root;
-}
-
-export function noticeView(kernel) {
-  const root = h("div.notice");
-  const dismiss = () => h("button.link", { onclick: () => kernel.send("dismiss") }, "Dismiss");
-  kernel.watch(["notice"], (notice) =>
-    redraw(root, notice, ({ severity, message }) => message && callout(severity, h("p", {}, message), dismiss())),
-  );
+  const explanations = {
+    offline: () => h("p", {}, "The Jupyter server does not answer, so what you see here may be out of date. Runs go on without it."),
+    lost: () => [h("p", {}, "The kernel has stopped or restarted, so what you see here may be out of date. Runs go on without it. Run the cell again to reconnect."), rescue()],
+  };
+  kernel.watch(["line"], (line) => {
+    root.dataset.line = line;
+    body.disabled = line in explanations;
+    redraw(banner, body.disabled && line, () => body.disabled && callout("warning", explanations[line]()));
+  });
   return root;
 }

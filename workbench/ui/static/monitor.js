@@ -1,9 +1,13 @@
 import { callout, h, pending, redraw, statusBadge, table } from "./dom.js";
+import { fileLink, noticeView, prose } from "./message.js";
 import { paceView } from "./pace.js";
 import { plotsView } from "./plots.js";
 import { samplesView } from "./samples.js";
 import { beforeAndAfter } from "./scores.js";
 import { controlRun } from "./server.js";
+
+const ACTIVE = ["queued", "running", "stopping"];
+const SILENCE_MS = 5000;
 
 function runButtons(kernel) {
   // A button changes or vanishes after a click, and the second half of a double click must not hit what takes its
@@ -69,7 +73,7 @@ function failure(kernel, { folder, error, diagnosis }, relaunching) {
   const onclick = () => kernel.send("fix", { folder });
   return callout(
     "error",
-    h("p", {}, h("strong", {}, diagnosis.cause), "\n", diagnosis.advice),
+    h("p", {}, h("strong", {}, diagnosis.cause), "\n", prose(diagnosis.advice)),
     diagnosis.fix && h("button.button.primary", { onclick, disabled: relaunching }, diagnosis.fix),
     h("pre.raw-error", {}, error),
   );
@@ -80,9 +84,9 @@ function runMessages(kernel, run, relaunching) {
   const results = h("button.button", { onclick: () => kernel.send("see_results", { folder }) }, "See the results");
   return [
     error && failure(kernel, run, relaunching),
-    run.fork_notes.length > 0 && callout("note", h("p", {}, run.fork_notes.join("\n"))),
-    notes.map((note) => callout("warning", h("p", {}, note))),
-    model && callout("success", h("p", {}, "The model is in ", h("code", {}, model)), results),
+    run.fork_notes.length > 0 && callout("note", h("p", {}, prose(run.fork_notes.join("\n")))),
+    notes.map((note) => callout("warning", h("p", {}, prose(note)))),
+    model && callout("success", h("p", {}, "The model is in ", fileLink(model)), results),
   ];
 }
 
@@ -102,6 +106,17 @@ function outcomeView(kernel) {
   return root;
 }
 
+// An active run's clock changes every second. Not every front end says when its kernel is gone, but a ping that gets
+// no answer shows it.
+function pingWhenSilent(kernel) {
+  let timer;
+  kernel.watch(["monitor"], ({ status }) => {
+    clearTimeout(timer);
+    if (ACTIVE.includes(status)) timer = setTimeout(() => kernel.send("ping"), SILENCE_MS);
+  });
+  kernel.onClose(() => clearTimeout(timer));
+}
+
 function tile({ title, value, detail }) {
   return h("div.tile", {}, h("div.caption", {}, title), h("div.value", {}, value), h("div.detail", {}, detail));
 }
@@ -116,6 +131,7 @@ export function monitorView(kernel, emptyText) {
     "div.monitor",
     {},
     h("div.spread", {}, heading, runButtons(kernel)),
+    noticeView(kernel, "monitor"),
     h("div", {}, bar, h("div.spread", {}, activity, clock)),
     messages,
     outcomeView(kernel),
@@ -126,7 +142,11 @@ export function monitorView(kernel, emptyText) {
     evaluations,
     logView(kernel),
   );
-  kernel.watch(["monitor", "relaunching"], (run, relaunching) => {
+  pingWhenSilent(kernel);
+  kernel.watch(["monitor", "relaunching", "line"], (latest, relaunching, line) => {
+    // With no kernel to say so, it is not known whether the run still goes on.
+    const isCut = (line === "lost" || line === "offline") && ACTIVE.includes(latest.status);
+    const run = isCut ? { ...latest, status: "disconnected", activity: `Last seen: ${latest.activity}`, clock: "" } : latest;
     body.hidden = !run.name;
     empty.hidden = !body.hidden;
     if (!run.name) return;

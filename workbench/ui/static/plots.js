@@ -23,23 +23,25 @@ const CHARTS = {
     title: "Loss",
     describe: ({ run, loss, validation, parent }, kernel) => ({
       ...trainingAndValidation({ training: loss, validation }, parent && { training: parent.loss, validation: parent.validation }),
+      unit: "Loss",
       onClick: run && ((click) => showStepRows(kernel, click)),
     }),
   },
   memory: {
-    title: "Memory per device, GiB",
+    title: "Memory per device",
     describe: ({ memory, capacity, predicted }) => ({
       traces: memory.map((points, rank) => curve(points, `rank ${rank}`, COLOURS[rank % COLOURS.length])),
+      unit: "GiB",
       levels: [
         { label: "capacity", value: capacity, dash: "dash" },
-        { label: "predicted", value: predicted, dash: "dot", colour: COLOURS[3] },
+        { label: "predicted", value: predicted, dash: "dot" },
       ],
       top: Math.max(capacity ?? 0, predicted ?? 0, ...memory.map((points) => Math.max(...points.y))),
     }),
   },
   tflops: {
-    title: "TFLOPS per device",
-    describe: ({ tflops }) => ({ traces: [curve(tflops, "TFLOPS", COLOURS[2])], top: Math.max(0, ...tflops.y) }),
+    title: "Speed per device",
+    describe: ({ tflops }) => ({ traces: [curve(tflops, "TFLOPS", COLOURS[2])], unit: "TFLOPS", top: Math.max(0, ...tflops.y) }),
   },
 };
 
@@ -65,6 +67,7 @@ export function plotsView(kernel) {
       ...data.custom.map((own) => ({
         canvas: canvases.get(own.name),
         legend: true,
+        unit: "Value",
         ...trainingAndValidation(own, data.parent?.custom.find(({ name }) => name === own.name), { showlegend: false }),
       })),
     ];

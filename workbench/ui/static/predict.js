@@ -2,7 +2,8 @@
 import { rowsTable } from "./cells.js";
 import { labelled, textBox, unlabelled, workStatus } from "./controls.js";
 import { h, redraw } from "./dom.js";
-import { pathSuggestions } from "./suggest.js";
+import { prose } from "./message.js";
+import { pathPicker } from "./picker.js";
 
 export function predictView(kernel, request) {
   const [texts, output] = [h("div"), h("div.stack")];
@@ -14,12 +15,12 @@ export function predictView(kernel, request) {
     "div.narrow",
     {},
     h("section", {}, h("h4", {}, "Type a text"), texts, unlabelled(forText)),
-    h("section.section", {}, h("h4", {}, "Or pick a file"), labelled("File", file, pathSuggestions(kernel, file)), unlabelled(forFile)),
+    h("section.section", {}, h("h4", {}, "Or pick a file"), labelled("File", pathPicker(kernel, file)), unlabelled(forFile)),
   );
   function draw({ about, doing, error, table: result }) {
     redraw(texts, about.inputs, (names) => names.map((name) => labelled(name, h("textarea.input", { name, rows: 2 }))));
     forText.disabled = forFile.disabled = Boolean(doing);
-    redraw(output, [doing, error, result], () => [workStatus({ doing, error }), result?.caption && h("p.muted", {}, result.caption), result && rowsTable(result)]);
+    redraw(output, [doing, error, result], () => [workStatus({ doing, error }), result?.caption.length > 0 && h("p.muted", {}, prose(result.caption)), result && rowsTable(result)]);
   }
   return { element: h("div.stack.predict", {}, inputs, output), draw };
 }

@@ -7,7 +7,8 @@ const noKernel = {
   get: (trait) => saved[trait],
   watch: (traits, draw) => draw(...traits.map((trait) => saved[trait])),
   onClose() {},
+  send() {},
 };
-globalThis.workbenchPlotly = globalThis.Plotly;
+globalThis.workbenchLibraries = { plotly: globalThis.Plotly };
 const settings = saved.spec && h("details.fold", {}, h("summary", {}, "Settings"), h("pre.log", {}, saved.spec));
-document.body.append(h("div.root", {}, h("div.panel.stack", {}, monitorView(noKernel, ""), settings)));
+document.getElementById("without-scripts").replaceWith(h("div.root", {}, h("div.panel.stack", {}, monitorView(noKernel, ""), settings)));

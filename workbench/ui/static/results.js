@@ -4,6 +4,7 @@ import { callout, h, pending, redraw, statusBadge } from "./dom.js";
 import { evaluationView } from "./evaluation.js";
 import { failuresView } from "./failures.js";
 import { forkView } from "./fork.js";
+import { prose } from "./message.js";
 import { predictView } from "./predict.js";
 import { shipView } from "./ship.js";
 import { tabSet } from "./tabs.js";
@@ -27,7 +28,7 @@ function sectionView(kernel, name, view, picked) {
     const about = state.folder === picked() ? state.about : null;
     element.hidden = !about || Boolean(about.why_not);
     redraw(instead, element.hidden && { ...about }, () =>
-      element.hidden && (!about ? pending("Reading the run…") : about.is_error ? callout("error", h("p", {}, about.why_not)) : h("p.empty", {}, about.why_not)),
+      element.hidden && (!about ? pending("Reading the run…") : about.is_error ? callout("error", h("p", {}, prose(about.why_not))) : h("p.empty", {}, prose(about.why_not))),
     );
     if (!element.hidden) draw(state);
   }

@@ -33,7 +33,7 @@ export function runTable(kernel, picking) {
       draw();
     };
     const direction = order.title === title && (order.descending ? "descending" : "ascending");
-    return h("th", { "data-kind": kind, "aria-sort": direction }, h("button.sort", { onclick }, title.split(/(?<=\.)/).map((part) => [part, h("wbr")])));
+    return h("th", { "data-kind": kind, "aria-sort": direction }, h("button.sort", { onclick }, title));
   }
 
   function newLine({ folder, name }) {

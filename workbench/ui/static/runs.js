@@ -1,4 +1,5 @@
 import { callout, fill, h, redraw } from "./dom.js";
+import { noticeView } from "./message.js";
 import { overlayView } from "./overlay.js";
 import { runTable } from "./run-table.js";
 import { clusterView, sweepView } from "./sweep.js";
@@ -47,7 +48,7 @@ export function runsView(kernel) {
   const toCsv = h("button.button", { onclick: () => kernel.send("export_runs", { folders: folders(slots.size ? picked() : table.ordered()) }) }, "Export CSV");
   const remove = h("button.button.danger", { onclick: confirmDeleting }, "Delete…");
   const [hint, question] = [h("span.muted"), h("div.stack")];
-  const listing = h("div.stack", {}, table.element, h("div.spread", {}, hint, h("div.buttons", {}, toForm, toCsv, remove)), question, overlayView(kernel, slots));
+  const listing = h("div.stack", {}, table.element, h("div.spread", {}, hint, h("div.buttons", {}, toForm, toCsv, remove)), question, noticeView(kernel, "runs"), overlayView(kernel, slots));
   const empty = h("p.empty", {}, "No runs yet. Launch one under Set up.");
 
   function pick(chosen, isPicked) {
@@ -68,7 +69,7 @@ export function runsView(kernel) {
     const what = chosen.length === 1 ? chosen[0].name : runCount(chosen.length);
     const confirm = () => (kernel.send("delete", { folders: folders(chosen) }), fill(question));
     const keep = h("button.button", { onclick: () => fill(question) }, "Keep");
-    const text = h("p", {}, `Delete ${what} permanently, including checkpoints and the model? A copy in sync_path is kept.`);
+    const text = h("p", {}, `Delete ${what} permanently, including checkpoints and the model? A synced copy is kept.`);
     fill(question, callout("warning", text, h("div.buttons", {}, keep, h("button.button.danger", { onclick: confirm }, `Delete ${what}`))));
     keep.focus();
   }
@@ -93,6 +94,17 @@ export function runsView(kernel) {
 
   kernel.send("pick", { folders: [] }); // A reloaded page has none picked.
   kernel.watch(["runs"], draw);
+  // A new sweep's runs are picked, so that their curves appear. Its table may arrive after this message.
+  let launched = null;
+  function pickLaunched() {
+    if (!launched || !kernel.get("runs").rows?.some(({ folder }) => folder === launched[0])) return;
+    const chosen = launched;
+    launched = null;
+    slots.clear();
+    pick(chosen, true);
+  }
+  kernel.receive("swept", (sweep) => ((launched = sweep.folders), pickLaunched()));
+  kernel.watch(["runs"], pickLaunched);
   const { buttons, panels } = drawers(kernel);
-  return h("div.runs", {}, h("div.spread", {}, sweepControls(kernel), h("div.buttons", {}, buttons)), panels, empty, listing);
+  return h("div.runs", {}, h("div.spread", {}, sweepControls(kernel), h("div.buttons", {}, buttons)), panels, noticeView(kernel, "sweep"), empty, listing);
 }

@@ -1,110 +1,88 @@
-// The Script tab. The editor is a transparent text area on top of the lines that Pygments highlighted in the kernel.
-import { actionsView } from "./actions.js";
-import { callout, fill, h, redraw, uniqueId } from "./dom.js";
-import { FoldedText, lineCount, markerLines, RUNTIME_MARKER } from "./folding.js";
+// The Script tab.
+import { callout, h, redraw, uniqueId } from "./dom.js";
+import { lineCount, RUNTIME_MARKER, scriptEditor } from "./editor.js";
+import { noticeView } from "./message.js";
+import { loadLibrary } from "./server.js";
 
 const inLines = (count) => `${count.toLocaleString("en")} line${count === 1 ? "" : "s"}`;
 
-function highlightedRows(visible, script, isCurrent) {
-  // Until the kernel answers, lines that have not changed keep their colours.
-  const known = new Map(isCurrent ? [] : script.text.split("\n").map((line, index) => [line, script.lines[index]]));
-  return visible.split("\n").map((line, index) => {
-    const row = h("div", {}, line);
-    const html = isCurrent ? script.lines[index] : known.get(line);
-    if (html) row.innerHTML = html; // Pygments has escaped it.
-    return row;
-  });
-}
-
-// An edit can affect the runtime while it is out of sight, and that must never go unsaid.
-function runtimeWarnings({ markers, fate }, source, edit) {
-  const warning = (text, ...buttons) => callout("warning", h("p", {}, text), ...buttons);
-  const button = (title, change) => h("button.button", { onclick: () => edit(change) }, title);
-  return [
-    markers.length > 1 &&
-      warning(`Lines ${markers.join(", ")} each begin with “${RUNTIME_MARKER}”, so the script may contain the runtime more than once. Launch and Export use all of it.`),
-    fate === "kept" &&
-      warning("You replaced all the visible text. The folded runtime is still part of the script.", button("Remove the runtime", () => source.removeRuntime())),
-    fate === "replaced" &&
-      warning("The script that you pasted has a different runtime, which replaced the folded one.", button("Restore the previous runtime", () => source.restoreRuntime())),
-  ];
+// The runtime is mostly out of sight, so an edit that doubles or removes it must not go unsaid.
+function runtimeWarning({ markers, text }) {
+  if (markers.length > 1) return `Lines ${markers.join(", ")} each begin with “${RUNTIME_MARKER}”, so the script may contain the runtime more than once. Launch and Export use all of it.`;
+  const isMissing = /\bRuntime\b/.test(text) && !/^class Runtime\b|\bimport\b.*\bRuntime\b/m.test(text);
+  return isMissing ? "The script uses the class Runtime, but no longer contains it. Press Ctrl+Z to bring it back." : "";
 }
 
 export function scriptView(kernel) {
-  const lines = h("div.lines", { "aria-hidden": "true" });
-  const area = h("textarea", { id: uniqueId(), spellcheck: "false", wrap: "off", autocapitalize: "off", "aria-label": "The training script" });
-  const source = new FoldedText(area);
-  const scroller = h("div.editor", {}, h("div.sheet", {}, lines, area));
-  const fold = h("button.runtime-fold", { onclick: toggleFold, "aria-controls": area.id });
-  const editor = h("div.editor-box", {}, scroller, fold);
-  const [banner, warnings, empty, size] = [h("div.stack"), h("div.stack"), h("p.empty"), h("span.muted")];
+  const host = h("div.editor");
+  const fold = h("button.runtime-fold", { hidden: true, onclick: () => editor.fold(!editor.isFolded(), true) });
+  const box = h("div.editor-box", {}, host, fold);
+  const [banner, warning, empty, size] = [h("div.stack"), h("div.stack"), h("p.empty"), h("p.muted")];
+  let [editor, wasEdited] = [null, false];
   // While an edit is waiting to be sent or to be echoed, whatever the kernel sends is older than the screen.
   let timer = null;
   let awaitedEdit = null;
 
-  function paint() {
-    const [script, { text, folded, runtimeLines }] = [kernel.get("script"), source];
-    fill(lines, highlightedRows(area.value, script, script.text === text));
-    fill(size, text && `${inLines(lineCount(text))}. You can edit the script here. It imports nothing from the workbench.`);
-    fold.hidden = !runtimeLines;
-    fold.setAttribute("aria-expanded", !folded);
-    redraw(fold, `${folded ? "Show" : "Hide"} the runtime (${inLines(runtimeLines)})`, String);
-    const markers = markerLines(text);
-    redraw(warnings, { markers: markers.length > 1 ? markers : [], fate: source.runtimeFate }, (state) => runtimeWarnings(state, source, editByButton));
-  }
-
-  function toggleFold() {
-    const jobLines = area.value.split("\n").length;
-    source.folded = !source.folded;
-    paint();
-    // The button is visible from anywhere in the script, so the lines that it has revealed may be far away.
-    if (!source.folded) scroller.scrollTop = lines.children[jobLines].offsetTop - scroller.clientHeight / 3;
+  function describe() {
+    const { text, runtime } = editor.scan();
+    redraw(size, text && `${inLines(lineCount(text))}, which import nothing from the workbench. Edit them here: Tab indents, Ctrl+Z undoes and Ctrl+F finds.`, String);
+    fold.hidden = !runtime;
+    fold.ariaExpanded = String(!editor.isFolded());
+    redraw(fold, runtime ? `${editor.isFolded() ? "Show" : "Hide"} the runtime (${inLines(runtime.lines)})` : "", String);
+    redraw(warning, runtimeWarning(editor.scan()), (message) => message && callout("warning", h("p", {}, message)));
   }
 
   function sendEdit() {
     clearTimeout(timer);
-    timer = null;
-    awaitedEdit = uniqueId();
-    kernel.send("edit", { text: source.text, edit_id: awaitedEdit });
+    [timer, awaitedEdit] = [null, uniqueId()];
+    kernel.send("edit", { text: editor.scan().text, edit_id: awaitedEdit });
   }
 
-  function editByButton(change) {
-    change();
-    sendEdit();
-    paint();
+  function onUpdate(isEdit) {
+    if (isEdit) {
+      clearTimeout(timer);
+      timer = setTimeout(sendEdit, 300);
+    }
+    if (editor) describe();
   }
 
-  function discard() {
-    clearTimeout(timer);
-    timer = awaitedEdit = null;
-    kernel.send("edit", { text: null });
-  }
-
-  area.addEventListener("input", () => {
-    clearTimeout(timer);
-    timer = setTimeout(sendEdit, 300);
-    paint();
-  });
-  area.addEventListener("blur", () => timer !== null && sendEdit()); // Before the click on Launch that caused it.
-  area.addEventListener("scroll", () => area.scrollTo(0, 0)); // The sheet grows and scrolls instead.
-
-  kernel.watch(["script"], (script) => {
-    if (script.text === undefined) return;
+  function showScript() {
+    const script = kernel.get("script");
     if (script.edit_id === awaitedEdit) awaitedEdit = null;
-    if (timer === null && awaitedEdit === null && source.text !== script.text) source.text = script.text;
-    paint();
-  });
-  kernel.watch(["script", "plan"], (script, plan) => {
-    editor.hidden = !script.text && !script.edited;
-    empty.hidden = !editor.hidden;
-    editor.toggleAttribute("data-stale", Boolean(plan.pending) && !script.edited);
-    fill(empty, plan.pending ? "Writing the script…" : "There is no script until the problems under Set up are fixed.");
+    if (editor && timer === null && awaitedEdit === null && editor.scan().text !== (script.text ?? "")) editor.setText(script.text ?? "", wasEdited || (script.edited && editor.scan().text !== ""));
+    wasEdited = script.edited;
+    editor?.lock(["lost", "offline"].includes(kernel.get("line")));
+    if (editor) describe();
+  }
+
+  function showState() {
+    const [script, plan] = [kernel.get("script"), kernel.get("plan")];
+    const hasScript = Boolean(script.text || script.edited);
+    box.hidden = !hasScript || !editor;
+    empty.hidden = !box.hidden;
+    box.toggleAttribute("data-stale", Boolean(plan.pending) && !script.edited);
+    redraw(empty, hasScript ? "Loading the editor…" : plan.pending ? "Writing the script…" : "There is no script until the problems under Set up are fixed.", String);
     const message = script.behind
       ? "The form has changed since you edited this script. Your version is kept, without those changes."
       : "This is your edited script. Launch and Export use it, and the form no longer changes it.";
-    redraw(banner, script.edited && message, (text) =>
-      text && callout("warning", h("p", {}, text), h("button.button", { onclick: discard }, "Discard my edits")),
-    );
+    redraw(banner, script.edited && message, (text) => text && callout("warning", h("p", {}, text), h("button.button", { onclick: () => kernel.send("discard_edits") }, "Discard my edits")));
+  }
+
+  // The messages are below the editor, so that the first keystroke does not move the text.
+  const root = h("div.script", {}, size, empty, box, warning, h("div.stack", {}, banner, noticeView(kernel, "script")));
+  // The library is loaded when the tab is first shown.
+  const shown = new ResizeObserver(async () => {
+    if (!root.clientWidth) return;
+    shown.disconnect();
+    // Blurring sends an edit before the click on Launch that caused it.
+    editor = scriptEditor(await loadLibrary(kernel, "codemirror"), host, { onUpdate, onBlur: () => timer !== null && sendEdit() });
+    showState();
+    showScript();
   });
-  return h("div.script", {}, h("div.spread", {}, actionsView(kernel), size), banner, warnings, empty, editor);
+  shown.observe(root);
+  kernel.onClose(() => (shown.disconnect(), editor?.destroy()));
+  kernel.watch(["script", "line"], showScript);
+  kernel.watch(["script", "plan"], showState);
+  const edits = () => (timer !== null || awaitedEdit ? editor.scan().text : kernel.get("script").edited ? kernel.get("script").text : null);
+  return { element: root, edits };
 }

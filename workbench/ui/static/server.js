@@ -1,7 +1,11 @@
 // The routes of workbench/server.py. Where they are absent (VS Code, Colab), the kernel does the same work.
 
+export function pageConfig() {
+  return JSON.parse(document.getElementById("jupyter-config-data")?.textContent ?? "{}");
+}
+
 async function askServer(route, options = {}) {
-  const config = JSON.parse(document.getElementById("jupyter-config-data")?.textContent ?? "{}");
+  const config = pageConfig();
   if (!config.baseUrl) return null;
   const headers = { "X-XSRFToken": document.cookie.match(/\b_xsrf=([^;]*)/)?.[1] ?? "" };
   if (config.token) headers.Authorization = `token ${config.token}`;
@@ -15,25 +19,26 @@ export async function controlRun(kernel, action, details) {
   if (!answered) kernel.send(action, details);
 }
 
-async function plotlySource(kernel) {
-  const response = await askServer("plotly.min.js");
+async function librarySource(kernel, name) {
+  const response = await askServer(`${name}.min.js`);
   if (response) return response.text();
   return new Promise((resolve) => {
-    kernel.receive("plotly", (_, [buffer]) => resolve(new TextDecoder().decode(buffer)));
-    kernel.send("plotly");
+    kernel.receive("library", (sent, [buffer]) => sent.name === name && resolve(new TextDecoder().decode(buffer)));
+    kernel.send("library", { name });
   });
 }
 
 // Cached on the page, because anywidget evaluates this module again for every widget.
-export async function loadPlotly(kernel) {
-  if (!globalThis.workbenchPlotly) {
-    const source = await plotlySource(kernel);
-    if (!globalThis.workbenchPlotly) {
+export async function loadLibrary(kernel, name) {
+  const loaded = (globalThis.workbenchLibraries ??= {});
+  if (!loaded[name]) {
+    const source = await librarySource(kernel, name);
+    if (!loaded[name]) {
       // Loaded as a CommonJS module, because a page's RequireJS would otherwise capture it.
       const module = { exports: {} };
       new Function("module", "exports", "define", source)(module, module.exports);
-      globalThis.workbenchPlotly = module.exports;
+      loaded[name] = module.exports;
     }
   }
-  return globalThis.workbenchPlotly;
+  return loaded[name];
 }

@@ -1,6 +1,7 @@
 // The Ship section.
 import { checkBox, labelled, textBox, unlabelled, workStatus } from "./controls.js";
 import { callout, h, redraw, table, uniqueId } from "./dom.js";
+import { prose } from "./message.js";
 
 const DESTINATIONS = {
   merged: { title: "Merged model", target: "Folder", help: "Writes one whole model with its model card, for transformers or vLLM, and checks its answers.", done: "Wrote " },
@@ -13,11 +14,11 @@ function shipmentReport({ to, location, gguf, passed, checks, notes }) {
   const unchecked = checks.filter((check) => check.passed === null).length;
   const outcome = !passed ? "A check failed: this model does not behave like the one that you trained." : unchecked || !checks.length ? "Some checks could not be made, so try the model before you rely on it." : "Every check passed.";
   const tone = !passed ? "error" : unchecked || !checks.length ? "warning" : "success";
-  const place = location ? [DESTINATIONS[to].done, h("code", {}, location)] : "Nothing was shipped";
+  const place = location ? [DESTINATIONS[to].done, prose([location])] : "Nothing was shipped";
   return [
-    callout(tone, h("p", {}, place, `. ${outcome}`, gguf && ["\nIts GGUF file is ", h("code", {}, gguf)])),
-    checks.length > 0 && table(["Check", "Result", "Details"], checks.map((check) => [check.name, badge(check), check.detail])),
-    notes.map((note) => h("p.small", {}, note)),
+    callout(tone, h("p", {}, place, `. ${outcome}`, gguf && ["\nIts GGUF file is ", prose([gguf])])),
+    checks.length > 0 && table(["Check", "Result", "Details"], checks.map((check) => [check.name, badge(check), prose(check.detail)])),
+    notes.map((note) => h("p.small", {}, prose(note))),
   ];
 }
 

@@ -1,6 +1,7 @@
 // The rows that one step trained on.
 import { pageTurner, rowsTable } from "./cells.js";
 import { callout, h, pending, redraw } from "./dom.js";
+import { prose } from "./message.js";
 
 export function stepRowsView(kernel) {
   const ask = (step, start = 0) => kernel.send("step_rows", { folder: kernel.get("monitor").folder, step, start });
@@ -23,8 +24,8 @@ export function stepRowsView(kernel) {
     redraw(owner, rows.step > 0 && rows.step <= run.first_step ? "taken before the fork" : "", String);
     redraw(content, rows, ({ busy, error, notes = [], table }) => [
       busy && pending("Reading the data…"),
-      error && callout("error", h("p", {}, error)),
-      notes.map((note) => callout("note", h("p", {}, note))),
+      error && callout("error", h("p", {}, prose(error))),
+      notes.map((note) => callout("note", h("p", {}, prose(note)))),
       table && rowsTable(table),
     ]);
   });

@@ -1,8 +1,8 @@
 import { h, uniqueId } from "./dom.js";
 
 // `contents` has a title and the panel's content under each name. The browser switches tabs by itself, so that it does
-// not wait for a busy kernel, and then calls `onChoose`.
-export function tabSet(contents, onChoose) {
+// not wait for a busy kernel, and then calls `onChoose`. `onShow` is called whoever switched.
+export function tabSet(contents, onChoose, onShow = () => {}) {
   const tabs = Object.entries(contents).map(([name, [title, content]]) => {
     const panel = h("div.panel", { role: "tabpanel", id: uniqueId(), "aria-label": title }, content);
     const button = h("button.tab", { role: "tab", "aria-controls": panel.id, onclick: () => choose(name) }, title);
@@ -15,6 +15,7 @@ export function tabSet(contents, onChoose) {
       button.tabIndex = name === chosen ? 0 : -1;
       panel.hidden = name !== chosen;
     }
+    onShow(chosen);
   }
 
   function choose(name) {
@@ -36,5 +37,6 @@ export function tabSet(contents, onChoose) {
     panels: tabs.map(({ panel }) => panel),
     button: (name) => tabs.find((tab) => tab.name === name).button,
     show,
+    choose,
   };
 }

@@ -1,20 +1,23 @@
 """A plan as the Set up tab shows it."""
 
+from collections.abc import Iterable
 from typing import Any
 
-from ..data.facts import DataFacts
-from ..placement import why_not_here
-from ..planning.plan import Plan
-from ..planning.probe.facts import TokenFacts
-from ..planning.problems import Problem
-from ..planning.text import template_in_words
-from ..presets import STARTER
-from ..runs.analysis.summary import duration
-from ..spec import Spec, changed_keys
-from . import form
+from ...data.facts import DataFacts
+from ...placement import why_not_here
+from ...planning.plan import Plan
+from ...planning.probe.facts import TokenFacts
+from ...planning.problems import Problem
+from ...planning.search.fixes import LAUNCHES_ANYWAY
+from ...planning.text import template_in_words
+from ...runs.analysis.summary import duration
+from ...spec import PATH_KEYS, Spec
+from .. import form
+from ..labels import title
+from ..messages import as_plain_text, in_parts
+from ..wording import count, counted
 from .applicable import unused_by
 from .fit_view import options_view
-from .wording import count, counted
 
 ONLY_FOR_ANSWERS = ("max_target_length", "generate")
 PROPOSED_KEYS = ("task", "text", "target", "rejected", "label_columns")
@@ -33,16 +36,17 @@ def plan_view(spec: Spec, plan: Plan) -> dict[str, Any]:
             settled.pop("target", None)
         if plan.data.layout not in ("answers", "chat"):
             settled = {key: value for key, value in settled.items() if key not in ONLY_FOR_ANSWERS}
+    files = [value for key, value in plan.spec if key in PATH_KEYS and isinstance(value, str)]
     sound = not plan.errors and plan.script is not None
     return {
         "ready": sound and not why_not_here(spec),
-        "elsewhere": why_not_here(spec) if sound else "",
-        "reason": plan.reason,
+        "elsewhere": in_parts(why_not_here(spec)) if sound else [],
+        "reason": in_parts(plan.reason),
         "options": options_view(plan),
-        "problems": [problem_view(problem) for problem in by_severity],
+        "problems": [problem_view(problem, files=files) for problem in by_severity],
         "facts": _facts(plan),
         "settled": {
-            key: {"title": _title(key), "text": form.as_text(key, value), "label": form.label(key, value)}
+            key: {"title": title(key), "text": form.as_text(key, value), "label": form.label(key, value)}
             for key, value in settled.items()
             if value not in ("", [])
         },
@@ -56,39 +60,36 @@ def _is_open(spec: Spec, key: str) -> bool:
     return getattr(spec, key) in ("auto", None, [])
 
 
-def _title(key: str) -> str:
-    return Spec.model_fields[key].title or key
-
-
-def problem_view(problem: Problem, button: str = "") -> dict[str, Any]:
-    changes = [f"{_title(key).lower()} to {form.label(key, value) or 'unset'}" for key, value in problem.fix.items()]
-    title = "Allow it anyway" if problem.fix == {"must_fit": False} else button or f"Set {' and '.join(changes)}"
-    fixes = problem.options | ({title: problem.fix} if problem.fix else {})
+def problem_view(problem: Problem, button: str = "", files: Iterable[str] = ()) -> dict[str, Any]:
+    changes = [
+        f"set {title(key)} to {label}" if (label := form.label(key, value)) else f"reset {title(key)}"
+        for key, value in problem.fix.items()
+    ]
+    described = " and ".join(changes) if problem.fix.keys() != {"model_overrides"} else "drop what it does not know"
+    name = "Allow it anyway" if problem.fix == {"must_fit": False} else button or described[:1].upper() + described[1:]
+    fixes = problem.options | ({name: problem.fix} if problem.fix else {})
     return {
         "severity": problem.severity,
-        "message": problem.message,
-        "fixes": [{"title": title, "changes": changes} for title, changes in fixes.items()],
+        # The button says this better.
+        "parts": in_parts(problem.message.replace(LAUNCHES_ANYWAY, ""), files),
+        "fixes": [{"title": as_plain_text(in_parts(name)), "changes": changes} for name, changes in fixes.items()],
     }
 
 
-def starter_leftovers(spec: Spec) -> dict[str, Any] | None:
-    """Warn about the starter job's settings that remain after its model or data was changed.
+def export_caution(plan: Plan) -> str:
+    """A script is exported whatever this machine's limits, since it may be meant for another."""
+    if plan.fits is False and plan.hardware:
+        advice = "To check it against the machine that will run it, set gpu." * plan.hardware.here
+        return f"This job does not fit on {plan.hardware}, and is likely to run out of memory there. {advice}".strip()
+    return f"It cannot run on this machine as it is. {plan.errors[0].message}" if plan.errors else ""
 
-    Its random weights and high learning rate would silently ruin another job.
-    """
-    left = {key: value for key, value in changed_keys(STARTER).items() if getattr(spec, key) == value}
-    if ({"model", "init"} <= left.keys() and spec.train == STARTER.train) or not left:
-        return None
-    listed = ", ".join(
-        _title(key).lower() if key in form.TABLES else f"{_title(key).lower()} {form.as_text(key, value)}"
-        for key, value in left.items()
-    )
-    problem = Problem(
-        "warning",
-        f"These settings are left over from the starter job: {listed}.",
-        {key: form.default(key) for key in left},
-    )
-    return problem_view(problem, "Reset these")
+
+def preview_view(columns: list[str], rows: list[dict[str, str]], roles: dict[str, str] | None = None) -> dict[str, Any]:
+    return {
+        "columns": columns,
+        "roles": [(roles or {}).get(column, "") for column in columns],
+        "rows": [[row.get(column, "") for column in columns] for row in rows],
+    }
 
 
 def _facts(plan: Plan) -> list[tuple[str, str]]:
@@ -122,14 +123,10 @@ def _facts(plan: Plan) -> list[tuple[str, str]]:
 def _data(plan: Plan) -> dict[str, Any] | None:
     if not (data := plan.data):
         return None
-    roles = _roles(data)
     labels = list(data.label_counts.items())
     if data.layout != "labels" and len(labels) > LABELS_SHOWN:
         labels.sort(key=lambda item: -item[1])
-    return {
-        "columns": data.columns,
-        "roles": [roles.get(column, "") for column in data.columns],
-        "rows": [[row.get(column, "") for column in data.columns] for row in data.first_rows],
+    return preview_view(data.columns, data.first_rows, _roles(data)) | {
         "labels_title": LABELS_TITLES.get(data.layout, "Labels"),
         "labels": labels[:LABELS_SHOWN],
         "more_labels": max(len(labels) - LABELS_SHOWN, 0),

@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from ..hardware import GIB, gib
-from ..planning.plan import Plan
-from ..planning.search.auto import settings_of
-from ..planning.search.fit import Fit
-from ..planning.text import COLUMNS, PARTS, micro_batch_shape, option_cells, rough_throughput
+from ...hardware import GIB, gib
+from ...planning.plan import Plan
+from ...planning.search.auto import settings_of
+from ...planning.search.fit import Fit
+from ...planning.text import COLUMNS, PARTS, micro_batch_shape, option_cells, rough_throughput
 
 TITLES = {"optimizer": "optimizer state"}
 

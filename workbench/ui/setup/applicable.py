@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from typing import get_args
 
-from ..spec import Auto, Metric, TaskName
-from ..tasks import TASKS
-from ..tasks.task import Task
+from ...spec import Auto, Metric, TaskName
+from ...tasks import TASKS
+from ...tasks.task import Task
 
 APPLIES: dict[str, Callable[[Task], bool]] = {
     "rejected": lambda task: task.takes_pairs,

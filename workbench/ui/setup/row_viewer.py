@@ -6,12 +6,12 @@ from functools import lru_cache, partial
 from pathlib import PurePath
 from typing import Any
 
-from ..errors import UserError
-from ..planning.plan import Plan
-from ..planning.probe.facts import ShownRow, TokenFacts
-from ..planning.rows.client import JobRows
-from ..planning.rows.findings import KINDS
-from .background import in_thread
+from ...errors import UserError
+from ...planning.plan import Plan
+from ...planning.probe.facts import ShownRow, TokenFacts
+from ...planning.rows.client import JobRows
+from ...planning.rows.findings import KINDS
+from ..background import in_thread
 
 PAGE_ROWS = 10  # To reach a page, the helper may have to read the file up to it.
 

@@ -1,0 +1,95 @@
+"""Save and Load, under the form."""
+
+import hashlib
+from functools import partial
+from pathlib import Path
+
+from ...credentials import refuse_credentials
+from ...deepspeed_config.importing import import_config
+from ...errors import UserError
+from ...runs.store.folder import is_run
+from ...spec import Spec, changed_keys
+from .. import form
+from ..notices import Notice
+from ..wording import counted
+from .form_state import FormState
+from .origin import Origin
+from .spec_file import anchored, write_spec
+
+
+class SettingsFile(FormState):
+    def _prepare(self) -> None:
+        self._file, self._file_digest = "", ""  # The TOML file as it was last loaded or saved.
+        super()._prepare()
+
+    def _adopt_file(self, file: Path, digest: str = "") -> None:
+        self._file, self._file_digest = str(file), digest or _digest(file)
+        self._remember(file=self._file, file_digest=self._file_digest)
+        self._show_file()
+
+    def _show_file(self) -> None:
+        self._settings_path = form.typed_path(self._file) or "job.toml"
+
+    def _on_load_spec(self, path: str) -> None:
+        file, notes = Path(path.strip()).expanduser().absolute(), []
+        if file.suffix.lower() == ".json":
+            imported = import_config(file, self.spec)
+            spec, notes = imported.spec, imported.notes
+            self.send({"kind": "settings_path"})  # Save cannot write to a DeepSpeed config.
+        else:
+            spec = form.with_short_paths(Spec.load(file))
+            self._adopt_file(file)
+        changes = {key: value for key, value in spec if value != getattr(self.spec, key)}
+        outcome = f"changed {counted(len(changes), 'setting')}" if changes else "has the settings that the form had"
+        message = "\n".join([f"Loaded {file}, which {outcome}.", *notes])
+        if file.suffix.lower() != ".json":
+            self._origin, self._mistakes = Origin(""), {}
+        self._change_and_tell("settings", message, changes, files=[str(file)])
+
+    def _on_save_spec(self, path: str) -> None:
+        file = Path(path.strip() or "job.toml").expanduser().absolute()
+        file = file / "job.toml" if file.is_dir() else file.with_suffix(file.suffix or ".toml")
+        if file.suffix.lower() != ".toml":
+            raise UserError("The form is saved as TOML. Give a name that ends in .toml.")
+        spec = self._checked_spec()
+        refuse_credentials(changed_keys(spec))
+        if not file.exists():
+            return self._save(spec, file)
+        if file.name == "spec.toml" and is_run(file.parent):
+            raise UserError(f"{file} records how its run was launched. Save under another name.")
+        try:
+            stored = anchored(Spec.load(file), Path.cwd())
+        except UserError as error:
+            raise UserError(f"{file} is not a spec, so it was left alone. Give another name.\n{error}") from None
+        changes = form.changes_between(*(form.with_short_paths(it) for it in (stored, anchored(spec, Path.cwd()))))
+        if not changes or (str(file), _digest(file)) == (self._file, self._file_digest):
+            return self._save(spec, file)
+        why = "has changed since it was loaded or saved here" if str(file) == self._file else "holds other settings"
+        message, digest = f"{file} {why}. Saving would change these, and keep its comments.", _digest(file)
+        question = Notice(
+            "warning",
+            message,
+            holds=lambda: spec == self.spec and not self._mistakes and _digest(file) == digest,
+            files=[str(file)],
+            changes=changes,
+            buttons={f"Update {file.name}": partial(self._save, spec, file)},
+        )
+        return self._board.show("settings", question)
+
+    def _save(self, spec: Spec, file: Path) -> None:
+        verb = "Updated" if file.exists() else "Wrote"
+        try:
+            write_spec(spec, file)
+        except OSError as error:
+            raise UserError(f"Cannot write {file}: {error.strerror}. Give another path.") from None
+        self._adopt_file(file)
+        unsaved = " It holds the form's settings, and not your edits to the script." * self._has_edits
+        notice = Notice("success", f"{verb} {file}.{unsaved}", lambda: spec == self.spec and file.exists(), [str(file)])
+        self._board.show("settings", notice)
+
+
+def _digest(file: Path) -> str:
+    try:
+        return hashlib.sha256(file.read_bytes()).hexdigest()
+    except OSError:
+        return ""
