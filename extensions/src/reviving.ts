@@ -12,6 +12,7 @@ const latest = new WeakMap<NotebookPanel, Promise<void>>();
 export function reviveAfterRestarts(panel: NotebookPanel): void {
   const { sessionContext } = panel;
   let isNew = false;
+  document.body.dataset.workbenchRevives = ""; // A disconnected widget then says that it will come back.
   sessionContext.kernelChanged.connect(() => void reviveWidgets(panel));
   sessionContext.statusChanged.connect((_, status) => {
     if (status === "restarting" || status === "autorestarting") {

@@ -62,7 +62,7 @@ def _revision(name: str) -> str | None:
         ) from None
     except Exception as error:  # Versions of huggingface_hub use different HTTP libraries, with different errors.
         raise UserError(
-            f"{name}: no such file or folder, and the request to the Hub failed ({hub_gist(error)}). "
+            f"{name}: no such file or folder, and it cannot be looked up as a dataset: {hub_gist(error)}. "
             "Check the name and the network, or set HF_HUB_OFFLINE=1 to use a cached copy."
         ) from error
 

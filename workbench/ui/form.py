@@ -76,7 +76,7 @@ def as_sweep_key(key: str) -> dict[str, str]:
 
 
 def label(key: str, value: Any) -> str:
-    return choice_label(as_text(key, value)) if choices(key) else as_text(key, value)
+    return choice_label(as_text(key, value)) if choices(key) or value == "auto" else as_text(key, value)
 
 
 def changes_between(old: Spec, new: Spec) -> list[dict[str, str]]:

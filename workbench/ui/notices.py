@@ -45,11 +45,13 @@ class Notices:
         self._shown: dict[str, tuple[Notice, object, dict[str, Any]]] = {}
 
     def show(self, place: str, notice: Notice) -> None:
+        headline, _, rest = notice.message.partition("\n") if notice.changes else (notice.message, "", "")
         view = {
             "severity": notice.severity,
             # A sweep's keys are typed as a spec spells them.
-            "parts": in_parts(notice.message, notice.files, with_labels=place != "sweep"),
+            "parts": in_parts(headline, notice.files, with_labels=place != "sweep"),
             "changes": notice.changes,
+            "remarks": in_parts(rest, notice.files),  # They follow the changes, which matter more.
             "folded": notice.folded,
             "buttons": list(notice.buttons),
             "commands": notice.commands,

@@ -17,7 +17,6 @@ from ..base import BaseWidget
 from ..labels import title
 from ..messages import in_parts
 from ..notices import Notice
-from ..wording import counted
 from .applicable import unused_by
 from .origin import Origin
 from .plan_view import problem_view
@@ -88,8 +87,8 @@ class FormState(BaseWidget):
         """Another model or other data takes with it the settings that a preset had for its own."""
         is_new = getattr(self.spec.replace(**{key: value}), key) != getattr(self.spec, key)
         if resets := self._origin.resets(key) if is_new else {}:
-            what = "model" if key == "model" else "data"
-            message = f"Reset {counted(len(resets), 'setting')} that {self._origin.owner} had for its own {what}."
+            self._board.clear("train" if key == "model" else "model")  # Two would push the last fields off the screen.
+            message = f"Reset {len(resets)} of {self._origin.owner}'s settings."
             self._change_and_tell(key, message, resets, untold={key: value}, folded=True)
         else:
             self._on_change({key: value})

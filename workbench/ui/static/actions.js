@@ -9,7 +9,7 @@ export const mistypedKeys = (form) => Object.keys(form.values).filter((key) => f
 // The state, the verdict and its detail.
 function verdictOf(plan, form, script, fit, line, unanswered) {
   if (line === "lost" || line === "offline") return ["unknown", "Disconnected", ""];
-  if (line && unanswered.some(({ action }) => FORM_ACTIONS.includes(action))) return ["pending", "Waiting for the kernel…", "Your change is kept."];
+  if (line && unanswered.some(({ action }) => FORM_ACTIONS.includes(action))) return ["waiting", "Waiting for the kernel…", "Your change is kept."];
   if (script.edited) return ["edited", "Your edited script", "Its memory is not predicted."];
   if (mistypedKeys(form).length) return ["error", "A setting is not valid", ""];
   if (plan.pending) return ["pending", "Reading the model and the data…", ""];

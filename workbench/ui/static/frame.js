@@ -17,9 +17,11 @@ export function frame(kernel, header, children, rescue = () => null) {
   // JupyterLab cancels line breaks, undo and redo inside a cell, so Enter and Ctrl+Z would do nothing in our inputs.
   const cancelled = ["insertLineBreak", "historyUndo", "historyRedo"];
   root.addEventListener("beforeinput", (event) => cancelled.includes(event.inputType) && event.stopPropagation(), true);
+  const isRevived = "workbenchRevives" in document.body.dataset; // The extension says so.
+  const remedy = isRevived ? "This comes back by itself once the notebook has a kernel again. If it does not, run the cell again." : "Run the cell again to reconnect.";
   const explanations = {
     offline: () => h("p", {}, "The Jupyter server does not answer, so what you see here may be out of date. Runs go on without it."),
-    lost: () => [h("p", {}, "The kernel has stopped or restarted, so what you see here may be out of date. Runs go on without it. Run the cell again to reconnect."), rescue()],
+    lost: () => [h("p", {}, `The kernel has stopped or restarted, so what you see here may be out of date. Runs go on without it. ${remedy}`), rescue()],
   };
   kernel.watch(["line"], (line) => {
     root.dataset.line = line;

@@ -34,8 +34,8 @@ export function noticeView(kernel, place) {
   const root = h("div.notice", { "data-place": place });
   const dismiss = () => h("button.reset", { onclick: () => kernel.send("dismiss", { place }), "aria-label": "Dismiss", title: "Dismiss" }, "×");
   const button = (title) => h(title === "Undo" ? "button.link" : "button.button", { onclick: () => kernel.send("press", { place, button: title }) }, title);
-  function draw({ severity, parts, changes, folded, buttons, commands }) {
-    const list = changes.length > 0 && h("div.changed", { hidden: folded }, changeTable(changes));
+  function draw({ severity, parts, changes, remarks, folded, buttons, commands }) {
+    const list = changes.length > 0 && h("div.changed", { hidden: folded }, changeTable(changes), remarks.length > 0 && h("p.small", {}, prose(remarks)));
     const toggle = h("button.link", { "aria-expanded": "false", onclick: () => (toggle.ariaExpanded = !(list.hidden = !list.hidden)) }, "What changed");
     const actions = h("div.buttons", {}, list && folded && toggle, buttons.map(button), dismiss());
     return callout(severity, h("p", {}, prose(parts)), actions, list, commands && h("pre.commands", {}, commands));

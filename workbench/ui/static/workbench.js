@@ -38,14 +38,18 @@ function workbenchView(kernel) {
       results: ["Results", resultsView(kernel)],
     },
     (name) => kernel.send("tab", { name }),
-    (name) => (actions.hidden = name !== "setup" && name !== "script"),
+    (name) => {
+      actions.hidden = name !== "setup" && name !== "script";
+      // The header may be far down a long tab, and the next tab should be seen from its top.
+      if (header.getBoundingClientRect().top > root.getBoundingClientRect().top + 2) root.scrollIntoView();
+    },
   );
-  tabs.show(kernel.get("tab"));
   kernel.receive("tab", ({ name }) => tabs.show(name));
   kernel.watch(["monitor", "line"], ({ status }, line) => tabs.button("monitor").toggleAttribute("data-live", ["running", "stopping"].includes(status) && line !== "lost"));
   const header = h("header.header", {}, h("div.tab-row", {}, tabs.list, lineBadge(kernel), h("span.muted", {}, kernel.get("layout").hardware)), actions, noticeView(kernel, "top"));
   const root = frame(kernel, header, tabs.panels, () => rescueView(kernel, script));
   root.addEventListener("workbench-reveal", ({ detail: key }) => (tabs.choose("setup"), form.reveal(key)));
+  tabs.show(kernel.get("tab"));
   return root;
 }
 
