@@ -1,5 +1,6 @@
 """Whether training helped: a run's scores before and after, and a verdict in plain words."""
 
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -93,8 +94,11 @@ def _verdict(changes: list["Change"]) -> tuple[str, str]:
     return "note", "These scores have no interval, so nothing here tells a change from noise."
 
 
-def _signed(value: float) -> str:
-    return ("−" if value < 0 else "+") + figure(abs(value), 3)
+def _signed(value: float, like: str) -> str:
+    """With as many decimals as the score `like`, unless those would show it as zero."""
+    text = f"{abs(value):,.{len(like.partition('.')[2])}f}"
+    is_lost = "e" in like or (value and not text.strip("0."))
+    return ("−" if value < 0 else "+") + (figure(abs(value), 2) if is_lost else text)
 
 
 def _change_view(change: "Change") -> dict[str, Any]:
@@ -104,12 +108,12 @@ def _change_view(change: "Change") -> dict[str, Any]:
     view |= {"before": figure(before), "after": figure(after)}
     if before is None or after is None:
         return view | {"change": "–"}
-    difference = after - before
+    difference, signed = after - before, partial(_signed, like=figure(max(abs(before), abs(after))))
     if low is None or high is None:
-        return view | {"change": _signed(difference)}
+        return view | {"change": signed(difference)}
     reach = max(abs(low), abs(high), abs(difference)) or 1
     bar = [round(value / reach, 3) for value in (low, difference, high)]
-    return view | {"change": _signed(difference), "interval": f"{_signed(low)} to {_signed(high)}", "bar": bar}
+    return view | {"change": signed(difference), "interval": f"{signed(low)} to {signed(high)}", "bar": bar}
 
 
 def _cautions(facts: dict[str, Any], before_step: int, progress: Progress, is_active: bool) -> list[str]:

@@ -1,5 +1,6 @@
-import { h, redraw, uniqueId } from "./dom.js";
-import { noticeView } from "./message.js";
+import { mistypedKeys } from "./actions.js";
+import { fill, h, redraw, uniqueId } from "./dom.js";
+import { noticeView, prose } from "./message.js";
 import { pathPicker } from "./picker.js";
 
 // Saving and loading the form's settings, importing a DeepSpeed config, and copying the settings as Python.
@@ -10,7 +11,9 @@ export function settingsFileView(kernel) {
   const [code, copied] = [h("pre.python", { hidden: true, tabindex: 0, "aria-label": "The form as Python" }), h("span.muted", { role: "status" })];
 
   async function copy() {
-    code.hidden = false;
+    const { values } = kernel.get("form");
+    code.hidden = mistypedKeys({ values }).length > 0;
+    if (code.hidden) return fill(copied, prose(values[mistypedKeys({ values })[0]].mistake), " Correct it first.");
     try {
       await navigator.clipboard.writeText(code.textContent);
       copied.textContent = "Copied.";
@@ -21,8 +24,9 @@ export function settingsFileView(kernel) {
     }
   }
 
-  kernel.watch(["form"], ({ python }) => {
-    if (python !== code.textContent) copied.textContent = "";
+  kernel.watch(["form"], ({ python, values }) => {
+    copied.textContent = "";
+    code.hidden ||= mistypedKeys({ values }).length > 0;
     redraw(code, python, String);
   });
   const showPath = () => (path.value = kernel.get("settings_path"));
