@@ -1,14 +1,17 @@
 """The extension in real JupyterLab, under a base URL."""
 
 import json
+import shutil
 from pathlib import Path
 
 import nbformat
 import pytest
 from playwright.sync_api import expect
-from support.lab import SLOW_TO_LOAD, TOKEN, ask, in_kernel, kernel_says
+from support.lab import SLOW_TO_LOAD, TOKEN, ask, busy_kernel, in_kernel, kernel_says, script_editor, script_text
 
+from workbench import Spec
 from workbench.cli.lab import CELL, KERNEL
+from workbench.runs.store import events
 
 pytestmark = pytest.mark.slow
 
@@ -44,6 +47,36 @@ def it_lands_on_a_workbench_and_opening_it_again_keeps_its_form(page, until):
     fsdp.check()
     page.evaluate("jupyterapp.commands.execute('training-workbench:open').then(() => null)")
     expect(fsdp).to_be_checked()
+
+
+def after_a_restart_it_comes_back_with_its_settings_and_edits(page, toy):
+    form, run = form_in(page, "workbench.ipynb"), toy(".")
+    form.get_by_role("tab", name="Script").click()
+    script_editor(page).press("Control+Home")
+    page.keyboard.type("# mine\n")
+    form.get_by_role("tab", name="Monitor").click()
+    expect(form.locator(".wb-run-heading .wb-status")).to_have_text("running")
+    form.get_by_role("tab", name="Set up").click()
+    with busy_kernel(page):
+        form.get_by_role("radio", name="bf16").check()  # This kernel never sees it.
+        old = form.element_handle()
+        in_kernel(page, "await kernel.restart();")
+    run.stop(force=True)
+    old.wait_for_element_state("hidden")
+
+    for label in ("FSDP", "bf16"):
+        expect(form.get_by_role("radio", name=label)).to_be_checked()
+    form.get_by_role("tab", name="Script").click()
+    assert script_text(page).startswith("# mine\n")
+    form.get_by_role("button", name="Export").click()
+    form.get_by_role("link", name="train.py").click()
+    page.wait_for_function("jupyterapp.shell.currentWidget.context.path === 'train.py'")
+    assert Path("train.py").read_text().startswith("# mine\n")
+    page.evaluate("jupyterapp.shell.currentWidget.close()")
+    form.get_by_role("tab", name="Monitor").click()
+    expect(form.locator(".wb-run-heading .wb-status")).to_have_text(run.status)
+    assert kernel_says(page, "'workbench' in globals()") == "False"
+    shutil.rmtree(run.folder)
 
 
 def the_launcher_card_leaves_a_users_notebook_alone(page):
@@ -104,6 +137,19 @@ def a_failure_is_notified_with_the_sidebar_closed(page, toy):
     expect(page.locator(".twb-monitor:visible .wb-run-heading")).to_contain_text(run.folder.name)
 
 
+def a_diverged_runs_notification_has_the_advice_and_the_fix(page):
+    folder = Path("runs", "diverged")
+    folder.mkdir()
+    (folder / "train.py").write_text("class Config:\n    learning_rate = 1e6\n")
+    Spec(model="./gone").save(folder / "spec.toml")
+    events.append(folder / "events.jsonl", "end", status="failed", error="FloatingPointError: The loss is not finite.")
+    toast = page.locator(".jp-Notification-Toast-error", has_text="diverged failed")
+    expect(toast).to_contain_text("The learning rate of 1e6 is most likely too high. Try 5e-5.")
+    expect(toast.get_by_role("button", name="Relaunch with learning rate 5e-5")).to_be_visible()
+    toast.get_by_role("button", name="Relaunch").click()
+    expect(page.locator(".twb-monitor:visible [data-place=monitor]")).to_contain_text("There is no model at ./gone")
+
+
 def two_workbenches_keep_apart_survive_a_reload_and_leave_nothing_behind(page, toy, until):
     def open_widgets():
         return kernel_says(page, "sum(Workbench in type(it).__mro__ and bool(it.comm) for it in gc.get_objects())")
@@ -148,11 +194,13 @@ def two_workbenches_keep_apart_survive_a_reload_and_leave_nothing_behind(page, t
 def test_the_launcher_sidebar_monitors_and_notifications_in_jupyterlab(page, toy, until):
     """One test, because a server and a page cost more than all of its steps."""
     it_lands_on_a_workbench_and_opening_it_again_keeps_its_form(page, until)
+    after_a_restart_it_comes_back_with_its_settings_and_edits(page, toy)
     the_launcher_card_leaves_a_users_notebook_alone(page)
     the_palette_runs_only_the_workbenchs_cell(page)
     run = the_sidebar_follows_and_stops_a_run_while_its_kernel_is_busy(page, toy, until)
     its_monitor_resumes_it_with_no_kernel_at_all(page, run)
     a_failure_is_notified_with_the_sidebar_closed(page, toy)
+    a_diverged_runs_notification_has_the_advice_and_the_fix(page)
     two_workbenches_keep_apart_survive_a_reload_and_leave_nothing_behind(page, toy, until)
 
 

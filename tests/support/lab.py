@@ -8,6 +8,7 @@ import subprocess
 import time
 import urllib.error
 import urllib.request
+from pathlib import Path
 
 from playwright.sync_api import expect, sync_playwright
 
@@ -121,13 +122,49 @@ def kernel_says(page, code):
     return reply["data"]["text/plain"]
 
 
-def unfold_script(page):
-    """Returns the Script tab's text area, showing the whole script whether or not it has a runtime to fold."""
+def script_editor(page):
+    """It holds only the lines near its viewport, so `script_text` reads the text."""
     editor = page.get_by_label("The training script")
-    expect(editor).not_to_have_value("")
-    if (fold := page.get_by_role("button", name="Show the runtime")).is_visible():
-        fold.click()
+    expect(editor).to_be_visible()
     return editor
+
+
+def script_text(page):
+    whole = "element => workbenchLibraries.codemirror.EditorView.findFromDOM(element).state.doc.toString()"
+    return script_editor(page).evaluate(whole)
+
+
+def replace_script(page, text):
+    editor = script_editor(page)
+    editor.press("Control+a")
+    paste = """(element, text) => {
+      const clipboardData = new DataTransfer();
+      clipboardData.setData("text/plain", text);
+      element.dispatchEvent(new ClipboardEvent("paste", {clipboardData, bubbles: true, cancelable: true}));
+    }"""
+    editor.evaluate(paste, text)
+    return editor
+
+
+def choose(page, key, label):
+    page.locator(f"[data-key={key}]").get_by_role("radio", name=label, exact=True).check()
+
+
+def type_in(page, key, text):
+    box = page.locator(f"[data-key={key}] input")
+    box.fill(text)
+    box.press("Enter")
+
+
+@contextlib.contextmanager
+def busy_kernel(page):
+    """The kernel must have this process's working folder."""
+    code = "import os, time; open('busy', 'w')\nwhile os.path.exists('busy'): time.sleep(0.05)"
+    in_kernel(page, f"kernel.requestExecute({{code: {json.dumps(code)}}});")
+    while not Path("busy").exists():
+        page.wait_for_timeout(50)
+    yield
+    Path("busy").unlink()
 
 
 def open_workbench(page):

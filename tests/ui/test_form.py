@@ -9,14 +9,13 @@ from workbench.hardware import Gpu, Hardware
 from workbench.presets import STARTER
 from workbench.ui import assets, form
 from workbench.ui.curves import Curve
-from workbench.ui.highlight import highlighted_lines
 
 LAPTOP = Hardware((), cores=4, memory=2**34)
 SERVER = Hardware((Gpu("A100", 2**36, (8, 0)),) * 2, cores=32, memory=2**38)
 
 
 def test_every_key_has_one_control():
-    keys = [field["key"] for section in form.sections() for field in section["fields"]]
+    keys = [field["key"] for section in form.sections() for row in section["rows"] for field in row]
     assert sorted(keys) == sorted(Spec.model_fields)
 
 
@@ -39,7 +38,7 @@ def test_every_key_has_one_control():
         ("test", {"in domain": "a.csv", "pairs": ["a.en", "a.ro"]}),
         ("model_overrides", {"act": "gelu", "rope": {"factor": 2.0}, "tied": False}),
         ("compile", False),
-        ("learning_rate", 1e-5),
+        *[("learning_rate", rate) for rate in (1e-5, 6.25e-5, 0.002, 0.1 + 0.2, 1e30, 1234567.0)],
     ],
 )
 def test_a_value_survives_its_text_box(key, value):
@@ -49,19 +48,13 @@ def test_a_value_survives_its_text_box(key, value):
 def test_only_what_this_machine_rules_out_is_disabled():
     on_laptop = form.values(Spec(strategy="ddp"), LAPTOP)
     assert on_laptop["precision"]["obstacles"]["fp16"]["disabled"]
-    assert "GPU" in on_laptop["precision"]["obstacles"]["fp16"]["reason"]
+    assert "GPU" in on_laptop["precision"]["obstacles"]["fp16"]["reason"][0]
     assert not on_laptop["offload"]["obstacles"]["all"]["disabled"]
     assert form.values(Spec(), SERVER)["precision"]["obstacles"].keys() == {"fp8"}
 
 
 def test_an_unrelated_error_marks_no_choice():
     assert form.values(Spec(devices=3, batch_size=16), LAPTOP)["tuning"]["obstacles"] == {}
-
-
-def test_the_script_is_escaped_line_by_line():
-    lines = highlighted_lines('\nprompt = """<img src=x>\n</span>"""\n')
-    assert [re.sub(r"</?span[^>]*>", "", line).count("&lt;") for line in lines] == [0, 1, 1, 0]
-    assert all(line.count("<span") == line.count("</span>") for line in lines)
 
 
 def test_downsampling_keeps_the_spikes_and_both_ends():

@@ -1,5 +1,6 @@
 """The workbench in real JupyterLab, opened by the `workbench` command and driven through Chromium."""
 
+import csv
 import shutil
 from pathlib import Path
 
@@ -10,9 +11,12 @@ from support.lab import (
     BASE,
     TOKEN,
     ask,
+    choose,
     in_kernel,
     open_workbench,
-    unfold_script,
+    replace_script,
+    script_text,
+    type_in,
 )
 
 from workbench import Run, Spec, list_runs
@@ -35,16 +39,6 @@ def status_of(url, body=None, token=None):
     return ask(url, body, token)[0]
 
 
-def choose(page, key, label):
-    page.locator(f"[data-key={key}]").get_by_role("radio", name=label, exact=True).check()
-
-
-def type_in(page, key, text):
-    box = page.locator(f"[data-key={key}] input")
-    box.fill(text)
-    box.press("Enter")
-
-
 def see_all_plots_grow(page):
     before = page.locator(".wb-plot").evaluate_all(POINTS)
     assert len(before) == 3
@@ -59,7 +53,7 @@ def test_zero3_with_offload_is_launched_watched_found_again_and_stopped(page, la
     expect(viewer.locator("pre mark")).to_be_visible()
     choose(page, "strategy", "DDP")
     choose(page, "offload", "All")
-    page.get_by_role("button", name="Set strategy to ZeRO-3").click()
+    page.get_by_role("button", name="Set Strategy to ZeRO-3").click()
     type_in(page, "devices", "2")
     page.get_by_text("More settings", exact=True).click()
     page.locator("[data-group=Training] summary").click()
@@ -67,7 +61,7 @@ def test_zero3_with_offload_is_launched_watched_found_again_and_stopped(page, la
     type_in(page, "max_steps", "100000")
     expect(page.locator(".wb-facts").first).to_contain_text("100,000")
     page.get_by_role("tab", name="Script").click()
-    previewed = unfold_script(page).input_value()
+    previewed = script_text(page)
     page.get_by_role("button", name="Launch", exact=True).click()
 
     expect(page.locator(".wb-run-heading")).to_contain_text("running")
@@ -88,6 +82,8 @@ def test_zero3_with_offload_is_launched_watched_found_again_and_stopped(page, la
     see_all_plots_grow(page)
 
     in_kernel(page, "await kernel.restart();")
+    expect(page.locator(".wb-run-heading .wb-status")).to_have_text("disconnected")
+    expect(page.locator(".wb-root").get_by_role("button", name="Stop")).to_be_disabled()
     open_workbench(page)
     page.get_by_role("tab", name="Runs").click()
     page.get_by_role("button", name=run.folder.name).click()
@@ -125,19 +121,17 @@ def test_users_text_stays_text_and_an_edited_script_runs_with_no_server_routes(p
     page.get_by_text("More settings", exact=True).click()
     page.locator("[data-group=Training] summary").click()
     expect(page.locator("[data-key=class_weights]")).to_be_hidden()
-    choose(page, "task", "Classification")
+    page.get_by_label("Task", exact=True).select_option("classification")
     expect(page.locator("[data-key=class_weights]")).to_be_visible()
     expect(page.locator("[data-key=dpo_beta]")).to_be_hidden()
-    expect(page.locator("[data-key=metric] label.wb-choice:not([hidden])")).to_have_text(CLASSIFIERS_METRICS)
+    expect(page.locator("[data-key=metric] option:not([hidden])")).to_have_text(CLASSIFIERS_METRICS)
     type_in(page, "train", "rows.csv")
     expect(page.locator(".wb-labels")).to_contain_text(markup)
     page.get_by_role("tab", name="Script").click()
-    editor = unfold_script(page)
-    expect(page.locator(".wb-lines")).to_contain_text(markup)
+    assert markup in script_text(page)
     assert page.locator(".wb-root img").count() == 0
 
-    editor.fill(TOY.read_text())
-    editor.press_sequentially("# one\n# two\n")
+    replace_script(page, TOY.read_text()).press_sequentially("# one\n# two\n")
     page.get_by_role("tab", name="Set up").click()
     choose(page, "strategy", "FSDP")
     page.get_by_role("tab", name="Script").click()
@@ -181,17 +175,27 @@ def test_runs_are_compared_fixed_deleted_and_swept_and_outlive_the_server(page, 
 
     expect(page.locator(".wb-run-table")).to_contain_text(markup)
     assert page.locator(".wb-root img").count() == 0
-    button("seed").click()
+    button("Seed").click()
     expect(names).to_have_text(["hungry", "second", "best"])
+    headings = page.locator(".wb-run-table th").all_inner_texts()
+    assert headings[1:6] == ["Run", "Status", "Validation loss", "Validation accuracy", "Training loss"]
     page.get_by_label("Pick best").check()
     page.get_by_label("Pick second").check()
     page.get_by_label("Validation metric").select_option("accuracy")
     page.wait_for_function("document.querySelector('[data-overlay=validation]').data?.map(t => t.y) == '0.9,0.5'")
+    axes = page.locator("[data-overlay=validation] :is(.xtitle, .ytitle)")
+    expect(axes).to_have_text(["Step", "Validation accuracy"])
     button("Export CSV").click()
-    expect(page.locator(".wb-notice")).to_contain_text("Wrote 2 runs to runs.csv")
+    expect(page.locator("[data-place=runs]")).to_contain_text("Wrote 2 runs to runs.csv")
     assert [line.partition(",")[0] for line in Path("runs.csv").read_text().splitlines()] == ["run", "second", "best"]
 
     page.get_by_label("Pick best").uncheck()
+    button("Export CSV").click()
+    expect(page.locator("[data-place=runs]").get_by_role("link")).to_have_text("runs-2.csv")
+    (row,) = csv.DictReader(Path("runs-2.csv").read_text().splitlines())
+    assert (row["run"], row["seed"]) == ("second", "9")
+    Path("runs-2.csv").unlink()
+    expect(page.locator("[data-place=runs]")).to_be_hidden()
     button("Delete…").click()
     assert Path("runs/second").exists()
     button("Delete second").click()
@@ -214,6 +218,8 @@ def test_runs_are_compared_fixed_deleted_and_swept_and_outlive_the_server(page, 
     page.get_by_label("Its values").fill("1, 2")
     button("Launch 2 runs").click()
     expect(page.locator(".wb-run-table .wb-status")).to_have_text(["running", "queued"])
+    expect(page.locator("[data-place=sweep]")).to_contain_text("Launched sweep-1, with 2 runs")
+    expect(page.locator(".wb-run-table tbody :checked")).to_have_count(2)
     button("Stop sweep").click()
     expect(button("Resume sweep")).to_be_visible()
 

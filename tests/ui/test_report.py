@@ -42,4 +42,13 @@ def test_shows_the_curves_the_log_and_the_settings_with_no_request(tmp_path):
             expect(text).to_contain_text(hostile)
         expect(page.get_by_role("button")).to_have_count(0)
         assert seen == [report.as_uri()]
+        expect(page.get_by_text("Trust HTML")).to_have_count(0)
+
+        still = page.context.browser.new_page(java_script_enabled=False)  # As in JupyterLab, until it is trusted.
+        still.goto(report.as_uri(), timeout=120_000)
+        expect(still.get_by_text("press Trust HTML")).to_be_visible()
+        expect(still.locator(".wb-value").first).to_have_text("2.000")
+        expect(still.locator("figcaption")).to_have_text(["Loss", "Memory per device", hostile])
+        assert len(still.locator("polyline").first.get_attribute("points").split()) == 3
+        assert still.locator("img").count() == 0
     assert str(tmp_path) not in report.read_text()

@@ -17,7 +17,7 @@ from workbench.runs.store import events
 pytestmark = pytest.mark.slow
 
 MARKUP = "<b>x</b><img src=x onerror=alert(1)>"
-OURS_ONLY = ".wb-root :is(img, a, .wb-cell b, .wb-class-name b, .wb-samples b, .wb-transcript b)"
+OURS_ONLY = ".wb-root :is(img, a:not(.wb-file), .wb-cell b, .wb-class-name b, .wb-samples b, .wb-transcript b)"
 LONG = 900_000  # In milliseconds. The model may have to be downloaded first.
 ENDED = "[data-progress=done], [data-progress=failed]"
 ANSWER = "<b>Arr!</b>"
@@ -101,7 +101,7 @@ def before_and_after_are_side_by_side_with_the_worst_rows(page, run):
     expect(page.locator(".wb-changes .wb-callout")).to_contain_text("Training helped: loss")
     losses = [event["loss"] for event in events.EventReader(run.folder / "events.jsonl").read() if "split" in event]
     shown = page.locator(".wb-changes tbody tr").first.locator("td").all_inner_texts()
-    assert (shown[0], shown[-1]) == ("loss", "better")
+    assert (shown[0], shown[-1]) == ("Loss", "better")
     assert [float(cell) for cell in shown[1:3]] == pytest.approx(losses, rel=1e-3)
 
     open_tab(page, "Failures")

@@ -12,10 +12,10 @@ from workbench.results import scoring
 from workbench.results.served import Served
 from workbench.runs import predict
 from workbench.runs.analysis.summary import describe_step
-from workbench.ui.applicable import APPLIES
 from workbench.ui.feed import Feed
-from workbench.ui.plan_view import plan_view
 from workbench.ui.results import prediction
+from workbench.ui.setup.applicable import APPLIES
+from workbench.ui.setup.plan_view import plan_view
 
 
 def view_of(**settings):

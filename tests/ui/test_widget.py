@@ -9,19 +9,30 @@ from pathlib import Path
 
 import pytest
 from ipywidgets import Widget
+from ipywidgets.widgets.widget import _instances
 
 from workbench import Run, Spec, Workbench, list_runs
 from workbench.errors import UserError
 from workbench.hardware import detect
 from workbench.planning.probe import helper
 from workbench.planning.rows import client
-from workbench.presets import STARTER
+from workbench.presets import PRESETS, STARTER
 from workbench.runs.trained import serving
 from workbench.ui.feed import Feed
+from workbench.ui.messages import as_plain_text
+from workbench.ui.reviving import revive
 
 
 def send(bench, action, **details):
     bench._handle_custom_msg({"action": action, **details}, [])
+
+
+def notice(bench, place):
+    return as_plain_text(bench._notices.get(place, {}).get("parts", []))
+
+
+def problems(plan):
+    return [as_plain_text(problem["parts"]) for problem in plan["problems"]]
 
 
 @pytest.fixture
@@ -66,7 +77,7 @@ def test_a_large_file_is_checked_in_the_background_and_any_row_can_be_shown(benc
     bench.spec = STARTER.replace(train="rows.csv", validation_share=0)
     until(lambda: bench._row.get("odd"))
     assert progress[0]["read"] < progress[0]["of"] == 3001 and progress[-1] == {}
-    assert any("duplicate" in problem["message"] for problem in bench._plan["problems"])
+    assert any("duplicate" in problem for problem in problems(bench._plan))
     assert bench._row["odd"] == [{"title": "Duplicate", "count": 1, "rows": [3000]}]
     send(bench, "show_row", index=3000)
     until(lambda: bench._row["index"] == 3000)
@@ -74,28 +85,61 @@ def test_a_large_file_is_checked_in_the_background_and_any_row_can_be_shown(benc
     assert bench._row["examples"][0]["spans"] == [("r", False), ("ow 5</s>", True)]
 
 
-def test_mistyped_text_stays_on_screen_and_prevents_a_launch(bench, until):
+def test_mistyped_text_stays_on_screen_and_nothing_uses_the_old_value(bench):
     send(bench, "type", key="batch_size", text="many")
     send(bench, "type", key="seed", text="1")
     assert bench._form["values"]["batch_size"]["text"] == "many"
 
-    send(bench, "launch")
-    assert "batch_size cannot be 'many'" in until(lambda: bench._notice)["message"]
-    assert list_runs() == []
+    for place, action, details in [
+        ("actions", "launch", {}),
+        ("actions", "export", {"path": "train.py"}),
+        ("settings", "save_spec", {"path": "job.toml"}),
+        ("cluster", "export_cluster", {"folder": "far"}),
+        ("sweep", "sweep", {"axes": [["seed", "1, 2"]]}),
+        ("fit", "fastest", {}),
+    ]:
+        send(bench, action, **details)
+        assert "cannot be 'many'" in notice(bench, place), action
+    assert list(Path().iterdir()) == [] and not bench._launching
     send(bench, "type", key="batch_size", text="")
-    assert "mistake" not in bench._form["values"]["batch_size"]
+    assert "mistake" not in bench._form["values"]["batch_size"] and bench._notices == {}
+    send(bench, "sweep", axes=[["seed", "1, 2"], ["epochs", ""]])
+    assert "needs both a key and values" in notice(bench, "sweep") and list_runs() == []
 
 
-def test_the_starters_leftovers_are_named_and_reset_in_one_click(bench):
-    assert bench._form["leftovers"] is None
-    send(bench, "type", key="model", text="./my-model")
+def test_ones_own_model_or_data_resets_the_presets_settings_but_not_ones_own(bench):
     send(bench, "type", key="max_steps", text="7")
-    leftovers = bench._form["leftovers"]
-    assert "weights random" in leftovers["message"]
+    send(bench, "type", key="learning_rate", text="2e-3")  # The starter's value, but now the user's choice.
+    send(bench, "type", key="model", text="./my-model")
+    assert bench.spec == Spec(model="./my-model", max_steps=7, learning_rate=2e-3, eval_every=100)
+    assert ("Weights", "Random", "Pretrained") in [
+        (it["title"], it["old"], it["new"]) for it in bench._notices["model"]["changes"]
+    ]
+    send(bench, "press", place="model", button="Undo")
+    assert bench.spec == STARTER.replace(model="./my-model", max_steps=7) and not bench._form["leftovers"]
 
+    send(bench, "start_from", name=next(iter(PRESETS)))
+    send(bench, "type", key="train", text="sample:reviews")
+    assert (bench.spec.max_steps, bench.spec.init) == (None, "random")
+    assert "still the starter job's" in as_plain_text(bench._form["leftovers"]["parts"])
+
+
+def test_a_spec_from_a_cell_is_left_alone_and_its_leftovers_are_named(bench):
+    bench.spec = STARTER.replace(model="./my-model")
+    leftovers = bench._form["leftovers"]
+    assert bench.spec.init == "random" and "Weights, Config changes" in as_plain_text(leftovers["parts"])
     send(bench, "change", changes=json.loads(json.dumps(leftovers["fixes"][0]["changes"])))
-    assert bench.spec == Spec(model="./my-model", max_steps=7)
+    assert bench.spec == Spec(model="./my-model", max_steps=500, eval_every=100)
     assert bench._form["leftovers"] is None
+
+
+def test_the_plan_follows_a_file_and_shows_its_columns_even_if_the_job_cannot_be_planned(bench, planned, until):
+    Path("rows.csv").write_text("question,answer\nwhy,because\n")
+    bench.spec = Spec(model="./nowhere", train="rows.csv")
+    assert planned(bench)["data"]["columns"] == ["question", "answer"] and not bench._plan["ready"]
+    send(bench, "view", opened=True)
+    Path("rows.csv").write_text("question,reply\nwhy,because\n")
+    until(lambda: bench._plan["data"]["columns"] == ["question", "reply"])
 
 
 def test_an_edited_script_is_kept_and_launched(bench, planned, until):
@@ -109,15 +153,17 @@ def test_an_edited_script_is_kept_and_launched(bench, planned, until):
     until(lambda: bench._monitor.get("status") == "finished")
     assert "my own script" in bench._monitor["log"]
     assert not (list_runs()[0].folder / "spec.toml").exists()
-    send(bench, "edit", text=None)
+    send(bench, "discard_edits")
     assert "4321" in bench._script["text"]
+    send(bench, "press", place="script", button="Undo")
+    assert (bench._script["text"], bench._script["behind"]) == (edited, True)
 
 
 def test_export_waits_for_the_latest_change_and_spares_an_edited_file(bench, until):
     def export_with(seed):
         send(bench, "type", key="seed", text=seed)
         send(bench, "export", path="train.py")
-        return until(lambda: bench._notice)["message"]
+        return until(lambda: notice(bench, "actions"))
 
     export_with("1111")
     export_with("2222")
@@ -134,10 +180,16 @@ def test_the_memory_bars_do_not_wait_for_the_plan_and_one_click_chooses_the_fast
     with helper._lock:  # No plan can finish while this is held.
         send(bench, "change", changes={"gpu": "2.25GB", "compile": False, "strategy": "zero3", "batch_size": 256})
         assert bench._plan["pending"] and bench._fit["bars"][0]["over"]
-    assert "does not fit" in planned(bench)["problems"][0]["message"]
+    assert "does not fit" in problems(planned(bench))[0]
+    assert "must_fit" not in str(problems(bench._plan))
+    send(bench, "export", path="train.py")
+    assert "does not fit on 1 × 2.25GB" in until(lambda: notice(bench, "actions"))
+    send(bench, "export_cluster", folder="far")
+    until(lambda: "does not fit" in notice(bench, "cluster"))
 
     send(bench, "fastest")
-    assert "DDP in bf16" in until(lambda: bench._notice)["message"]
+    until(lambda: "DDP in bf16" in notice(bench, "fit"))
+    assert not notice(bench, "actions") and not notice(bench, "cluster")
     assert (bench.spec.strategy, bench.spec.batch_size) == ("ddp", 256)
     assert planned(bench)["elsewhere"] and bench._fit["fits"]
 
@@ -155,20 +207,77 @@ def test_the_form_is_saved_loaded_copied_as_python_and_filled_from_a_deepspeed_c
     Path("ds.json").write_text('{"zero_optimization": {"stage": 2, "cpu_offload": true}}')
     send(bench, "load_spec", path="ds.json")
     assert (bench.spec.strategy, bench.spec.offload, bench.spec.seed) == ("zero2", "optimizer", 7)
-    assert "old name" in bench._notice["message"]
+    told = bench._notices["settings"]
+    assert [(it["title"], it["old"], it["new"]) for it in told["changes"]] == [
+        ("Strategy", "Auto", "ZeRO-2"),
+        ("Precision", "Auto", "fp32"),
+        ("Offload", "Auto", "Optimizer"),
+    ]
+    assert "old name" in as_plain_text(told["remarks"])
+    send(bench, "type", key="offload", text="none")
+    send(bench, "press", place="settings", button="Undo")
+    assert bench.spec == job.replace(offload="none")
+
+
+def test_save_updates_the_loaded_file_and_asks_before_any_other(bench):
+    file = Path("job.toml")
+    file.write_text("# Mine.\nseed = 1  # Lucky.\n")
+    send(bench, "save_spec", path="job.toml")
+    assert "holds other settings" in notice(bench, "settings") and file.read_text().count("\n") == 2
+
+    send(bench, "load_spec", path="job.toml")
+    send(bench, "type", key="seed", text="2")
+    send(bench, "save_spec", path="job.toml")
+    assert file.read_text() == "# Mine.\nseed = 2  # Lucky.\n"
+
+    file.write_text("seed = 3  # From an editor.\n")
+    send(bench, "save_spec", path="job.toml")
+    assert "has changed since" in notice(bench, "settings") and Spec.load(file).seed == 3
+    send(bench, "press", place="settings", button="Update job.toml")
+    assert file.read_text() == "seed = 2  # From an editor.\n"
+
+    Path("pyproject.toml").write_text("[project]\n")
+    send(bench, "save_spec", path="pyproject.toml")
+    assert "is not a spec" in notice(bench, "settings") and Path("pyproject.toml").read_text() == "[project]\n"
+    assert sorted(path.name for path in Path().glob("*.toml")) == ["job.toml", "pyproject.toml"]
+
+
+def test_a_workbench_is_revived_with_all_that_the_user_entered(bench, planned):
+    Path("job.toml").write_text("model = 'gpt2'  # Mine.\ninit = 'random'\ntokenizer = 'bytes'\n")
+    send(bench, "load_spec", path="job.toml")
+    send(bench, "type", key="batch_size", text="many")
+    send(bench, "type", key="sync_path", text="s3://user:secret@bucket/run")
+    unanswered = [{"action": "type", "key": "seed", "text": "5"}]
+    stored = json.dumps({"memento": bench._memento, "edits": "mine = 1", "tab": "script", "unanswered": unanswered})
+    assert "secret" not in stored
+    model_id = bench.model_id
+    bench.close()
+
+    revive(model_id, stored)
+    revived = _instances[model_id]
+    revive(model_id, stored)
+    assert revived is _instances[model_id] is not bench
+    assert revived.spec == bench.spec.replace(sync_path=None, seed=5)
+    assert (revived._form["values"]["batch_size"]["text"], revived._script["text"]) == ("many", "mine = 1")
+    send(revived, "type", key="batch_size", text="")
+    send(revived, "save_spec", path="job.toml")
+    assert "# Mine." in Path("job.toml").read_text() and Spec.load("job.toml").seed == 5
+    planned(revived)
+    revived.close()
 
 
 def test_a_classifier_is_previewed_and_trained_and_its_results_stay_with_it(bench, planned, until):
-    Path("rows.csv").write_text("review,mood\n" + "<b>good</b> film,happy\nbad film,sad\nawful film,sad\n" * 10)
+    Path("rows.csv").write_text("review,mood\n" + "<b>good</b> film,glad\nbad film,sad\nawful film,sad\n" * 10)
     bench.spec = STARTER.replace(train="rows.csv", task="classification", max_steps=2)
     data = planned(bench)["data"]
     assert (data["columns"], data["roles"]) == (["review", "mood"], ["text", "target"])
-    assert dict(data["labels"]) == {"happy": 10, "sad": 20}
+    assert dict(data["labels"]) == {"glad": 10, "sad": 20}
 
+    Path("rows.csv").write_text(Path("rows.csv").read_text().replace("glad", "happy"))  # Launch must read it again.
     send(bench, "launch")
     until(lambda: bench._monitor.get("status") in ("finished", "failed"))
     assert bench._monitor["status"] == "finished", bench._monitor["error"]
-    assert "accuracy" in bench._monitor["evaluations"]["columns"]
+    assert "Accuracy" in bench._monitor["evaluations"]["columns"]
     assert (bench._plots["loss"]["x"], bench._plots["validation"]["x"]) == ([1, 2], [0, 2])
 
     folder = bench._monitor["folder"]
@@ -179,7 +288,7 @@ def test_a_classifier_is_previewed_and_trained_and_its_results_stay_with_it(benc
         if request:
             send(bench, "request", folder=folder, section=name, request=request, **details)
         until(lambda: not getattr(bench, f"_{name}").get("doing"))
-        assert not bench._notice
+        assert not bench._notices
         return getattr(bench, f"_{name}")
 
     send(bench, "see_results", folder=folder)
@@ -225,7 +334,7 @@ def test_a_run_shows_its_phase_notes_and_failure():
         {"event": "step", "step": 1, "loss": None, "mfu": 0.4, "memory": [2**30, 2**31]},
         {"event": "end", "status": "failed", "error": "The loss is not finite."},
     )
-    assert (view["activity"], view["notes"]) == ("Step 1 of 2,000", ["Compiling failed."])
+    assert (view["activity"], view["notes"]) == ("Step 1 of 2,000", [["Compiling failed."]])
     assert (view["status"], view["error"]) == ("failed", "The loss is not finite.")
     assert [tile["value"] for tile in view["tiles"]] == ["not finite", "–", "–", "2.00"]
     assert feed.plots()["capacity"] == 8

@@ -21,11 +21,11 @@ _PLAIN_KEY = "|".join(key for key in Spec.model_fields if "_" not in key)
 # These spellings mean nothing else, so they are replaced wherever they stand.
 _VALUES = [*STRATEGIES, "lora", "ia3", "adamw", "rslora", *(name for name in LABELS if "_" in name)]
 _VALUES += ["uniform_soup", "greedy_soup"]
-# A key that is an ordinary word, such as text, counts only after one of these verbs or as a sentence's subject.
-_VERB = r"(?i:set|unset|turn|raise|lower|change|use)"
+# A key that is an ordinary word, such as text, counts only after one of these words or as a sentence's subject.
+_VERB = r"(?i:set|unset|turn|raise|lower|change|use|leave|both|so)"
 _SETTING = (
     rf"\b(?:(?P<verb>{_VERB}) (?P<keys>{_KEY}(?:(?:, | or | and ){_KEY})*)"
-    rf"|(?P<key>(?=[a-z0-9]+_){_KEY}|(?:{_PLAIN_KEY})(?= = )"
+    rf"|(?P<key>(?=[a-z0-9]+_){_KEY}|(?:{_PLAIN_KEY})(?= = )|(?<= and )rejected(?= to )"
     rf"|(?:^|(?<=\. ))(?:{_PLAIN_KEY})(?= (?:is|cannot|has|holds) )))"
     r"""(?:(?P<link> to | = )(?P<values>"?[\w%]+"?(?: or [\w%]+)?)?)?"""
 )
@@ -34,7 +34,7 @@ _PIECES = [
     # The user's own text stays as it is, though it may look like a key.
     r"""(?<!\w)(?:'[^'\n]*'|"[^"\n]*")(?!\w)""",
     r"(?<=Its columns are: ).*?\.(?=\s|$)",
-    r"(?P<path>[\w~.@+:-]*(?:/[\w~.@+:-]*)+(?<![.:])|[\w@+-]+(?:\.\w+)+)",
+    r"(?<![\w~.@+:-])(?P<path>[\w~.@+:-]*(?:/[\w~.@+:-]*)+(?<![.:])|[\w@+-]+(?:\.\w+)+)",
     _SETTING,
     rf"\b(?P<value>{'|'.join(_VALUES)})(?![\w-])",
 ]

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import tomlkit
+from tomlkit.items import Comment, Null, Table, Whitespace
 
 from ...errors import UserError
 from ...spec import PATH_KEYS, Spec, anchor_paths, as_toml
@@ -52,6 +53,7 @@ def write_spec(spec: Spec, file: Path) -> None:
 
 def _updated(text: str, changes: dict[str, Any]) -> str:
     document = tomlkit.parse(text)
+    _tie_comments_to_first_table(document)
     _update_table(document, changes)
     updated = tomlkit.dumps(document)
     # A comment goes with the key or the list that it stands in. Its line is then kept, commented out.
@@ -62,6 +64,18 @@ def _updated(text: str, changes: dict[str, Any]) -> str:
             line = text[text.rfind("\n", 0, comment.start()) + 1 : comment.end()].strip()
             kept[comment.start()] = line if line.startswith("#") else f"# {line}"
     return "\n".join([updated.rstrip("\n"), *kept.values(), ""]) if kept else updated
+
+
+def _tie_comments_to_first_table(document: tomlkit.TOMLDocument) -> None:
+    """tomlkit puts a new key just above the first table, which would part that table from its comments."""
+    above: list[int] = []
+    for index, (_, item) in enumerate(document.body):
+        if isinstance(item, Table):
+            for place in reversed(above if not item.is_super_table() else []):
+                item.trivia.indent = document.body[place][1].as_string() + item.trivia.indent
+                document.body[place] = (None, Null())
+            return
+        above = [*above, index] if isinstance(item, Comment | Whitespace) else []
 
 
 def _update_table(table: MutableMapping[str, Any], changes: dict[str, Any]) -> None:

@@ -73,7 +73,7 @@ def _files(typed: str) -> list[Item]:
     with contextlib.suppress(OSError, ValueError, RuntimeError), os.scandir(Path(prefix).expanduser()) as entries:
         for entry in itertools.islice(entries, ENTRIES_READ):
             if start.lower() in entry.name.lower() and (start.startswith(".") or not entry.name.startswith(".")):
-                with contextlib.suppress(OSError):  # A broken link has no size.
+                with contextlib.suppress(OSError, UnicodeError):  # A broken link has no size.
                     name = entry.name + "/" * entry.is_dir()
                     name.encode()  # A name that is not UTF-8 cannot be sent to the browser.
                     detail = "" if entry.is_dir() else file_size(entry.stat().st_size)
