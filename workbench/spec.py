@@ -160,7 +160,7 @@ class Spec(BaseModel):
 
     strategy: Literal["auto", "ddp", "fsdp", "zero1", "zero2", "zero3"] = _key(
         "auto", "Hardware", "Strategy",
-        "What is sharded across the devices. It changes speed and memory, and never the result.")
+        "What is sharded across the devices. It changes speed and memory, and the result only by rounding.")
     precision: Literal["auto", "fp32", "bf16", "fp16", "fp8"] = _key(
         "auto", "Hardware", "Precision",
         "The number format that the model computes in. All but fp32 are mixed precision, with fp32 master weights.")

@@ -89,8 +89,8 @@ class Plan:
         """Bytes per device, of the kind that a run's `step` events report."""
         if not self.fit:
             return None
-        libraries = 0 if self.fit.capacity else self.fit.host.processes * self.spec.nodes // self.world_size
-        return self.fit.device.peak + libraries
+        overhead = 0 if self.fit.capacity else self.fit.host.processes + self.fit.host.gaps
+        return self.fit.device.peak + overhead * self.spec.nodes // self.world_size
 
     @cached_property
     def options(self) -> list[Option]:

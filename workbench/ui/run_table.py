@@ -6,14 +6,14 @@ from pathlib import Path
 from typing import Any
 
 from ..runs.analysis.comparison import Comparison, setting_text
-from ..runs.analysis.summary import Summary, figure, summarize
+from ..runs.analysis.summary import Summary, figure, number_text, summarize
 from ..runs.store.events import EventReader
 from ..runs.store.folder import EVENTS, run_folders
 from ..runs.sweeps.sweep import tally
 from ..spec import Spec
 from . import form
 from .curves import Curves
-from .labels import choices, metric_words, title
+from .labels import choices, metric_title, metric_words, title
 
 OVERLAY_POINTS = 600
 
@@ -55,7 +55,7 @@ def table_view(runs: list[Summary], sweep: str) -> dict[str, Any]:
     sweep = sweep if sweep in sweeps else ""
     shown = [run for run in reversed(runs) if run.sweep == sweep] if sweep else runs
     compared = Comparison.of(shown)
-    settings = {key: [(_setting_text(key, it), it) for it in values] for key, values in compared.settings.items()}
+    settings = {key: _setting_cells(key, values) for key, values in compared.settings.items()}
     scores = sorted(compared.metrics, key=lambda name: name == "loss")  # The training loss is no score.
     columns: list[tuple[str, str, list[Any]]] = [
         *((_metric_heading(name), "metric", [(figure(v), v) for v in compared.metrics[name]]) for name in scores),
@@ -90,12 +90,23 @@ def table_view(runs: list[Summary], sweep: str) -> dict[str, Any]:
 def _metric_heading(name: str) -> str:
     """`name` is a split and a metric, or the training loss."""
     split, _, metric = name.rpartition(" ")
-    return f"{split[:1].upper()}{split[1:]} {metric_words(metric)}" if split else "Training loss"
+    if split in ("", "validation", "test"):
+        return f"{split.capitalize() or 'Training'} {metric_words(metric)}"
+    return f"{metric_title(metric)} on {split}"
 
 
 def _setting_heading(dotted: str) -> str:
     key, _, entry = dotted.partition(".")
     return f"{title(key)}: {entry}" if entry else title(key)
+
+
+def _setting_cells(key: str, values: list[Any]) -> list[tuple[str, Any]]:
+    """If one number of a column needs an exponent, all get one."""
+    has_exponent = any(isinstance(value, float) and "e" in number_text(value) for value in values)
+    return [
+        (number_text(value, has_exponent) if isinstance(value, float) else _setting_text(key, value), value)
+        for value in values
+    ]
 
 
 def _setting_text(key: str, value: Any) -> str:

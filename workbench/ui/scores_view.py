@@ -11,6 +11,7 @@ from ..runs.store.progress import Progress, peek_progress
 from ..runs.store.script_config import config_of_run
 from ..tasks import TASKS
 from .labels import metric_title, metric_words
+from .messages import as_plain_text, in_parts
 from .wording import counted, listed
 
 if TYPE_CHECKING:
@@ -35,7 +36,7 @@ def scores_view(folder: Path, is_active: bool) -> dict[str, Any]:
         tone, verdict = "warning", "The scores improved by more than noise, but that says little here."
     return {
         "tone": tone,
-        "doubts": doubts,
+        "doubts": [as_plain_text(in_parts(doubt)) for doubt in doubts],
         "verdict": verdict,
         "before": f"step {comparison.before_step:,}",
         "after": describe_after(facts),

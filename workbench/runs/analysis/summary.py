@@ -80,9 +80,9 @@ def figure(value: object, digits: int = 4) -> str:
     return f"{known:,.0f}" if abs(known) >= 10 ** (digits - 1) else f"{known:#.{digits}g}"
 
 
-def number_text(value: float) -> str:
+def number_text(value: float, with_exponent: bool = False) -> str:
     """A setting's exact value. Very small and very large ones are all written with an exponent, as in 3e-4."""
-    if value and not 0.01 <= abs(value) < 1e6:
+    if value and (with_exponent or not 0.01 <= abs(value) < 1e6):
         return f"{Decimal(repr(value)).normalize():e}".replace("e+", "e")
     return repr(value).removesuffix(".0")
 

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from ...errors import UserError
-from ...runs.analysis.summary import Summary
+from ...runs.analysis.summary import Summary, number_text
 from ...runs.store.script_config import config_of_run
 from ...spec import parse_setting
 from ..wording import short_path
@@ -28,7 +28,7 @@ class ForkSection(Section):
                 {"step": point.step, "title": _title(point.step, point.has_optimizer_state)} for point in points
             ],
             "total": run.total_steps,
-            "learning_rate": f"{rate:g}" if isinstance(rate, float) else "",
+            "learning_rate": number_text(rate) if isinstance(rate, float) else "",
             "train": short_path(Path(train)) if isinstance(train, str) and train.startswith("/") else str(train or ""),
         }
 
