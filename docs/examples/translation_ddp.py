@@ -115,7 +115,7 @@ class Config:
     resume: bool = False  # Resume from the newest checkpoint, if there is one.
     checkpoint_every: int | None = None  # Steps between checkpoints, or every half hour if unset.
     keep_checkpoints: int = 2  # How many of the newest checkpoints are kept.
-    # Keep a checkpoint of the last step if the disk has room, for a fork to go on from.
+    # Keep a checkpoint of the last step if the disk has room, for a fork to continue from.
     final_checkpoint: bool = True
     hang_timeout: float = 1800.0  # Fail the run after this many seconds with no progress.
 

@@ -33,6 +33,7 @@ from workbench import Spec, launch
 
 TIMEOUT = 900
 STOP_AFTER_STEP = 6
+BINARY = (".safetensors", ".parquet")
 VERDICTS = {"good": ["great", "lovely", "superb", "fine"], "bad": ["awful", "dull", "weak", "poor"]}
 ANIMALS = {"cat": "chat", "dog": "chien", "hen": "poule", "cow": "vache"}
 BYTE_TOKENS = {"vocab_size": 384, "pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 1}
@@ -45,6 +46,7 @@ COMMON = {
     "precision": "fp32",
     "dropout": 0.0,
     "compile": False,
+    "final_checkpoint": False,  # The stopped run has a checkpoint.
 }
 
 
@@ -133,10 +135,11 @@ def store(workplace, release):
     for name in ("job.toml", "expected.json", "data", "bases", "runs"):
         for source in filter(Path.is_file, [workplace / name, *(workplace / name).rglob("*")]):
             content = source.read_bytes()
-            if source.suffix != ".safetensors":
+            if source.suffix not in BINARY:
                 for value, placeholder in placeholders.items():
                     content = content.replace(value.encode(), placeholder.encode())
-                assert not re.search("|".join(private), content.decode()), f"{source} names this machine."
+            text = content.decode(errors="replace")
+            assert not re.search("|".join([*private, re.escape(str(workplace))]), text), f"{source} names this machine."
             target = release / source.relative_to(workplace)
             target.parent.mkdir(parents=True, exist_ok=True)
             target.write_bytes(content)

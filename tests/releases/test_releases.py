@@ -23,18 +23,31 @@ pytestmark = pytest.mark.slow
 
 RELEASES = Path(__file__).parent
 EXPECTED = {path.parent.name: json.loads(path.read_text()) for path in sorted(RELEASES.glob("*/expected.json"))}
+OLDEST = "7cc1126"
 TIMEOUT = 900
 
 
-def stored_runs(condition=lambda recorded: True):
+def marks_of(release, is_costly):
+    """CI has the time to train from one release's files, and takes those that are furthest from today's."""
+    return [pytest.mark.thorough] * (is_costly and release != OLDEST)
+
+
+def stored_runs(condition=lambda recorded: True, is_costly=False):
     runs = [
-        (release, name) for release in EXPECTED for name, run in EXPECTED[release]["runs"].items() if condition(run)
+        pytest.param(release, name, marks=marks_of(release, is_costly))
+        for release in EXPECTED
+        for name, run in EXPECTED[release]["runs"].items()
+        if condition(run)
     ]
     return pytest.mark.parametrize(("release", "name"), runs)
 
 
-every_release = pytest.mark.parametrize("release", EXPECTED)
-every_stopped_run = stored_runs(lambda recorded: recorded["status"] == "stopped")
+def releases(is_costly=False):
+    return pytest.mark.parametrize("release", [pytest.param(it, marks=marks_of(it, is_costly)) for it in EXPECTED])
+
+
+every_release = releases(is_costly=True)
+every_stopped_run = stored_runs(lambda recorded: recorded["status"] == "stopped", is_costly=True)
 
 
 @pytest.fixture(autouse=True)
@@ -43,7 +56,7 @@ def copy_of_the_release(release, tmp_path, monkeypatch):
     shutil.copytree(RELEASES / release, tmp_path, dirs_exist_ok=True)
     placeholders = {"@FOLDER@": str(tmp_path), "@ENVIRONMENT@": sys.prefix, "@HOST@": socket.gethostname()}
     for path in tmp_path.rglob("*"):
-        if path.is_file() and path.suffix != ".safetensors":
+        if path.is_file() and path.suffix not in (".safetensors", ".parquet"):
             content = path.read_bytes()
             for placeholder, value in placeholders.items():
                 content = content.replace(placeholder.encode(), value.encode())
@@ -72,7 +85,7 @@ def nested_values(value):
         yield from nested_values(item)
 
 
-@every_release
+@releases()
 def test_the_runs_are_listed_with_their_status(release):
     statuses = {name: run["status"] for name, run in EXPECTED[release]["runs"].items()}
     assert {run.folder.name: run.status for run in list_runs()} == statuses
@@ -103,7 +116,7 @@ def test_the_monitor_of_a_run_is_sent_its_status_and_its_losses(release, name, u
     assert name in sent_to_the_browser() and recorded["status"] in sent_to_the_browser()
 
 
-@stored_runs(lambda recorded: "predictions" in recorded)
+@stored_runs(lambda recorded: "predictions" in recorded, is_costly=True)
 def test_a_saved_model_predicts_what_it_did(release, name):
     recorded = EXPECTED[release]["runs"][name]
     predictions = Run(name).predict(recorded["inputs"])
