@@ -245,8 +245,8 @@ class Spec(BaseModel):
     keep_checkpoints: Count = _key(2, "Checkpoints", "Keep checkpoints", "How many of the newest checkpoints are kept.")
     final_checkpoint: Auto | bool = _key(
         "auto", "Checkpoints", "Final checkpoint",
-        "Keep a checkpoint of the last step if the disk has room, for a fork to continue from. Auto does so except in a "
-        "sweep.")
+        "Keep a checkpoint of the last step if the disk has room, for a fork to continue from. Auto does so except in "
+        "a sweep.")
     sync_path: Name | None = _key(
         None, "Checkpoints", "Sync to", "A shared folder or fsspec URL that keeps a copy of the run.")
     hang_timeout: float = _key(

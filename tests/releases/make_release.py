@@ -27,13 +27,13 @@ from pathlib import Path
 import psutil
 import torch
 import transformers
+from placeholders import replace_in
 
 import workbench
 from workbench import Spec, launch
 
 TIMEOUT = 900
 STOP_AFTER_STEP = 6
-BINARY = (".safetensors", ".parquet")
 VERDICTS = {"good": ["great", "lovely", "superb", "fine"], "bad": ["awful", "dull", "weak", "poor"]}
 ANIMALS = {"cat": "chat", "dog": "chien", "hen": "poule", "cow": "vache"}
 BYTE_TOKENS = {"vocab_size": 384, "pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 1}
@@ -134,10 +134,8 @@ def store(workplace, release):
     private = [str(Path(workbench.__file__).parents[1]), sys.base_prefix, rf"\b{re.escape(socket.gethostname())}\b"]
     for name in ("job.toml", "expected.json", "data", "bases", "runs"):
         for source in filter(Path.is_file, [workplace / name, *(workplace / name).rglob("*")]):
+            replace_in(source, placeholders)
             content = source.read_bytes()
-            if source.suffix not in BINARY:
-                for value, placeholder in placeholders.items():
-                    content = content.replace(value.encode(), placeholder.encode())
             text = content.decode(errors="replace")
             assert not re.search("|".join([*private, re.escape(str(workplace))]), text), f"{source} names this machine."
             target = release / source.relative_to(workplace)

@@ -14,6 +14,7 @@ from pathlib import Path
 import ipywidgets
 import pytest
 from IPython.core.formatters import DisplayFormatter
+from releases.placeholders import replace_in
 from support.forks import forked, train, validation_losses
 from support.jobs import Result, values
 
@@ -55,12 +56,8 @@ def copy_of_the_release(release, tmp_path, monkeypatch):
     """Fills the test's folder with the release's files, as if they had been made there."""
     shutil.copytree(RELEASES / release, tmp_path, dirs_exist_ok=True)
     placeholders = {"@FOLDER@": str(tmp_path), "@ENVIRONMENT@": sys.prefix, "@HOST@": socket.gethostname()}
-    for path in tmp_path.rglob("*"):
-        if path.is_file() and path.suffix not in (".safetensors", ".parquet"):
-            content = path.read_bytes()
-            for placeholder, value in placeholders.items():
-                content = content.replace(placeholder.encode(), value.encode())
-            path.write_bytes(content)
+    for path in filter(Path.is_file, tmp_path.rglob("*")):
+        replace_in(path, placeholders)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("WORKBENCH_RUNS", str(tmp_path / "runs"))
 

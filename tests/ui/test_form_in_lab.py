@@ -107,6 +107,16 @@ def help_shows_for_one_field_and_a_box_can_be_undone(page):
     see_verdict(page, "Ready to launch")
 
 
+def keys_work_the_choices_and_not_the_notebook(page):
+    strategy = page.locator("[data-key=strategy]")
+    strategy.get_by_role("radio", name="Auto").focus()
+    for key in ("m", "d", "d", "ArrowDown"):
+        page.keyboard.press(key)
+    expect(strategy.get_by_role("radio", name="DDP")).to_be_checked()
+    page.keyboard.press("ArrowLeft")
+    expect(strategy.locator(".wb-remark")).to_have_text("Auto chose DDP")
+
+
 def a_model_data_and_columns_are_picked(page, parameters):
     box(page, "model").click()
     expect(page.get_by_role("option", name="Qwen/Qwen2.5-7B-Instruct")).to_contain_text("7.62 B parameters")
@@ -211,7 +221,7 @@ def the_script_is_edited_in_a_code_editor(page, until):
     expect(page.locator(".wb-script")).to_contain_text("uses the class Runtime, but no longer contains it")
     page.keyboard.press("Control+z")
     assert exported() == edited
-    for undo in (lambda: script_editor(page).press("Control+z"), button(page, "Undo").click):
+    for undo in (lambda: page.keyboard.press("Control+z"), button(page, "Undo").click):
         button(page, "Discard my edits").click()
         see_verdict(page, "Ready to launch")
         assert script_text(page) == generated
@@ -241,9 +251,18 @@ def test_a_newcomer_sets_up_a_job_and_edits_its_script(page, hub, until):
     """One test, because a server and a page cost more than all of its steps."""
     page.set_viewport_size({"width": 1440, "height": 900})
     page.add_style_tag(content=".Toastify { display: none; }")  # JupyterLab's own question about its news.
+    page.wait_for_function("window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel?.status === 'idle'")
+    count_pings = "window.pings += message.content.data?.content?.action === 'ping'"
+    in_kernel(page, f"window.pings = 0; kernel.anyMessage.connect((_, {{msg: message}}) => {count_pings});")
+    # The cell keeps the kernel busy just as the widget appears.
+    cell = "import time, workbench\ndisplay(workbench.Workbench())\ntime.sleep(3)"
+    page.evaluate("cell => jupyterapp.shell.currentWidget.model.cells.get(0).sharedModel.setSource(cell)", cell)
     open_workbench(page)
+    expect(page.locator(".wb-line")).to_be_hidden()
+    assert page.evaluate("pings") < 10
     it_fits_one_screen_and_launch_stays_in_view_when_it_does_not(page)
     help_shows_for_one_field_and_a_box_can_be_undone(page)
+    keys_work_the_choices_and_not_the_notebook(page)
     a_model_data_and_columns_are_picked(page, hub)
     one_problem_leads_and_a_full_size_preset_offers_its_laptop_size(page)
     loading_lists_the_changes_beside_its_button_and_saving_keeps_comments(page)

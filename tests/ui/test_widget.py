@@ -100,6 +100,9 @@ def test_mistyped_text_stays_on_screen_and_nothing_uses_the_old_value(bench):
     ]:
         send(bench, action, **details)
         assert "cannot be 'many'" in notice(bench, place), action
+    send(bench, "edit", text="mine = 1")
+    send(bench, "launch")
+    assert "cannot be 'many'" in notice(bench, "actions")
     assert list(Path().iterdir()) == [] and not bench._launching
     send(bench, "type", key="batch_size", text="")
     assert "mistake" not in bench._form["values"]["batch_size"] and bench._notices == {}
@@ -116,7 +119,11 @@ def test_ones_own_model_or_data_resets_the_presets_settings_but_not_ones_own(ben
         (it["title"], it["old"], it["new"]) for it in bench._notices["model"]["changes"]
     ]
     send(bench, "press", place="model", button="Undo")
-    assert bench.spec == STARTER.replace(model="./my-model", max_steps=7) and not bench._form["leftovers"]
+    assert bench.spec == STARTER.replace(model="./my-model", max_steps=7) and bench._form["leftovers"]
+    send(bench, "type", key="model", text="./another")
+    assert bench.spec.model_overrides == {}
+    send(bench, "type", key="model", text="gpt2")
+    assert bench.spec == STARTER.replace(max_steps=7)
 
     send(bench, "start_from", name=next(iter(PRESETS)))
     send(bench, "type", key="train", text="sample:reviews")
@@ -235,6 +242,13 @@ def test_save_updates_the_loaded_file_and_asks_before_any_other(bench):
     assert "has changed since" in notice(bench, "settings") and Spec.load(file).seed == 3
     send(bench, "press", place="settings", button="Update job.toml")
     assert file.read_text() == "seed = 2  # From an editor.\n"
+
+    send(bench, "start_from", name=next(iter(PRESETS)))
+    send(bench, "save_spec", path="job.toml")
+    send(bench, "load_spec", path="job.toml")
+    send(bench, "press", place="settings", button="Undo")
+    send(bench, "save_spec", path="job.toml")
+    assert "holds other settings" in notice(bench, "settings") and Spec.load(file) == Spec(seed=2)
 
     Path("pyproject.toml").write_text("[project]\n")
     send(bench, "save_spec", path="pyproject.toml")

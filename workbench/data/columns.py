@@ -2,11 +2,13 @@
 
 import json
 import re
+from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
 from ..errors import UserError
+from ..recipe.runtime.readers.messages import as_message
 from ..recipe.runtime.readers.values import follow_keys
 from ..spec import suggestion
 from .conversations import is_chat
@@ -102,6 +104,9 @@ def first_rows(source: Source) -> list[dict[str, str]]:
 
 
 def _shown(value: Any) -> str:
+    with suppress(ValueError, TypeError, AttributeError):  # As JSON, a conversation's start would be mostly keys.
+        turns = map(as_message, [value] if isinstance(value, dict) else value if isinstance(value, list) else [])
+        value = " ".join(f"{turn['role']}: {turn['content']}" for turn in turns) or value
     text = json.dumps(value, ensure_ascii=False, default=str) if isinstance(value, list | dict) else str(value)
     text = "" if value is None else text[: PREVIEW_CHARACTERS + 1].encode(errors="replace").decode()
     return text if len(text) <= PREVIEW_CHARACTERS else text[: PREVIEW_CHARACTERS - 1] + "…"

@@ -18,15 +18,15 @@ REPORT = "report.html"
 
 def save_report(folder: Path) -> Path:
     feed, spec = Feed(folder).update(), folder / SPEC
-    shown: dict[str, Any] = feed.view() | dict.fromkeys(
-        ["within_reach", "resume", "diagnosis", "folder", "model", "trace"], ""
-    )
+    shown: dict[str, Any] = feed.view() | dict.fromkeys(["within_reach", "resume", "folder", "model", "trace"], "")
     settings = spec.read_text(encoding="utf-8", errors="replace") if spec.is_file() else ""
     plotly = assets.library("plotly").read_text(encoding="utf-8")
     outcome = scores_view(folder, feed.state.active)
     traits: dict[str, Any] = {"monitor": shown, "plots": feed.plots() | {"run": ""}, "samples": feed.samples()}
     traits["step_rows"] = {}
     shown["notes"] = [[as_plain_text(note)] for note in shown["notes"]]  # A link would hold a path of this machine.
+    if diagnosis := shown["diagnosis"]:
+        diagnosis |= {"advice": as_plain_text(diagnosis["advice"]), "fix": ""}
     traits["outcome"] = {"folder": "", **outcome} if "changes" in outcome else {}
     escaped = json.dumps(traits | {"spec": settings}).replace("<", "\\u003c")  # A log may hold "</script>".
     page = f"""<!doctype html>

@@ -36,6 +36,7 @@ def still_report(run: dict[str, Any], plots: dict[str, Any], outcome: dict[str, 
         _chart("Speed per device", "TFLOPS", {"TFLOPS": plots["tflops"]}, 0),
         *(_chart(it["title"], "Value", {key: it[key] for key in ("training", "validation")}) for it in plots["custom"]),
     ]
+    explanation = [run["diagnosis"][key] for key in ("cause", "advice")] if run["diagnosis"] else []
     keys = ("metric", "before", "after", "change", "interval", "verdict")
     changes = [[change.get(key) or "–" for key in keys] for change in outcome.get("changes", [])]
     body = _box(
@@ -43,7 +44,7 @@ def still_report(run: dict[str, Any], plots: dict[str, Any], outcome: dict[str, 
         _callout("note", WHAT_TO_PRESS),
         _box("run-heading", heading),
         _box("spread", _tag("span", "", run["activity"]), _tag("span", "muted", run["clock"])),
-        _callout("error", run["error"]),
+        _callout("error", "\n".join([*explanation, run["error"]])),
         *(_callout("warning", as_plain_text(note)) for note in run["notes"]),
         _callout(outcome.get("tone", ""), outcome.get("verdict", "")),
         _table(["Metric", "Before", "After", "Change", "95% interval", "Verdict"], changes),

@@ -104,6 +104,7 @@ class Workbench(RunTabs):
         """
         with self._lock:
             if (edited := self._edited) is not None:
+                self._checked_spec()  # The form still says where the script is launched.
                 return in_thread(lambda: use_edited(edited), self._board.failure_at("actions"))
             spec, planning = self._fresh_plan()
         return in_thread(lambda: use(planning.result(), spec), self._board.failure_at("actions"))

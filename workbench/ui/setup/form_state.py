@@ -1,6 +1,6 @@
 """The spec that the form holds, the text in it that is no valid value, and changes that can be undone."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -80,15 +80,21 @@ class FormState(BaseWidget):
 
     def _note_mistake(self, key: str, text: str, error: UserError) -> None:
         message = str(error).removesuffix(Spec.model_fields[key].description or "").strip()
+        message = message.replace("a valid integer", "a whole number").replace("a valid ", "a ")
         self._mistakes[key] = {"text": text, "mistake": message}
         self._show_form()
 
     def _enter(self, key: str, value: Any) -> None:
         """Another model or other data takes with it the settings that a preset had for its own."""
-        is_new = getattr(self.spec.replace(**{key: value}), key) != getattr(self.spec, key)
-        if resets := self._origin.resets(key) if is_new else {}:
+        origin, entered = self._origin, self.spec.replace(**{key: value})
+        is_new = getattr(entered, key) != getattr(self.spec, key)
+        if is_new and (restored := origin.restored(key, entered)):
+            self._on_change(restored | {key: value})
+            origin.inherited += [*restored, key]
+        elif is_new and (resets := origin.resets(key)):
             self._board.clear("train" if key == "model" else "model")  # Two would push the last fields off the screen.
-            message = f"Reset {len(resets)} of {self._origin.owner}'s settings."
+            origin.were_reset[key] = list(resets)
+            message = f"Reset {len(resets)} of {origin.owner}'s settings."
             self._change_and_tell(key, message, resets, untold={key: value}, folded=True)
         else:
             self._on_change({key: value})
@@ -110,10 +116,12 @@ class FormState(BaseWidget):
         untold: dict[str, Any] | None = None,
         folded: bool = False,
         files: Iterable[str] = (),
+        on_undo: Callable[[], None] = lambda: None,
     ) -> None:
         """The notice lists each change and offers to undo them, for as long as any of them stands."""
         with self._lock:
-            before, kept = self.spec, untold or {}
+            before, kept, origin = self.spec, untold or {}, self._origin
+            inherited = list(origin.inherited)
             self._on_change(changes | kept)
             after, listed = self.spec, form.changes_between(before.replace(**kept), self.spec)
 
@@ -121,7 +129,12 @@ class FormState(BaseWidget):
                 return [it["key"] for it in listed if getattr(self.spec, it["key"]) == getattr(after, it["key"])]
 
             def undo() -> None:
-                self._on_change({key: getattr(before, key) for key in standing()})
+                keys = standing()
+                self._on_change({key: getattr(before, key) for key in keys})
+                origin.inherited += [key for key in keys if key in inherited]
+                self._origin = origin
+                self._show_form()
+                on_undo()
 
             if listed:
                 notice = Notice("note", message, lambda: bool(standing()), files, listed, folded, {"Undo": undo})

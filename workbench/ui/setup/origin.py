@@ -1,5 +1,6 @@
 """The preset that the form started from, whose settings may not suit the user's own model or data."""
 
+from collections.abc import Container
 from typing import Any
 
 from ...planning.problems import Problem
@@ -28,12 +29,13 @@ class Origin:
         self.name, self._preset = name, PRESETS.get(name, Spec())
         # The preset's keys that the user has not touched.
         self.inherited = list(changed_keys(self._preset)) if inherited is None else inherited
+        self.were_reset: dict[str, list[str]] = {}  # By the key whose change reset them.
 
     @classmethod
     def of(cls, spec: Spec) -> "Origin":
         return cls(next((name for name, preset in PRESETS.items() if preset == spec), ""))
 
-    def follow(self, spec: Spec, touched: Any = ()) -> None:
+    def follow(self, spec: Spec, touched: Container[str] = ()) -> None:
         self.inherited = [
             key for key in self.inherited if key not in touched and getattr(spec, key) == getattr(self._preset, key)
         ]
@@ -42,6 +44,13 @@ class Origin:
         """The defaults of the inherited settings that go with the key `changed`."""
         bound = BOUND_TO.get(changed, ()) + ALSO_IF_SMALL.get(changed, ()) * (self._preset in SMALL)
         return {key: form.default(key) for key in bound if key in self.inherited}
+
+    def restored(self, changed: str, spec: Spec) -> dict[str, Any]:
+        """What was reset, if `spec` has the preset's own model or data again, and the user has not set it since."""
+        if not self.name or getattr(spec, changed) != getattr(self._preset, changed):
+            return {}
+        keys = [key for key in self.were_reset.get(changed, []) if getattr(spec, key) == form.default(key)]
+        return {key: getattr(self._preset, key) for key in keys}
 
     @property
     def owner(self) -> str:

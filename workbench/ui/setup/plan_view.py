@@ -36,6 +36,8 @@ def plan_view(spec: Spec, plan: Plan) -> dict[str, Any]:
             settled.pop("target", None)
         if plan.data.layout not in ("answers", "chat"):
             settled = {key: value for key, value in settled.items() if key not in ONLY_FOR_ANSWERS}
+    else:  # The planner went on with made-up columns, so that it could still predict the memory.
+        settled = {key: value for key, value in settled.items() if key not in form.COLUMN_KEYS}
     files = [value for key, value in plan.spec if key in PATH_KEYS and isinstance(value, str)]
     sound = not plan.errors and plan.script is not None
     return {

@@ -1,6 +1,7 @@
 """Save and Load, under the form."""
 
 import hashlib
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -25,26 +26,37 @@ class SettingsFile(FormState):
     def _adopt_file(self, file: Path, digest: str = "") -> None:
         self._file, self._file_digest = str(file), digest or _digest(file)
         self._remember(file=self._file, file_digest=self._file_digest)
-        self._show_file()
+        self._settings_path = form.typed_path(self._file)
 
-    def _show_file(self) -> None:
-        self._settings_path = form.typed_path(self._file) or "job.toml"
+    def _disown_file(self) -> None:
+        """The form holds another job, so Save must ask before it changes the file."""
+        self._file = ""
+        self._remember(file="")
+
+    def _replace_all(self, spec: Spec, message: str) -> None:
+        self._disown_file()
+        super()._replace_all(spec, message)
 
     def _on_load_spec(self, path: str) -> None:
-        file, notes = Path(path.strip()).expanduser().absolute(), []
+        if not path.strip():
+            raise UserError("Pick a file to load: a spec in TOML, or a DeepSpeed config in JSON.")
+        file = Path(path.strip()).expanduser().absolute()
         if file.suffix.lower() == ".json":
             imported = import_config(file, self.spec)
-            spec, notes = imported.spec, imported.notes
+            self._take(file, imported.spec, imported.notes, on_undo=lambda: None)
             self.send({"kind": "settings_path"})  # Save cannot write to a DeepSpeed config.
         else:
-            spec = form.with_short_paths(Spec.load(file))
+            spec, self._mistakes = form.with_short_paths(Spec.load(file)), {}
+            self._take(file, spec, [], on_undo=self._disown_file)
             self._adopt_file(file)
+            self._origin = Origin("")
+            self._show_form()
+
+    def _take(self, file: Path, spec: Spec, notes: list[str], on_undo: Callable[[], None]) -> None:
         changes = {key: value for key, value in spec if value != getattr(self.spec, key)}
         outcome = f"changed {counted(len(changes), 'setting')}" if changes else "has the settings that the form had"
         message = "\n".join([f"Loaded {file}, which {outcome}.", *notes])
-        if file.suffix.lower() != ".json":
-            self._origin, self._mistakes = Origin(""), {}
-        self._change_and_tell("settings", message, changes, files=[str(file)])
+        self._change_and_tell("settings", message, changes, files=[str(file)], on_undo=on_undo)
 
     def _on_save_spec(self, path: str) -> None:
         file = Path(path.strip() or "job.toml").expanduser().absolute()

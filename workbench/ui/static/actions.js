@@ -10,8 +10,8 @@ export const mistypedKeys = (form) => Object.keys(form.values).filter((key) => f
 function verdictOf(plan, form, script, fit, line, unanswered) {
   if (line === "lost" || line === "offline") return ["unknown", "Disconnected", ""];
   if (line && unanswered.some(({ action }) => FORM_ACTIONS.includes(action))) return ["waiting", "Waiting for the kernel…", "Your change is kept."];
-  if (script.edited) return ["edited", "Your edited script", "Its memory is not predicted."];
   if (mistypedKeys(form).length) return ["error", "A setting is not valid", ""];
+  if (script.edited) return ["edited", "Your edited script", "Its memory is not predicted."];
   if (plan.pending) return ["pending", "Reading the model and the data…", ""];
   const bar = fit.bars?.find(({ over }) => over) ?? fit.bars?.[0];
   const memory = bar ? `${fit.fits ? "It fits" : "It does not fit"}: ${bar.title} ${bar.summary}.` : "";
@@ -23,6 +23,7 @@ export function actionsView(kernel, onSeeProblems) {
   const launch = h("button.button.primary", { onclick: () => kernel.send("launch") });
   const path = h("input.input", { type: "text", value: "train.py", "aria-label": "File to export to", spellcheck: "false", title: "Give a name that ends in .json to export the DeepSpeed config instead" });
   const save = h("button.button", { onclick: () => kernel.send("export", { path: path.value }) }, "Export");
+  path.addEventListener("keydown", ({ key }) => key === "Enter" && save.click());
   const [verdict, detail, why] = [h("span.readiness", { role: "status" }), h("span.muted"), h("button.link", { onclick: onSeeProblems })];
   const bar = h("div.launch-bar", {}, h("div.verdict", {}, verdict, detail, why), h("div.actions", {}, h("div.joined", {}, path, save), launch));
   kernel.watch(["plan", "form", "script", "fit", "line", "unanswered", "launching"], (...state) => {
@@ -38,7 +39,7 @@ export function actionsView(kernel, onSeeProblems) {
     const [isSent, isCut] = [unanswered.some(({ action }) => action === "launch"), tone === "unknown"];
     // An entry that is on its way may be the one that makes the job possible.
     const isChanging = unanswered.some(({ action }) => FORM_ACTIONS.includes(action));
-    const possible = (planned) => script.edited || isChanging || (!mistypedKeys(form).length && (plan.pending || planned));
+    const possible = (planned) => isChanging || (!mistypedKeys(form).length && (script.edited || plan.pending || planned));
     launch.disabled = isCut || isSent || launching || !possible(plan.ready);
     save.disabled = isCut || !possible(script.text); // A job that this machine cannot run may be meant for another.
     redraw(launch, isSent && line === "waiting" ? "Waiting to launch…" : launching ? "Launching…" : script.edited ? "Launch edited script" : "Launch", String);

@@ -91,6 +91,7 @@ export function scriptEditor(cm, parent, { onUpdate, onBlur }) {
     fold,
     isFolded: () => Boolean(runtimeFold()),
     lock: (isLocked) => view.state.readOnly !== isLocked && view.dispatch({ effects: editable.reconfigure(cm.EditorState.readOnly.of(isLocked)) }),
+    focus: () => view.focus(),
     destroy: () => view.destroy(),
   };
 }

@@ -50,6 +50,11 @@ function textControl(kernel, field, ids, _, { onUpload }) {
     const upload = { value: "", label: "Upload from your computer…", detail: "or drop a file on the form", isUpload: true };
     return picker(input, { onPick, button: "Browse…", offer: (text, show) => offer(text, (found) => show({ ...found, items: text && !text.endsWith("/") ? found.items : [upload, ...found.items] })) });
   }
+  // This comes before the list's own listener, so that the first Escape only closes the list.
+  input.addEventListener("keydown", ({ key }) => {
+    if (key !== "Escape" || input.ariaExpanded === "true") return;
+    [typing, input.value] = [false, state.text];
+  });
   const list = field.suggests && suggestionList();
   input.addEventListener("keydown", (event) => event.key === "Enter" && !event.defaultPrevented && !event.isComposing && commit());
   return {
@@ -59,7 +64,7 @@ function textControl(kernel, field, ids, _, { onUpload }) {
       // Setting a box's value clears its undo history, even if the text is the same.
       if (!typing && input.value !== text) input.value = text;
       input.ariaInvalid = String(Boolean(value.mistake));
-      state.chosen = value.columns;
+      Object.assign(state, { text, chosen: value.columns });
     },
     showPlan(value, { settled, data }) {
       input.placeholder = settled ? `Auto: ${settled.text}` : value.text === "auto" ? "Auto" : field.unset;
@@ -79,7 +84,7 @@ export function fieldView(kernel, field, hooks) {
   const ids = { label: uniqueId(), control: uniqueId(), help: uniqueId() };
   const [help, mistake] = [h("div.help", { id: ids.help, "aria-live": "polite" }), h("div.mistake", { role: "alert" })];
   function explain(reason) {
-    redraw(help, reason || field.help, prose);
+    redraw(help, reason || field.help, (parts) => h("span", {}, h("b.help-title", {}, `${field.title}: `), prose(parts)));
     help.dataset.tone = reason ? "warning" : "";
   }
   const control = (field.options.length ? choiceControl : textControl)(kernel, field, ids, explain, hooks);

@@ -14,6 +14,8 @@ export function lineBadge(kernel) {
 export function frame(kernel, header, children, rescue = () => null) {
   const [banner, body] = [h("div.notice"), h("fieldset.body", {}, children)];
   const root = h("div.root", { "data-lm-suppress-shortcuts": "true" }, header, banner, body);
+  // The notebook's shortcuts match the focused element itself, and so never get as far as the root's attribute.
+  root.addEventListener("focusin", ({ target }) => target.setAttribute("data-lm-suppress-shortcuts", "true"));
   // JupyterLab cancels line breaks, undo and redo inside a cell, so Enter and Ctrl+Z would do nothing in our inputs.
   const cancelled = ["insertLineBreak", "historyUndo", "historyRedo"];
   root.addEventListener("beforeinput", (event) => cancelled.includes(event.inputType) && event.stopPropagation(), true);

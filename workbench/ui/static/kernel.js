@@ -3,6 +3,7 @@ import { uniqueId } from "./dom.js";
 
 const PATIENCE_MS = 900;
 const CHECK_MS = 500;
+const FIRST_PING_MS = 3000;
 
 // anywidget gives a view only a proxy of ipywidgets' model.
 async function realModel(model) {
@@ -30,7 +31,7 @@ export function connect(model) {
   const own = { line: "", unanswered: [] };
   const ownWatchers = { line: new Set(), unanswered: new Set() };
   const cleanups = [() => own.line === "lost" || lineState(model, widget) === "lost" || model.send({ action: "view", opened: false })];
-  let [widget, tickets, pingAfter] = [null, [], 0];
+  let [widget, tickets, pingAfter] = [null, [], FIRST_PING_MS];
 
   const get = (trait) => (trait in own ? own[trait] : model.get(`_${trait}`));
   function listen(event, callback) {
@@ -68,9 +69,9 @@ export function connect(model) {
     const waited = tickets.length ? Date.now() - tickets[0].sent : 0;
     setOwn("line", lineState(model, widget) || (waited > PATIENCE_MS ? "waiting" : ""));
     // The last answer may have been lost too. The pings thin out, since a cell may be busy for hours.
-    if (!waited) pingAfter = 3000;
+    if (!waited) pingAfter = FIRST_PING_MS;
     else if (waited > pingAfter) {
-      pingAfter *= 2;
+      pingAfter = 2 * waited;
       send("ping");
     }
   }

@@ -4,6 +4,8 @@ import { callout, h, redraw } from "./dom.js";
 import { fitView } from "./fit.js";
 import { prose } from "./message.js";
 
+const NOTES_IN_SIGHT = 3;
+
 function pairs(entries) {
   return h("div.facts", {}, entries.map(([name, value]) => [h("span.muted", {}, name), h("span", {}, value)]));
 }
@@ -24,7 +26,7 @@ function tallyOf(problems) {
   return counts.flatMap(([count, noun]) => (count ? [`${count} more ${noun}${count > 1 ? "s" : ""}`] : [])).join(", ");
 }
 
-// One blocking problem leads, and the rest fold under it. With none, every warning is in sight.
+// One blocking problem leads, and the rest fold under it. With none, every warning is in sight, and a few notes.
 function problemsView(kernel) {
   const [leading, title, rest] = [h("div.stack"), h("summary"), h("div.stack")];
   const fold = h("details.fold.more-problems", {}, title, rest);
@@ -39,7 +41,7 @@ function problemsView(kernel) {
     if (errors.length && form.laptop_size) errors[0] = { ...errors[0], fixes: [{ title: "Use the laptop size", preset: form.laptop_size }, ...errors[0].fixes] };
     const elsewhere = plan.elsewhere?.length && { severity: "note", parts: plan.elsewhere };
     const all = [...mistakes, ...errors, form.leftovers, elsewhere, ...others].filter(Boolean);
-    const inSight = all[0]?.severity === "error" ? 1 : all.length;
+    const inSight = all[0]?.severity === "error" ? 1 : Math.max(all.findLastIndex(({ severity }) => severity === "warning") + 1, NOTES_IN_SIGHT);
     redraw(leading, all.slice(0, inSight), (shown) => shown.map(problem));
     redraw(rest, all.slice(inSight), (shown) => shown.map(problem));
     redraw(title, tallyOf(all.slice(inSight)), String);

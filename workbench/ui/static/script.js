@@ -49,8 +49,12 @@ export function scriptView(kernel) {
   function showScript() {
     const script = kernel.get("script");
     if (script.edit_id === awaitedEdit) awaitedEdit = null;
-    if (editor && timer === null && awaitedEdit === null && editor.scan().text !== (script.text ?? "")) editor.setText(script.text ?? "", wasEdited || (script.edited && editor.scan().text !== ""));
-    wasEdited = script.edited;
+    // With no script the editor is hidden, and keeps its text and its history.
+    if (editor && timer === null && awaitedEdit === null && (script.text || script.edited)) {
+      const shown = editor.scan().text;
+      if (shown !== script.text) editor.setText(script.text, wasEdited || (script.edited && shown !== ""));
+      wasEdited = script.edited;
+    }
     editor?.lock(["lost", "offline"].includes(kernel.get("line")));
     if (editor) describe();
   }
@@ -60,6 +64,7 @@ export function scriptView(kernel) {
     const hasScript = Boolean(script.text || script.edited);
     box.hidden = !hasScript || !editor;
     empty.hidden = !box.hidden;
+    size.hidden = box.hidden;
     box.toggleAttribute("data-stale", Boolean(plan.pending) && !script.edited);
     redraw(empty, hasScript ? "Loading the editor…" : plan.pending ? "Writing the script…" : "There is no script until the problems under Set up are fixed.", String);
     const message = script.behind
@@ -68,8 +73,10 @@ export function scriptView(kernel) {
     redraw(banner, script.edited && message, (text) => text && callout("warning", h("p", {}, text), h("button.button", { onclick: () => kernel.send("discard_edits") }, "Discard my edits")));
   }
 
+  // Their buttons vanish when clicked. With the focus on nothing, Ctrl+Z would be the browser's, which garbles the text.
+  const messages = h("div.stack", { onclick: ({ target }) => target.matches("button") && editor?.focus() }, banner, noticeView(kernel, "script"));
   // The messages are below the editor, so that the first keystroke does not move the text.
-  const root = h("div.script", {}, size, empty, box, warning, h("div.stack", {}, banner, noticeView(kernel, "script")));
+  const root = h("div.script", {}, size, empty, box, warning, messages);
   // The library is loaded when the tab is first shown.
   const shown = new ResizeObserver(async () => {
     if (!root.clientWidth) return;

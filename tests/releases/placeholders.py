@@ -1,0 +1,18 @@
+"""A release's files hold placeholders in place of the names of the machine that wrote them."""
+
+import pyarrow.parquet
+
+
+def replace_in(file, replacements):
+    def replaced(content):
+        for old, new in replacements.items():
+            content = content.replace(old.encode(), new.encode())
+        return content
+
+    if file.suffix == ".parquet":
+        table = pyarrow.parquet.read_table(file)
+        metadata = {key: replaced(value) for key, value in table.schema.metadata.items()}
+        if metadata != table.schema.metadata:
+            pyarrow.parquet.write_table(table.replace_schema_metadata(metadata), file)
+    elif file.suffix != ".safetensors":
+        file.write_bytes(replaced(file.read_bytes()))
