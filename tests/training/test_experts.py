@@ -13,6 +13,8 @@ from support.launching import Launch
 from support.tiny import make_rows
 
 from workbench import Spec, plan
+from workbench.hardware import Hardware
+from workbench.planning.planner import plan_on
 from workbench.results import scoring
 from workbench.results.served import Served
 from workbench.runs.trained.subjects import subject_of
@@ -86,7 +88,10 @@ def test_nf4_rounds_the_experts_of_a_trained_and_of_a_predicting_model(results, 
     model = load_as_the_card_says(result.model)[0].cpu()
     for name, weight in model.named_parameters():
         if re.search(r"_proj(\.base_layer\.weight)?$", name):
-            weight.data = dequantize_4bit(*quantize_4bit(weight.data.view(1, -1), quant_type="nf4")).view_as(weight)
+            # With AVX-512, bitsandbytes misreads rows as narrow as these. Our experts avoid that by being flat, and
+            # its own linear layers do not, which the plan warns of.
+            values = weight.data.view(1, -1) if weight.ndim == 3 else weight.data
+            weight.data = dequantize_4bit(*quantize_4bit(values, quant_type="nf4")).view_as(weight)
     assert plain_loss(model, make_rows(4)) == pytest.approx(result.events("eval")[-1]["loss"], abs=1e-5)
     # A tiny model writes the same text whether or not its experts are rounded, so the logits are compared.
     served, tokens = Served(subject_of(result.folder)), torch.arange(3, 40)[None]
@@ -107,6 +112,12 @@ def test_nf4_resumes_but_not_from_experts_that_were_not_quantized(results, tmp_p
     assert not same and "experts that were not quantized" in older
     assert [start["step"] for start in Result(tmp_path / "same").events("start")] == [1]
     torch.testing.assert_close(Result(tmp_path / "same").weights, unbroken.weights, atol=1e-4, rtol=0)
+
+
+def test_the_plan_warns_of_narrow_nf4_rows_on_a_cpu(specs):
+    for machine, is_warned in ((Hardware((), cores=2, memory=2**34), True), (None, False)):
+        spec = specs["qwen3_moe/nf4"].replace(gpu=None if machine else "H100")
+        assert any("AVX-512" in problem.message for problem in plan_on(machine, spec).problems) == is_warned
 
 
 def test_the_plan_says_what_is_left_out(specs, tmp_path):

@@ -27,7 +27,7 @@ from .rows.client import JobRows, Watcher, progress_bar
 from .rules.conflicts import conflicts
 from .rules.labels import label_problems
 from .rules.task import settle_lengths
-from .rules.training import job_problems, settle_training, warmup_problems
+from .rules.training import job_problems, nf4_problems, settle_training, warmup_problems
 from .search.auto import choose, reason, settings_of, settle_arithmetic
 from .search.fit import Estimator, Fit
 from .search.fixes import does_not_fit, without_offload
@@ -70,6 +70,7 @@ def plan_on(local: Hardware | None, source: SpecLike, keep_checking: Watcher = l
     problems += (
         label_problems(asked, replace(found.job, spec=spec), found.model.architecture.kind) if found.data else []
     )
+    problems += nf4_problems(spec, found.model, bool(hardware.gpus))
     problems += warmup_problems(spec, found.tokens.train_examples if found.tokens else None)
     problems += before_launch(spec, fit) if hardware.here else []
     if not fit.fits:

@@ -27,6 +27,7 @@ from .prompts import input_texts
 from .runtime.batching import lengths_of
 from .runtime.evaluator import Evaluator
 from .runtime.experts import unpacked_shapes, use_grouped_experts
+from .runtime.layers import keep_quantized_layout
 from .runtime.mapping import build_mapped
 from .runtime.placing import place_weights
 from .runtime.quantizing import use_quantized_layers
@@ -49,6 +50,7 @@ def load_as_trained(cfg: Config, device: torch.device, name: str, **options: Any
     model, _ = build_mapped(build)
     if chosen.quantized and chosen.adapter:
         use_quantized_layers(cfg, model)
+        keep_quantized_layout(model)
     place_weights(cfg, model, device, DTYPES[cfg.precision])
     return model
 
@@ -93,6 +95,7 @@ def load_untrained_model(cfg: Config, device: torch.device, tokenizer: Tokenizer
         force_target_language(model, tokenizer)
     if chosen.quantized:
         use_quantized_layers(cfg, model)
+        keep_quantized_layout(model)
     if chosen.experts and chosen.adapter:
         use_grouped_experts(model)
     place_weights(cfg, model, device, DTYPES[cfg.precision])

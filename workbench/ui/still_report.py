@@ -20,16 +20,6 @@ def still_report(run: dict[str, Any], plots: dict[str, Any], outcome: dict[str, 
     heading = (
         _tag("strong", "", run["name"]) + _tag("span", "status", run["status"]) + _tag("span", "muted", run["about"])
     )
-    tiles = [
-        _box(
-            "tile",
-            *(
-                _tag("div", kind, tile[key])
-                for kind, key in [("caption", "title"), ("value", "value"), ("detail", "detail")]
-            ),
-        )
-        for tile in run["tiles"]
-    ]
     charts = [
         _chart("Loss", "Loss", {"training": plots["loss"], "validation": plots["validation"]}),
         _chart("Memory per device", "GiB", {f"rank {rank}": trace for rank, trace in enumerate(plots["memory"])}, 0),
@@ -48,7 +38,7 @@ def still_report(run: dict[str, Any], plots: dict[str, Any], outcome: dict[str, 
         *(_callout("warning", as_plain_text(note)) for note in run["notes"]),
         _callout(outcome.get("tone", ""), outcome.get("verdict", "")),
         _table(["Metric", "Before", "After", "Change", "95% interval", "Verdict"], changes),
-        _box("tiles", *tiles),
+        _box("tiles", *(_tile(**tile) for tile in run["tiles"])),
         _box("still-plots", *charts),
         _table(**run["evaluations"]),
         settings and f'<details class="wb-fold"><summary>Settings</summary>{_tag("pre", "log", settings)}</details>',
@@ -62,6 +52,10 @@ def _tag(name: str, kind: str, text: str) -> str:
 
 def _box(kind: str, *children: str) -> str:
     return f'<div class="wb-{kind}">{"".join(children)}</div>'
+
+
+def _tile(title: str, value: str, detail: str) -> str:
+    return _box("tile", _tag("div", "caption", title), _tag("div", "value", value), _tag("div", "detail", detail))
 
 
 def _callout(tone: str, text: str) -> str:

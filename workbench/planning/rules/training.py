@@ -12,6 +12,7 @@ from ..problems import Problem
 from .pairs import pair_problems
 
 NARROWEST_FOR_FP8 = 1536
+NF4_BLOCK = 64
 
 
 def settle_training(spec: Spec, data: DataFacts) -> Spec:
@@ -41,6 +42,15 @@ def warmup_problems(spec: Spec, train_examples: int | None) -> Iterator[Problem]
             f"only {steps / spec.warmup:.0%} of learning_rate. Lower warmup, which below 1 is a share of all steps."
         )
         yield Problem("warning", message, {"warmup": Spec.model_fields["warmup"].default})
+
+
+def nf4_problems(spec: Spec, model: ModelFacts, has_gpus: bool) -> Iterator[Problem]:
+    if spec.quantize == "nf4" and not has_gpus and model.width % NF4_BLOCK:
+        message = (
+            f"On a CPU with AVX-512, bitsandbytes misreads nf4 weights unless their width is a multiple of "
+            f"{NF4_BLOCK}, and this model's is {model.width}. Train on a GPU, or set quantize to none."
+        )
+        yield Problem("warning", message, {"quantize": "none"})
 
 
 def job_problems(spec: Spec, model: ModelFacts, data: DataFacts) -> Iterator[Problem]:
