@@ -43,13 +43,13 @@ def writing(output: Path) -> Iterator[None]:
     except OSError as error:
         raise UserError(f"Cannot write {output}: {error.strerror}. Choose another file.") from None
     if output.is_file():
-        if copy and _digest(copy) == _digest(output):
+        if copy and file_digest(copy) == file_digest(output):
             copy.unlink()
         elif copy:
             print(f"Note: {output} held something else, which is kept as {copy}.", file=sys.stderr)
         with contextlib.suppress(OSError):  # Without the record, the next write only makes a needless copy.
             _record_of(output).parent.mkdir(parents=True, exist_ok=True)
-            _record_of(output).write_text(_digest(output))
+            _record_of(output).write_text(file_digest(output))
 
 
 def _keep_copy(file: Path) -> Path:
@@ -60,7 +60,7 @@ def _keep_copy(file: Path) -> Path:
 
 def _is_our_output(file: Path) -> bool:
     with contextlib.suppress(OSError):
-        return _record_of(file).read_text() == _digest(file)
+        return _record_of(file).read_text() == file_digest(file)
     return False
 
 
@@ -68,6 +68,6 @@ def _record_of(file: Path) -> Path:
     return own_cache() / "outputs" / hashlib.sha256(os.fsencode(file.resolve())).hexdigest()[:32]
 
 
-def _digest(file: Path) -> str:
+def file_digest(file: Path) -> str:
     with file.open("rb") as content:
         return hashlib.file_digest(content, "sha256").hexdigest()

@@ -376,6 +376,10 @@ def anchor_paths(value: Any, folder: Path) -> Any:
     return value
 
 
+def with_anchored_paths(spec: Spec, folder: Path) -> Spec:
+    return spec.replace(**{key: anchor_paths(getattr(spec, key), folder) for key in PATH_KEYS})
+
+
 def with_settings(spec: Spec, settings: Iterable[str]) -> Spec:
     """Apply `key=value` texts, as `--set` takes them. A dotted key reaches into a table; `none` unsets a key."""
     values = spec.model_dump()

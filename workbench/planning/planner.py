@@ -14,7 +14,7 @@ from ..outputs import refuse_input, writing
 from ..placement import gpus_used, hardware_for, world_size
 from ..script.job import Job, is_causal
 from ..script.render import render
-from ..spec import PATH_KEYS, Spec, SpecLike, anchor_paths, as_spec, changed_keys
+from ..spec import PATH_KEYS, Spec, SpecLike, as_spec, changed_keys, with_anchored_paths
 from ..strategies import STRATEGIES
 from .launch_checks import before_launch
 from .plan import Plan
@@ -45,7 +45,7 @@ def plan_on(local: Hardware | None, source: SpecLike, keep_checking: Watcher = l
 
     If `keep_checking` ends the check of the rows early, the plan allows for rows of the full length.
     """
-    asked = _anchored(as_spec(source))
+    asked = with_anchored_paths(as_spec(source), Path.cwd())
     if secrets := [Problem("error", message) for message in credential_problems(changed_keys(asked))]:
         return Plan(asked, secrets)
     try:
@@ -111,10 +111,6 @@ def _rows_of(asked: Spec, found: JobFacts) -> JobRows | None:
     if not (found.job and found.model) or any(problem.severity == "error" for problem in found.problems):
         return None
     return JobRows(replace(found.job, spec=found.job.spec.replace(seed=asked.seed)), found.model)
-
-
-def _anchored(spec: Spec) -> Spec:
-    return spec.replace(**{key: anchor_paths(getattr(spec, key), Path.cwd()) for key in PATH_KEYS})
 
 
 def _estimator(asked: Spec, hardware: Hardware, found: JobFacts) -> Estimator:

@@ -1,11 +1,12 @@
 """Writing the user's files without overwriting their changes."""
 
-import hashlib
 import itertools
 import shlex
 from pathlib import Path
 
 from ..errors import UserError
+from ..outputs import file_digest
+from ..runs.launch.launcher import digest_of
 from .wording import short_path
 
 
@@ -26,17 +27,13 @@ class Exporter:
         try:
             wanted = Path(name.strip() or "train.py").expanduser().absolute()
             wanted = wanted / "train.py" if wanted.is_dir() else wanted
-            known = _digest(content), self.written.get(str(wanted))
-            path = wanted if wanted.is_file() and _digest(wanted.read_bytes()) in known else free_path(wanted)
+            known = digest_of(text), self.written.get(str(wanted))
+            path = wanted if wanted.is_file() and file_digest(wanted) in known else free_path(wanted)
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(content)
         except (OSError, ValueError, RuntimeError) as error:
             raise UserError(f"Cannot write {name}: {getattr(error, 'strerror', error)}. Give another path.") from None
-        self.written[str(path)] = _digest(content)
+        self.written[str(path)] = digest_of(text)
         kept = f"{short_path(wanted)} already exists with other content, so it was left alone. " * (path != wanted)
         use = f" Run it with `python {shlex.quote(short_path(path))} --out DIR`." * (path.suffix == ".py")
         return path, f"{kept}Wrote {path}.{use}"
-
-
-def _digest(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()

@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from ipywidgets import Widget
+from ipywidgets.widgets.widget import _instances  # ipywidgets has no public way to look a widget up.
 
 from .monitor import Monitor
 from .widget import Workbench
@@ -11,9 +11,7 @@ from .widget import Workbench
 
 def revive(model_id: str, stored: str) -> None:
     """It gets the same id, so that the notebook's output, saved or not, still names it."""
-    from ipywidgets.widgets.widget import _instances  # ipywidgets has no public way to look a widget up.
-
-    if isinstance(_instances.get(model_id), Widget):  # Another browser tab came first.
+    if model_id in _instances:  # Another browser tab came first.
         return
     state = json.loads(stored)
     memento = state["memento"]

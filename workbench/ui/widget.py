@@ -1,6 +1,5 @@
 """The workbench: one widget with five tabs."""
 
-import hashlib
 import os
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -13,7 +12,7 @@ from ..errors import UserError
 from ..planning.plan import Plan
 from ..planning.planner import exported_text
 from ..presets import STARTER
-from ..runs.launch.launcher import start
+from ..runs.launch.launcher import digest_of, start
 from ..spec import Spec, SpecLike, as_spec
 from . import assets, files
 from .background import in_thread
@@ -71,7 +70,7 @@ class Workbench(RunTabs):
         with self._lock:
             if self._edited is None:
                 is_undo = self._discarded and text == self._discarded[0]
-                self._edited_from = self._discarded[1] if self._discarded and is_undo else _digest(self._generated)
+                self._edited_from = self._discarded[1] if self._discarded and is_undo else digest_of(self._generated)
             self._edited, self._edit_id = None if text == self._generated else text, edit_id
             self._board.clear("actions")
             self._show_script()
@@ -91,7 +90,7 @@ class Workbench(RunTabs):
             "text": self._generated if self._edited is None else self._edited,
             "edit_id": self._edit_id,
             "edited": self._has_edits,
-            "behind": self._has_edits and bool(self._generated) and _digest(self._generated) != self._edited_from,
+            "behind": self._has_edits and bool(self._generated) and digest_of(self._generated) != self._edited_from,
         }
         self._remember(edited_from=self._edited_from)
 
@@ -140,7 +139,3 @@ class Workbench(RunTabs):
             launched = self._with_previewed(launch, launch_edited)
             self._launching = True
             launched.add_done_callback(lambda _: setattr(self, "_launching", False))
-
-
-def _digest(script: str) -> str:
-    return hashlib.sha256(script.encode()).hexdigest()

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from ...data.facts import DataFacts
 from ...models.facts import T5_FAMILY, ModelFacts
+from ...recipe.runtime.sizes import NF4_BLOCK
 from ...script.job import ADAPTERS, GENERATED_METRICS, Job
 from ...spec import Spec
 from ...strategies import STRATEGIES
@@ -12,7 +13,6 @@ from ..problems import Problem
 from .pairs import pair_problems
 
 NARROWEST_FOR_FP8 = 1536
-NF4_BLOCK = 64
 
 
 def settle_training(spec: Spec, data: DataFacts) -> Spec:

@@ -10,7 +10,8 @@ from torch import Tensor, nn
 
 from ..common import Model
 from .grouped_products import StackedProduct
-from .stacked_experts import NF4_BLOCK, expert_shapes
+from .sizes import NF4_BLOCK
+from .stacked_experts import expert_shapes
 
 
 def expert_product(experts: Model, name: str, rows: Tensor, ids: Tensor, ends: Tensor) -> Tensor:

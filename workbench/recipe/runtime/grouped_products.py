@@ -8,7 +8,8 @@ from torch import Tensor
 from torch.nn.functional import grouped_mm, pad
 
 from ..choices import chosen
-from .stacked_experts import NF4_BLOCK, dequantized_at_once
+from .sizes import NF4_BLOCK
+from .stacked_experts import dequantized_at_once
 
 
 def has_grouped_mm(device: torch.device) -> bool:

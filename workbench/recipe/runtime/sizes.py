@@ -1,5 +1,7 @@
 """Sizes that the script works out. The planner needs the same ones, so this module imports no library."""
 
+NF4_BLOCK = 64  # The weights that share one scale.
+
 
 def largest_micro_batch(rows_per_device: int, at_most: int) -> int:
     """The largest micro-batch size that divides a device's share of the global batch."""

@@ -3,8 +3,8 @@
 import torch
 
 from ..common import Model
+from .sizes import NF4_BLOCK
 
-NF4_BLOCK = 64  # The weights that share one scale.
 MOST_DEQUANTIZED = 2**29  # In 16 bits, 1 GiB.
 
 

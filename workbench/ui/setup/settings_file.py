@@ -1,6 +1,5 @@
 """Save and Load, under the form."""
 
-import hashlib
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -8,6 +7,7 @@ from pathlib import Path
 from ...credentials import refuse_credentials
 from ...deepspeed_config.importing import import_config
 from ...errors import UserError
+from ...outputs import file_digest
 from ...runs.store.folder import is_run
 from ...spec import Spec, changed_keys
 from .. import form
@@ -102,6 +102,6 @@ class SettingsFile(FormState):
 
 def _digest(file: Path) -> str:
     try:
-        return hashlib.sha256(file.read_bytes()).hexdigest()
+        return file_digest(file)
     except OSError:
         return ""

@@ -13,7 +13,7 @@ import tomlkit
 from tomlkit.items import Comment, Null, Table, Whitespace
 
 from ...errors import UserError
-from ...spec import PATH_KEYS, Spec, anchor_paths, as_toml
+from ...spec import Spec, anchor_paths, as_toml, with_anchored_paths
 from ..form import FILE_KEYS, relative_paths
 
 _STRING_OR_COMMENT = re.compile(
@@ -23,7 +23,7 @@ _STRING_OR_COMMENT = re.compile(
 
 def anchored(spec: Spec, folder: Path) -> Spec:
     names = spec.label_names if len(spec.label_names) > 1 else anchor_paths(spec.label_names, folder)
-    return spec.replace(**{key: anchor_paths(getattr(spec, key), folder) for key in PATH_KEYS}, label_names=names)
+    return with_anchored_paths(spec, folder).replace(label_names=names)
 
 
 def write_spec(spec: Spec, file: Path) -> None:
